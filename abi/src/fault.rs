@@ -1,0 +1,36 @@
+//! Errors that only the data can reveal.
+
+/// What went wrong. The numbers are the status codes of compiled code, where 0 is success.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(i32)]
+pub enum FaultKind {
+    /// `value` is an index outside `-limit..limit`.
+    IndexOutOfRange = 1,
+    /// An integer `//` or `%` met a zero divisor.
+    ZeroDivisor = 2,
+    /// A reduction with no identity met an empty axis.
+    EmptyReduction = 3,
+    /// Tiles of lengths `value` and `limit` met.
+    LengthMismatch = 4,
+    /// A range or a slice has step zero.
+    ZeroStep = 5,
+}
+
+/// The record that failing code leaves at the start of its workspace. Unused fields are zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Fault {
+    pub kind: FaultKind,
+    /// Where in the source, counting from 1.
+    pub line: u32,
+    pub column: u32,
+    pub value: i64,
+    pub limit: i64,
+    /// The row-major position of the offending element in its tensor or tile.
+    pub position: i64,
+}
+
+impl Fault {
+    /// Workspace bytes set aside for the record.
+    pub const RESERVED_BYTES: usize = 64;
+}

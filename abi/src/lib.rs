@@ -1,0 +1,17 @@
+//! What the compiler and the runtime agree on: element types, kernel signatures, how arguments
+//! reach compiled code, and how that code reports an error.
+
+mod dtype;
+mod entry;
+mod fault;
+pub mod limits;
+mod scalar;
+mod signature;
+
+pub use dtype::DType;
+pub use entry::{Addressing, Query, Slots, Strides, WORKSPACE_ALIGN, symbols};
+pub use fault::{Fault, FaultKind};
+pub use scalar::{Number, Scalar};
+pub use signature::{
+    Affine, Bindings, DTypeSpec, DimVariable, Parameter, ParameterKind, Role, Signature,
+};

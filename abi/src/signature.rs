@@ -1,0 +1,92 @@
+//! A kernel's parameters as declared, and the values given to its variables.
+
+use crate::{DType, Number};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Signature {
+    pub name: String,
+    pub parameters: Vec<Parameter>,
+    /// In order of first appearance.
+    pub dims: Vec<DimVariable>,
+    /// In order of first appearance.
+    pub dtype_variables: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DimVariable {
+    pub name: String,
+    /// Written `*B`: it stands for any number of leading axes, and is only ever a whole first axis.
+    pub is_batch: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parameter {
+    pub name: String,
+    pub dtype: DTypeSpec,
+    pub kind: ParameterKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DTypeSpec {
+    Fixed(DType),
+    /// An index into [`Signature::dtype_variables`].
+    Variable(usize),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ParameterKind {
+    Scalar { default: Option<Number> },
+    Tensor { role: Role, shape: Vec<Affine> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    In,
+    Out,
+    InOut,
+}
+
+/// The size of a declared axis: `constant` plus multiples of dims.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Affine {
+    pub constant: i64,
+    /// Indices into [`Signature::dims`], each at most once, with coefficients other than zero.
+    pub terms: Vec<(usize, i64)>,
+}
+
+impl Affine {
+    /// The dim that this is, if it is nothing more.
+    pub fn as_dim(&self) -> Option<usize> {
+        match self.terms[..] {
+            [(dim, 1)] if self.constant == 0 => Some(dim),
+            _ => None,
+        }
+    }
+}
+
+impl Signature {
+    /// The `*B` dim that `shape` starts with.
+    pub fn batch_of(&self, shape: &[Affine]) -> Option<usize> {
+        shape.first()?.as_dim().filter(|&dim| self.dims[dim].is_batch)
+    }
+}
+
+/// What is fixed at compile time. Each list runs parallel to its namesake in the [`Signature`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bindings {
+    pub dims: Vec<Option<i64>>,
+    pub dtype_variables: Vec<Option<DType>>,
+    /// Always `None` for a tensor.
+    pub parameters: Vec<Option<Number>>,
+}
+
+impl Bindings {
+    /// Leaves everything open.
+    pub fn open(signature: &Signature) -> Self {
+        Self {
+            dims: vec![None; signature.dims.len()],
+            dtype_variables: vec![None; signature.dtype_variables.len()],
+            parameters: vec![None; signature.parameters.len()],
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Runs compiled kernels on tensors. Knows nothing of the compiler.

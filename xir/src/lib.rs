@@ -1,0 +1,4 @@
+//! The tile language and its IR. Knows no target.
+
+pub mod basic;
+pub mod elementwise;
