@@ -14,6 +14,7 @@
 //! before the next one starts. On failure `local` starts with a [`Fault`](crate::Fault).
 
 use crate::{ParameterKind, Signature};
+use smallvec::{SmallVec, smallvec};
 
 /// Alignment of both workspaces, in bytes.
 pub const WORKSPACE_ALIGN: usize = 64;
@@ -49,8 +50,8 @@ impl Query {
     }
 }
 
-/// What compiled code may assume about one tensor's strides.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+/// What compiled code may assume about one tensor's strides. Each class includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Strides {
     /// Row-major with no gaps and no broadcasting. The stride slots are not read.
     #[default]
@@ -65,22 +66,23 @@ pub enum Strides {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Addressing {
     /// By parameter. `Dense` for a scalar.
-    pub strides: Vec<Strides>,
+    pub strides: SmallVec<[Strides; 16]>,
     /// By dim: how many axes a `*B` dim still has once neighbours are merged wherever every tensor
     /// allows it. 1 for any other dim.
-    pub batch_axes: Vec<usize>,
+    pub batch_axes: SmallVec<[usize; 8]>,
     /// Pairs of parameters `(input, output)` that are exactly the same elements, sorted. Nothing
     /// else overlaps an output.
-    pub in_place: Vec<(usize, usize)>,
+    pub in_place: SmallVec<[(usize, usize); 2]>,
 }
 
 impl Addressing {
     /// Dense tensors that do not overlap.
+    #[inline]
     pub fn dense(signature: &Signature) -> Self {
         Self {
-            strides: vec![Strides::Dense; signature.parameters.len()],
-            batch_axes: vec![1; signature.dims.len()],
-            in_place: Vec::new(),
+            strides: smallvec![Strides::Dense; signature.parameters.len()],
+            batch_axes: smallvec![1; signature.dims.len()],
+            in_place: SmallVec::new(),
         }
     }
 }
@@ -89,12 +91,13 @@ impl Addressing {
 #[derive(Clone, Debug)]
 pub struct Slots {
     parameters: usize,
-    batch_sizes: Vec<usize>,
-    strides: Vec<usize>,
+    batch_sizes: SmallVec<[usize; 8]>,
+    strides: SmallVec<[usize; 8]>,
     count: usize,
 }
 
 impl Slots {
+    #[inline]
     pub fn new(signature: &Signature, addressing: &Addressing) -> Self {
         let parameters = signature.parameters.len();
         let mut count = parameters + signature.dims.len();
@@ -116,27 +119,32 @@ impl Slots {
     }
 
     /// The address of a tensor's first element, or a scalar's [bits](crate::Scalar::bits).
+    #[inline]
     pub fn parameter(&self, parameter: usize) -> usize {
         parameter
     }
 
     /// The value of a dim. For a batch, the product of its axes.
+    #[inline]
     pub fn dim(&self, dim: usize) -> usize {
         self.parameters + dim
     }
 
     /// The size of one of a batch's axes. Read only where it has more than one.
+    #[inline]
     pub fn batch_size(&self, dim: usize, axis: usize) -> usize {
         self.batch_sizes[dim] + axis
     }
 
     /// A tensor's stride in elements, which may be zero or negative. `axis` counts each of a
     /// batch's axes, then the other declared axes.
+    #[inline]
     pub fn stride(&self, parameter: usize, axis: usize) -> usize {
         self.strides[parameter] + axis
     }
 
     /// The length of the array.
+    #[inline]
     pub fn count(&self) -> usize {
         self.count
     }

@@ -56,6 +56,7 @@ pub struct Affine {
 
 impl Affine {
     /// The dim that this is, if it is nothing more.
+    #[inline]
     pub fn as_dim(&self) -> Option<usize> {
         match self.terms[..] {
             [(dim, 1)] if self.constant == 0 => Some(dim),
@@ -66,6 +67,7 @@ impl Affine {
 
 impl Signature {
     /// The `*B` dim that `shape` starts with.
+    #[inline]
     pub fn batch_of(&self, shape: &[Affine]) -> Option<usize> {
         shape.first()?.as_dim().filter(|&dim| self.dims[dim].is_batch)
     }
