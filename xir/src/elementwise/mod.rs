@@ -1,5 +1,11 @@
 //! The element-wise operations of the language. None of them can fail.
 
+mod expand;
+mod reference;
+
+pub use expand::expand;
+pub use reference::evaluate;
+
 use tilex_abi::DType;
 
 /// An element-wise operation. Operands share one dtype, but for the condition of `Select`.
