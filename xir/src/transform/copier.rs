@@ -1,0 +1,101 @@
+//! Copies instructions from one kernel into another.
+
+use crate::builder::Builder;
+use crate::ir::{Block, Inst, Kernel, Op, Type, Value};
+use crate::sym::Sym;
+use rustc_hash::FxHashMap;
+
+pub(super) struct Copier<'a> {
+    pub source: &'a Kernel,
+    pub builder: Builder,
+    pub values: FxHashMap<Value, Value>,
+}
+
+/// What a pass changes while it copies.
+pub(super) trait Rewrite {
+    /// Copies `inst`, or does something else in its place.
+    fn inst(&mut self, copier: &mut Copier<'_>, inst: Inst);
+
+    /// Whether to copy this result of a loop or a branch.
+    fn keeps(&self, _result: Value) -> bool {
+        true
+    }
+}
+
+impl<'a> Copier<'a> {
+    pub fn new(source: &'a Kernel) -> Self {
+        Self { source, builder: Builder::like(source), values: FxHashMap::default() }
+    }
+
+    pub fn sym(&self, sym: &Sym) -> Sym {
+        sym.rename(&mut |value| self.values[&value])
+    }
+
+    pub fn op(&self, op: &Op) -> Op {
+        op.rename(&mut |value| self.values[&value])
+    }
+
+    /// Records that `copy` stands for `value`.
+    pub fn bind(&mut self, value: Value, copy: Value) {
+        if let Some(name) = &self.source[value].name {
+            self.builder.name(copy, name);
+        }
+        self.values.insert(value, copy);
+    }
+
+    pub fn insts(&mut self, block: Block, rewrite: &mut dyn Rewrite) {
+        for &inst in &self.source[block].insts {
+            self.builder.site = self.source[inst].site;
+            rewrite.inst(self, inst);
+        }
+    }
+
+    /// Copies `inst` as it is, passing those inside it through `rewrite`.
+    pub fn copy(&mut self, inst: Inst, rewrite: &mut dyn Rewrite) {
+        let source = self.source;
+        let results = &source[inst].results;
+        let is_control = !source[inst].op.blocks().is_empty();
+        let kept: Vec<usize> =
+            (0..results.len()).filter(|&i| !is_control || rewrite.keeps(results[i])).collect();
+        let select = |values: &[Value]| kept.iter().map(|&i| values[i]).collect::<Vec<_>>();
+        let mut block = |copier: &mut Self, block: Block, counts: &[Sym], types: &[Type]| {
+            let (counters, carried) = source[block].params.split_at(counts.len());
+            let carried = if carried.is_empty() { Vec::new() } else { select(carried) };
+            for (&param, copy) in
+                counters.iter().chain(&carried).zip(copier.builder.open(counts, types))
+            {
+                copier.bind(param, copy);
+            }
+            copier.insts(block, rewrite);
+            let yields =
+                select(&source[block].yields).iter().map(|value| copier.values[value]).collect();
+            copier.builder.close(yields)
+        };
+        let op = match &source[inst].op {
+            Op::For { count, carried, body } => {
+                let count = self.sym(count);
+                let carried: Vec<_> =
+                    select(carried).iter().map(|value| self.values[value]).collect();
+                let types: Vec<_> =
+                    carried.iter().map(|&value| self.builder.ty(value).clone()).collect();
+                let body = block(self, *body, std::slice::from_ref(&count), &types);
+                Op::For { count, carried, body }
+            }
+            Op::If { condition, then, otherwise } => Op::If {
+                condition: self.values[condition],
+                then: block(self, *then, &[], &[]),
+                otherwise: block(self, *otherwise, &[], &[]),
+            },
+            Op::Parallel { extents, body } => {
+                let extents: Vec<_> = extents.iter().map(|extent| self.sym(extent)).collect();
+                let body = block(self, *body, &extents, &[]);
+                Op::Parallel { extents, body }
+            }
+            op => self.op(op),
+        };
+        self.builder.site = source[inst].site;
+        for (result, copy) in select(results).into_iter().zip(self.builder.push(op)) {
+            self.bind(result, copy);
+        }
+    }
+}
