@@ -1,0 +1,10 @@
+//! Loads compiled objects into memory and runs them.
+
+mod executable;
+mod image;
+mod memory;
+mod relocation;
+mod workspace;
+
+pub use executable::Executable;
+pub use memory::{Code, check_host};

@@ -1,0 +1,84 @@
+//! NumPy's `.npy` format, versions 1 to 3: a magic string, a header and the raw elements.
+
+use super::Stored;
+use super::npy_header::Header;
+use crate::View;
+use crate::tensor::Layout;
+use tilex_abi::DType;
+
+pub const MAGIC: &[u8] = b"\x93NUMPY";
+
+/// NumPy pads the header so that the data starts at a multiple of this.
+const DATA_ALIGN: usize = 64;
+
+/// Each dtype's code in a header, after the byte-order mark.
+const CODES: [(DType, &str); 9] = [
+    (DType::Bool, "b1"),
+    (DType::U8, "u1"),
+    (DType::I8, "i1"),
+    (DType::I16, "i2"),
+    (DType::I32, "i4"),
+    (DType::I64, "i8"),
+    (DType::F16, "f2"),
+    (DType::F32, "f4"),
+    (DType::F64, "f8"),
+];
+
+pub fn locate(file: &[u8]) -> Result<Stored, String> {
+    let truncated = || "the file is truncated: it ends inside its header".to_owned();
+    let (header_len, rest) = match file[MAGIC.len()..] {
+        [1, _, a, b, ref rest @ ..] => (u16::from_le_bytes([a, b]).into(), rest),
+        [2 | 3, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]), rest),
+        [major @ (0 | 4..), minor, ..] => {
+            return Err(format!("this is .npy version {major}.{minor}; only 1 to 3 are known"));
+        }
+        _ => return Err(truncated()),
+    };
+    let (header, data) = rest.split_at_checked(header_len as usize).ok_or_else(truncated)?;
+    let Header { descr, fortran_order, shape } = Header::parse(header)?;
+
+    let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
+    let &(dtype, _) =
+        CODES.iter().find(|known| known.1 == code).ok_or_else(|| unsupported(code))?;
+    let layout = if fortran_order { Layout::fortran } else { Layout::dense };
+    let layout = layout(dtype, &shape).map_err(|error| error.to_string())?;
+    if data.len() < layout.bytes() {
+        return Err(format!(
+            "the file is truncated: {dtype}{shape:?} takes {} bytes, but only {} follow the header",
+            layout.bytes(),
+            data.len()
+        ));
+    }
+    Ok(Stored { start: file.len() - data.len(), layout, big_endian: descr.starts_with('>') })
+}
+
+fn unsupported(code: &str) -> String {
+    let convert = |to: &str| format!("convert it with `.astype(\"{to}\")` and save it again");
+    let (what, remedy) = match code.as_bytes() {
+        [b'O', ..] => ("pickled Python objects", convert("float32")),
+        [b'c', ..] => ("complex numbers", "save `.real` and `.imag` apart".into()),
+        [b'u', ..] => ("unsigned integers wider than a byte", convert("int64")),
+        [b'f', ..] => ("floats of an unusual width", convert("float64")),
+        b"V2" => ("raw pairs of bytes", "if they are bf16, save them as safetensors".into()),
+        _ => ("something other than numbers", "save an array of floats, integers or bools".into()),
+    };
+    format!("the array holds {what} (dtype `{}`); {remedy}", code.escape_debug())
+}
+
+/// All that comes before the elements of `view` in row-major order.
+pub fn header(view: &View) -> Result<Vec<u8>, String> {
+    let dtype = view.dtype();
+    let Some((_, code)) = CODES.iter().find(|known| known.0 == dtype) else {
+        return Err(format!("{dtype} has no .npy type; use a .safetensors file"));
+    };
+    let order = if dtype.size() == 1 { '|' } else { '<' };
+    let sizes: Vec<String> = view.shape().iter().map(usize::to_string).collect();
+    let shape = sizes.join(", ") + if sizes.len() == 1 { "," } else { "" };
+    let text =
+        format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({shape}), }}");
+
+    let preamble = MAGIC.len() + 4;
+    let len = (preamble + text.len() + 1).next_multiple_of(DATA_ALIGN) - preamble;
+    let text = format!("{text:width$}\n", width = len - 1);
+    Ok([MAGIC, &[1, 0], &(len as u16).to_le_bytes(), text.as_bytes()].concat())
+}

@@ -1,0 +1,243 @@
+//! Tensor files as people save them, and as we write them.
+
+use crate::support::assert_fails;
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use tilex_abi::DType;
+use tilex_runtime::{Category, Result, Tensor, View, files};
+
+fn read_bytes(bytes: &[u8], name: Option<&str>) -> Result<Tensor> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("with space.bin");
+    fs::write(&path, bytes).unwrap();
+    files::read(&path, name)
+}
+
+fn npy(version: u8, descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    let header =
+        format!("{{'descr': {descr}, 'fortran_order': {fortran}, 'shape': {shape}, }}  \n");
+    let len = (header.len() as u32).to_le_bytes();
+    let len = &len[..if version == 1 { 2 } else { 4 }];
+    [b"\x93NUMPY", &[version, 0][..], len, header.as_bytes(), data].concat()
+}
+
+fn safetensors(header: &str, data: &[u8]) -> Vec<u8> {
+    [&(header.len() as u64).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+fn names_in(folder: &Path) -> Vec<String> {
+    let name =
+        |entry: std::io::Result<fs::DirEntry>| entry.unwrap().file_name().into_string().unwrap();
+    let mut names: Vec<_> = fs::read_dir(folder).unwrap().map(name).collect();
+    names.sort();
+    names
+}
+
+#[test]
+fn every_version_order_and_endianness_of_npy_reads_alike() {
+    for version in 1..=3 {
+        for (fortran, stored) in [("False", [1i32, 2, 3, 4, 5, 6]), ("True", [1, 4, 2, 5, 3, 6])] {
+            let little = stored.map(i32::to_le_bytes).concat();
+            for (descr, data) in
+                [("'<i4'", little), ("\">i4\"", stored.map(i32::to_be_bytes).concat())]
+            {
+                // Between them the spellings give aligned and unaligned data.
+                for shape in ["(2,3)", "(2, 3)", "(2, 3,)", "(2L, 3L)"] {
+                    let tensor =
+                        read_bytes(&npy(version, descr, fortran, shape, &data), None).unwrap();
+                    assert_eq!(tensor.shape(), [2, 3]);
+                    assert_eq!(tensor.view().as_ptr().addr() % 4, 0);
+                    assert_eq!(tensor.view().to_vec::<i32>().unwrap(), [1, 2, 3, 4, 5, 6]);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn unusual_npy_shapes_and_dtypes_read_right() {
+    let half = read_bytes(&npy(1, "'>f2'", "False", "()", &[0x3e, 0]), None).unwrap();
+    assert!(half.shape().is_empty());
+    assert_eq!(half.as_slice::<half::f16>().unwrap()[0].to_f32(), 1.5);
+    assert_eq!(read_bytes(&npy(1, "'<f8'", "True", "(0, 3)", &[]), None).unwrap().shape(), [0, 3]);
+    let flags = read_bytes(&npy(1, "'|b1'", "False", "(3,)", &[0, 1, 2]), None).unwrap();
+    assert_eq!(flags.view().to_vec::<bool>().unwrap(), [false, true, true]);
+    assert_fails(flags.as_slice::<bool>(), Category::Value, "copy it with `to_vec`");
+}
+
+#[test]
+fn bad_files_say_what_is_wrong() {
+    let holding = |descr: &str, shape: &str| npy(2, descr, "False", shape, &[0; 16]);
+    for (bytes, words) in [
+        (holding("'|O'", "(1,)"), "pickled Python objects"),
+        (holding("[('a', '<f4')]", "(1,)"), "structured dtype"),
+        (holding("'<c8'", "(1,)"), "complex numbers"),
+        (holding("'<u4'", "(1,)"), ".astype(\"int64\")"),
+        (holding("'<V2'", "(1,)"), "if they are bf16"),
+        (holding("'<U1'", "(1,)"), "something other than numbers"),
+        (holding("'<f4'", "(5,)"), "truncated: f32[5] takes 20 bytes, but only 16"),
+        (holding("'<f4'", "(-1,)"), "expected the size of an axis"),
+        (holding("'<f4'", "(99999999999, 99999999999)"), "too large"),
+        (holding("'<f4'", "(1,1,1,1,1,1,1,1,1)"), "past the limit of 8"),
+        (holding("'<f4'", &"(".repeat(70_000)), "past the limit of 65535"),
+        (npy(4, "'<f4'", "False", "()", &[]), "version 4.0"),
+        (vec![], "the file is empty"),
+        (b"PK\x03\x04".to_vec(), "zip archive"),
+        (b"version https://git-lfs".to_vec(), "Git LFS pointer"),
+        (b"1,2,3\n".to_vec(), "with space.bin: this is neither"),
+        (safetensors("{}", &[]), "holds no tensors"),
+        (safetensors("{oops", &[]), "header is damaged"),
+        (
+            safetensors(r#"{"a":{"dtype":"U16","shape":[],"data_offsets":[0,2]}}"#, &[0; 2]),
+            "`a` is U16",
+        ),
+        (
+            safetensors(r#"{"a":{"dtype":"U8","shape":[9],"data_offsets":[0,9]}}"#, &[0; 2]),
+            "truncated",
+        ),
+    ] {
+        assert_fails(read_bytes(&bytes, None), Category::Value, words);
+    }
+    assert_fails(read_bytes(&holding("'<f4'", "()"), Some("w")), Category::Value, "leave out `w`");
+    let folder = tempfile::tempdir().unwrap();
+    assert_fails(files::read(folder.path(), None), Category::Value, "not a regular file");
+    assert_fails(files::read(&folder.path().join("no.npy"), None), Category::Io, "cannot read");
+}
+
+#[test]
+fn a_cut_or_damaged_file_never_panics() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let json = r#"{"a":{"dtype":"F32","shape":[2,1],"data_offsets":[0,8]}}"#;
+    for file in [npy(1, "'<f4'", "True", "(2, 1)", &[0; 8]), safetensors(json, &[0; 8])] {
+        assert!((0..file.len()).all(|len| read_bytes(&file[..len], None).is_err()));
+        for _ in 0..500 {
+            let mut damaged = file.clone();
+            damaged[random.usize(..file.len())] = *random.choice(b"0189(),'\"{}[: \xff").unwrap();
+            if let Ok(tensor) = read_bytes(&damaged, None) {
+                assert!(tensor.view().to_bytes().unwrap().len() <= 8);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_checkpoint_gives_one_tensor_by_name() {
+    let header = r#"{"__metadata__":{"format":"pt"},
+        "model.bias":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},
+        "model.norm.weight":{"dtype":"I16","shape":[2],"data_offsets":[1,5]},
+        "other":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[5,6]}}"#;
+    for padding in ["", " "] {
+        let file = safetensors(&format!("{header}{padding}"), &[9, 1, 0, 2, 0, 9]);
+        let weight = read_bytes(&file, Some("model.norm.weight")).unwrap();
+        assert_eq!(weight.as_slice::<i16>().unwrap(), [1, 2]);
+        for wanted in ["norm", "model.norm.wieght"] {
+            let words = "the nearest are `model.norm.weight`";
+            assert_fails(read_bytes(&file, Some(wanted)), Category::Value, words);
+        }
+        assert_fails(read_bytes(&file, None), Category::Value, "3 tensors, so name one");
+    }
+}
+
+#[test]
+fn one_tensor_of_a_huge_checkpoint_costs_only_itself() {
+    let huge = 1u64 << 38;
+    let header = format!(
+        r#"{{"small":{{"dtype":"U8","shape":[2],"data_offsets":[0,2]}},
+            "huge":{{"dtype":"U8","shape":[{huge}],"data_offsets":[2,{}]}}}}"#,
+        huge + 2
+    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let start = safetensors(&header, &[5, 6]);
+    fs::write(&file, &start).unwrap();
+    file.as_file().set_len(start.len() as u64 + huge).unwrap();
+    assert_eq!(files::read(file.path(), Some("small")).unwrap().as_slice::<u8>().unwrap(), [5, 6]);
+}
+
+#[test]
+fn what_is_written_reads_back() {
+    let mut random = fastrand::Rng::with_seed(6);
+    let folder = tempfile::tempdir().unwrap();
+    for shape in [&[][..], &[3], &[0, 3], &[2, 3]] {
+        let mut tensors: Vec<_> =
+            DType::ALL.iter().map(|&d| Tensor::zeros(d, shape).unwrap()).collect();
+        let named: Vec<_> = (tensors.iter_mut())
+            .map(|tensor| {
+                let view = tensor.view_mut().unwrap();
+                let bytes = (0..view.len() * view.dtype().size()).map(|_| random.u8(..));
+                view.write_bytes(&bytes.collect::<Vec<_>>()).unwrap();
+                let transposed = view.restride(0, &[3, 2], &[1, 3]);
+                (view.dtype().name(), transposed.unwrap_or(view))
+            })
+            .collect();
+        let (all, one) = (folder.path().join("all.safetensors"), folder.path().join("one.NPY"));
+        files::write(&all, &named).unwrap();
+        for (name, view) in named {
+            let mut copies = vec![files::read(&all, Some(name)).unwrap()];
+            if view.dtype() != DType::BF16 {
+                files::write(&one, &[(name, view)]).unwrap();
+                copies.push(files::read(&one, None).unwrap());
+            }
+            for copy in copies {
+                assert_eq!((copy.dtype(), copy.shape()), (view.dtype(), view.shape()));
+                assert_eq!(copy.view().to_bytes().unwrap(), view.to_bytes().unwrap());
+            }
+        }
+    }
+}
+
+#[test]
+fn an_npy_header_is_laid_out_as_numpy_expects() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.npy");
+    files::write(&path, &[("a", View::new(&[7i16], &[1]).unwrap())]).unwrap();
+    let text = format!("{:117}\n", "{'descr': '<i2', 'fortran_order': False, 'shape': (1,), }");
+    assert_eq!(
+        fs::read(path).unwrap(),
+        [b"\x93NUMPY\x01\0\x76\0", text.as_bytes(), &[7, 0]].concat()
+    );
+}
+
+#[test]
+fn a_failed_write_leaves_nothing_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name| folder.path().join(name);
+    let view = View::new(&[half::bf16::ONE], &[1]).unwrap();
+    let (one, two) = ([("y", view)], [("y", view); 2]);
+    fs::create_dir(at("folder.safetensors")).unwrap();
+    assert_fails(files::write(&at("y.npy"), &one), Category::Value, "use a .safetensors file");
+    assert_fails(files::write(&at("y.npy"), &two), Category::Value, "one tensor, not 2");
+    assert_fails(files::write(&at("y.txt"), &one), Category::Value, "must end in .npy or");
+    assert_fails(files::write(&at("y.safetensors"), &two), Category::Value, "already taken");
+    assert_fails(
+        files::write(&at("no/y.safetensors"), &one),
+        Category::Io,
+        "folder does not exist",
+    );
+    assert_fails(files::write(&at("folder.safetensors"), &one), Category::Value, "not a regular");
+    let endless = [("y", view.broadcast_to(&[1 << 58]).unwrap())];
+    assert_fails(files::write(&at("y.safetensors"), &endless), Category::Io, "out of memory");
+    drop(files::stage(&at("y.safetensors"), &one).unwrap());
+    assert_eq!(names_in(folder.path()), ["folder.safetensors"]);
+}
+
+#[test]
+fn replacing_a_file_keeps_its_readers_links_and_permissions() {
+    let folder = tempfile::tempdir().unwrap();
+    let [path, link, plain] = ["a.npy", "link.npy", "plain"].map(|name| folder.path().join(name));
+    let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    files::write(&path, &[("a", View::new(&[1i32; 5000], &[5000]).unwrap())]).unwrap();
+    fs::write(&plain, "").unwrap();
+    assert_eq!(mode(&path), mode(&plain));
+
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
+    symlink(&path, &link).unwrap();
+    let mut old = files::read(&path, None).unwrap();
+    files::write(&link, &[("a", old.view().restride(0, &[2], &[1]).unwrap())]).unwrap();
+    assert_eq!(old.as_slice::<i32>().unwrap(), [1; 5000]);
+    old.view_mut().unwrap().write_bytes(&[0; 20_000]).unwrap();
+    assert_eq!(files::read(&path, None).unwrap().as_slice::<i32>().unwrap(), [1; 2]);
+    assert!(link.is_symlink());
+    assert_eq!(mode(&path), 0o640);
+    assert_eq!(names_in(folder.path()), ["a.npy", "link.npy", "plain"]);
+}

@@ -1,0 +1,96 @@
+//! What needs a process to itself: `fork`, the environment and the affinity mask.
+#![allow(unsafe_code)]
+
+use crate::launching::runs_correctly;
+use crate::support::assert_fails;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use tilex_runtime::{Category, Threads};
+
+/// Runs the calling test again in a new process, where `body` is its whole work.
+fn alone(threads_setting: &str, body: impl FnOnce()) {
+    const MARK: &str = "TILEX_TEST_ALONE";
+    match std::env::var(MARK) {
+        Ok(mark) if mark == format!("[{threads_setting}]") => body(),
+        Ok(_) => {}
+        Err(_) => {
+            let output = Command::new(std::env::current_exe().unwrap())
+                .args(["--exact", std::thread::current().name().unwrap()])
+                .env(MARK, format!("[{threads_setting}]"))
+                .env("TILEX_NUM_THREADS", threads_setting)
+                .output()
+                .unwrap();
+            let report = String::from_utf8_lossy(&output.stdout);
+            assert!(output.status.success() && report.contains("1 passed"), "{report}");
+        }
+    }
+}
+
+/// Whether `child` returns true in a forked process, without hanging.
+fn holds_after_fork(child: fn() -> bool) -> bool {
+    let mut status = 0;
+    // SAFETY: the child ends in `_exit`, so it never returns into the test harness.
+    unsafe {
+        let process = libc::fork();
+        if process == 0 {
+            libc::alarm(60);
+            libc::_exit(i32::from(!std::panic::catch_unwind(child).unwrap_or(false)));
+        }
+        libc::waitpid(process, &mut status, 0) == process && status == 0
+    }
+}
+
+/// Whether this process has `count` threads, where the system will say.
+fn has_threads(count: usize) -> bool {
+    !cfg!(target_os = "linux") || std::fs::read_dir("/proc/self/task").unwrap().count() == count
+}
+
+#[test]
+fn a_child_forked_in_mid_launch_gets_workers_of_its_own() {
+    alone("", || {
+        assert!(runs_correctly(1000, 2));
+        let done = AtomicBool::new(false);
+        let all_held = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Relaxed) {
+                    assert!(runs_correctly(20_000, 2));
+                }
+            });
+            let all_held = (0..30).all(|_| {
+                holds_after_fork(|| {
+                    runs_correctly(16, 3)
+                        && has_threads(1)
+                        && runs_correctly(5000, 3)
+                        && has_threads(3)
+                        && holds_after_fork(|| runs_correctly(5000, 2) && has_threads(2))
+                })
+            });
+            done.store(true, Relaxed);
+            all_held
+        });
+        assert!(all_held);
+    });
+}
+
+#[test]
+fn the_environment_sets_the_thread_count() {
+    alone(" 37 ", || assert_eq!(Threads::from_environment().unwrap().get(), 37));
+    for setting in ["0", "-2", "many", "1025"] {
+        let words = format!("TILEX_NUM_THREADS is `{setting}`; set it to a whole number");
+        alone(setting, || assert_fails(Threads::from_environment(), Category::Value, &words));
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_default_thread_count_respects_affinity() {
+    alone("", || {
+        // SAFETY: an empty CPU set is all zeros, and the size given is the set's own.
+        unsafe {
+            let mut cpus: libc::cpu_set_t = std::mem::zeroed();
+            libc::CPU_SET(libc::sched_getcpu() as usize, &mut cpus);
+            assert_eq!(libc::sched_setaffinity(0, size_of_val(&cpus), &cpus), 0);
+        }
+        assert_eq!(Threads::from_environment().unwrap(), Threads::ONE);
+    });
+}
