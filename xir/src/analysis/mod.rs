@@ -2,6 +2,10 @@
 
 mod prover;
 mod ranges;
+mod uses;
+mod varying;
 
 pub use prover::End;
 pub use ranges::Facts;
+pub use uses::{User, Uses};
+pub use varying::Varying;
