@@ -2,6 +2,8 @@
 
 mod expand;
 mod reference;
+#[cfg(test)]
+mod tests;
 
 pub use expand::expand;
 pub use reference::evaluate;

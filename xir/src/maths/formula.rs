@@ -238,6 +238,12 @@ impl Format {
         Scalar::float(self.float, value).bits() as i64
     }
 
+    /// Adding this rounds a small number to an integer, which lands in the sum's low bits.
+    #[inline]
+    pub fn shifter(self) -> f64 {
+        1.5 * two_to(self.fraction_bits)
+    }
+
     #[inline]
     pub fn least_normal(self) -> f64 {
         two_to(1 - self.bias)
