@@ -6,11 +6,11 @@ use std::sync::{Arc, LazyLock};
 use tilex_abi::{Addressing, Bindings, Fault, FaultKind, Number, Signature};
 use tilex_runtime::{Argument, Call, Category, Code, Error, Executable, Result, Threads, View};
 
-static SIGNATURE: LazyLock<Arc<Signature>> = LazyLock::new(|| {
+pub static SIGNATURE: LazyLock<Arc<Signature>> = LazyLock::new(|| {
     Arc::new(signature("x: f32[N]; y: Out f32[N]; by: f32; grain: i64; local: i64"))
 });
 
-static KERNEL: LazyLock<Executable> = LazyLock::new(|| load(Bindings::open(&SIGNATURE)));
+pub static KERNEL: LazyLock<Executable> = LazyLock::new(|| load(Bindings::open(&SIGNATURE)));
 
 fn load(bindings: Bindings) -> Executable {
     let code = Code::load(&compile_c(include_str!("kernel.c"))).unwrap();

@@ -1,6 +1,7 @@
 //! Tests of the runtime through its public interface.
 
 mod addressing;
+mod allocation;
 mod checks;
 mod files;
 mod launching;
