@@ -1,0 +1,17 @@
+# Each target installs what it lacks, and says so first.
+
+.PHONY: demo test lint
+
+WITH_LLVM := scripts/with-llvm.sh
+
+# Compile a kernel, show its plan, run it and check the result.
+demo:
+	$(WITH_LLVM) cargo run --release -p tilex --example demo
+
+# The runtime's tests include the loom model of its thread pool.
+test: lint
+	$(WITH_LLVM) cargo test --workspace
+
+lint:
+	$(WITH_LLVM) scripts/lint-rust.sh
+	scripts/lint-python.sh
