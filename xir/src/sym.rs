@@ -181,23 +181,28 @@ impl Sym {
         Some(Self::from_terms(terms))
     }
 
-    /// Replaces each dim and value for which `replace` has an answer.
+    /// Replaces each atom, at any depth, for which `replace` has an answer.
     pub fn substitute(&self, replace: &mut dyn FnMut(&Atom) -> Option<Sym>) -> Sym {
         let mut terms = Vec::new();
         for term in &self.terms {
             let mut product = Self { terms: vec![Term { atoms: Vec::new(), ..*term }] };
             for atom in &term.atoms {
-                let factor = match atom {
+                let factor = replace(atom).unwrap_or_else(|| match atom {
                     Atom::Pair(op, pair) => {
                         Self::pair(*op, pair[0].substitute(replace), pair[1].substitute(replace))
                     }
-                    _ => replace(atom).unwrap_or_else(|| atom.clone().into()),
-                };
+                    _ => atom.clone().into(),
+                });
                 product = &product * &factor;
             }
             terms.extend(product.terms);
         }
         Self::from_terms(terms)
+    }
+
+    /// Puts `replacement` wherever `atom` is.
+    pub fn replace(&self, atom: &Atom, replacement: &Sym) -> Sym {
+        self.substitute(&mut |each| (each == atom).then(|| replacement.clone()))
     }
 
     /// Replaces each value.

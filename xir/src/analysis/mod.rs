@@ -1,11 +1,23 @@
 //! Side tables and questions about a kernel. None of them changes it.
 
+mod coverage;
+mod in_place;
+mod independence;
 mod prover;
 mod ranges;
+mod region;
+mod relation;
+mod span;
 mod uses;
 mod varying;
 
+pub use coverage::outputs_to_zero;
+pub use in_place::allows_in_place;
+pub(crate) use in_place::slab_to_snapshot;
+pub(crate) use independence::are_independent_if_merged;
+pub use independence::{Independence, independence};
 pub use prover::End;
 pub use ranges::Facts;
+pub use relation::{Relation, relation};
 pub use uses::{User, Uses};
 pub use varying::Varying;

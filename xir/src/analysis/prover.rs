@@ -155,6 +155,10 @@ impl<'a> Proof<'a> {
                         return true;
                     }
                 }
+                let at_most_zero = || self.nonnegative(&(divisor - dividend - 1));
+                if end == End::High && at_most_zero() && self.nonnegative(&rest) {
+                    return true;
+                }
                 let times_divisor =
                     |multiple: Sym| self.nonnegative(&(multiple * dividend + &rest));
                 self.nonnegative(dividend)

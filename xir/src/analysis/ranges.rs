@@ -2,7 +2,7 @@
 
 use crate::elementwise::Elementwise;
 use crate::ir::{Block, Dim, Inst, Kernel, Op, ReduceKind, Value};
-use crate::sym::{Atom, Sym};
+use crate::sym::{Atom, PairOp, Sym};
 use cranelift_entity::SecondaryMap;
 use tilex_abi::{DType, limits};
 
@@ -55,6 +55,11 @@ impl Facts {
     }
 
     pub(crate) fn learn_counter(&mut self, counter: Value, count: &Sym) {
+        // Where the counter exists the count is positive, so a clamp at zero did nothing.
+        let count = match count.as_atom() {
+            Some(Atom::Pair(PairOp::Max, pair)) if pair[0].is(0) => &pair[1],
+            _ => count,
+        };
         self.learn_bounds(counter, 0.into(), count - 1);
     }
 
@@ -148,6 +153,17 @@ impl Facts {
         }
     }
 
+    /// `sym` with each value replaced by its [exact](Facts::exact) formula.
+    pub fn expand(&self, sym: &Sym) -> Sym {
+        if sym.is_static() {
+            return sym.clone();
+        }
+        sym.substitute(&mut |atom| match atom {
+            Atom::Value(value) => Some(self.exact(*value)),
+            _ => None,
+        })
+    }
+
     /// Whether `sym` is so far from overflow that sums of a few such formulas are exact too.
     pub fn is_moderate(&self, sym: &Sym) -> bool {
         let below_a_dim = || self.dims.iter().any(|&dim| self.is_at_most(sym, &dim.into()));
@@ -159,7 +175,7 @@ impl Facts {
     }
 
     fn magnitude(&self, sym: &Sym) -> f64 {
-        use crate::sym::PairOp::*;
+        use PairOp::*;
         let of_atom = |atom: &Atom| match atom {
             Atom::Dim(_) => limits::DIM as f64,
             Atom::Value(value) => {
