@@ -1,7 +1,7 @@
 //! Copies instructions from one kernel into another.
 
 use crate::builder::Builder;
-use crate::ir::{Block, Inst, Kernel, Op, Type, Value};
+use crate::ir::{Block, Inst, Kernel, Op, Site, Subscript, Type, Value};
 use crate::sym::Sym;
 use rustc_hash::FxHashMap;
 
@@ -22,6 +22,15 @@ pub(super) trait Rewrite {
     }
 }
 
+/// Changes nothing.
+pub(super) struct Verbatim;
+
+impl Rewrite for Verbatim {
+    fn inst(&mut self, copier: &mut Copier<'_>, inst: Inst) {
+        copier.copy(inst, self);
+    }
+}
+
 impl<'a> Copier<'a> {
     pub fn new(source: &'a Kernel) -> Self {
         Self { source, builder: Builder::like(source), values: FxHashMap::default() }
@@ -29,6 +38,36 @@ impl<'a> Copier<'a> {
 
     pub fn sym(&self, sym: &Sym) -> Sym {
         sym.rename(&mut |value| self.values[&value])
+    }
+
+    pub fn subscripts(&self, at: &[Subscript]) -> Vec<Subscript> {
+        let copy = |subscript: &Subscript| match subscript {
+            Subscript::Point(position) => Subscript::Point(self.sym(position)),
+            Subscript::Range { start, step, len } => {
+                let [start, step, len] = [start, step, len].map(|sym| self.sym(sym));
+                Subscript::Range { start, step, len }
+            }
+        };
+        at.iter().map(copy).collect()
+    }
+
+    /// Opens a block for copies of `bodies`, whose only parameters are counters over `extents`.
+    pub fn open_programs(&mut self, extents: &[Sym], bodies: &[Block]) -> Vec<Sym> {
+        let extents: Vec<Sym> = extents.iter().map(|extent| self.sym(extent)).collect();
+        let copies = self.builder.open(&extents, &[]);
+        for &body in bodies {
+            for (&counter, &copy) in self.source[body].params.iter().zip(&copies) {
+                self.bind(counter, copy);
+            }
+        }
+        extents
+    }
+
+    /// Closes the innermost block, as the body of a `Parallel`.
+    pub fn close_programs(&mut self, extents: Vec<Sym>, site: Site) {
+        let body = self.builder.close(Vec::new());
+        self.builder.site = site;
+        self.builder.push(Op::Parallel { extents, body });
     }
 
     pub fn op(&self, op: &Op) -> Op {

@@ -1,0 +1,107 @@
+//! Joins neighbouring phases, and drops the scratch tensors that only went between them.
+
+use crate::analysis::{Facts, are_independent_if_merged};
+use crate::ir::{Block, Inst, Kernel, Op, Param, ParamKind, Site, Subscript, Value};
+use crate::sym::Sym;
+use crate::transform::copier::{Copier, Verbatim};
+use crate::transform::tidy;
+use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};
+use rustc_hash::FxHashMap;
+
+/// Each addition judges the whole group again, so groups stay small to keep the time linear.
+const MAX_MERGED: usize = 32;
+
+/// Phases that become one.
+struct Group<'a> {
+    extents: &'a [Sym],
+    bodies: Vec<Block>,
+    site: Site,
+    has_checks: bool,
+}
+
+/// Takes a kernel whose phases use only launch scalars from outside.
+pub(super) fn merge(kernel: &Kernel) -> Kernel {
+    let facts = Facts::of(kernel);
+    let mut copier = Copier::new(kernel);
+    let mut groups: Vec<Group> = Vec::new();
+    for &inst in &kernel[kernel.body].insts {
+        let Op::Parallel { extents, body } = &kernel[inst].op else {
+            copier.copy(inst, &mut Verbatim);
+            continue;
+        };
+        let mut has_checks = false;
+        kernel.walk(*body, &mut |inst| has_checks |= matches!(kernel[inst].op, Op::Check(_)));
+        let accepts = |group: &&mut Group| {
+            // If both could fail, a later phase's error could overtake an earlier one's.
+            let is_safe = || {
+                let bodies = [&group.bodies[..], &[*body]].concat();
+                !(group.has_checks && has_checks)
+                    && bodies.len() <= MAX_MERGED
+                    && are_independent_if_merged(kernel, &facts, extents, &bodies)
+            };
+            group.extents == extents && (extents.is_empty() || is_safe())
+        };
+        if let Some(group) = groups.last_mut().filter(accepts) {
+            group.bodies.push(*body);
+            group.has_checks |= has_checks;
+        } else {
+            groups.push(Group {
+                extents,
+                bodies: vec![*body],
+                site: kernel[inst].site,
+                has_checks,
+            });
+        }
+    }
+    groups.iter().for_each(|group| copy_group(&mut copier, group));
+    without_unread_scratch(copier.builder.finish())
+}
+
+fn copy_group(copier: &mut Copier<'_>, group: &Group) {
+    let source = copier.source;
+    let extents = copier.open_programs(group.extents, &group.bodies);
+    // A scratch tensor has one store, so nothing makes these stale.
+    let mut spilled: FxHashMap<(Param, Vec<Subscript>), Value> = FxHashMap::default();
+    let insts = group.bodies.iter().flat_map(|&body| &source[body].insts);
+    for &inst in insts {
+        match &source[inst].op {
+            Op::Load { tensor, at }
+                if let Some(&value) = spilled.get(&(*tensor, copier.subscripts(at))) =>
+            {
+                copier.bind(source[inst].results[0], value);
+                continue;
+            }
+            Op::Store { tensor, at, value } if source[*tensor].kind == ParamKind::Scratch => {
+                spilled.insert((*tensor, copier.subscripts(at)), copier.values[value]);
+            }
+            _ => {}
+        }
+        copier.copy(inst, &mut Verbatim);
+    }
+    copier.close_programs(extents, group.site);
+}
+
+fn without_unread_scratch(mut kernel: Kernel) -> Kernel {
+    let mut is_read = EntitySet::new();
+    for data in kernel.insts.values() {
+        if let Op::Load { tensor, .. } = data.op {
+            is_read.insert(tensor);
+        }
+    }
+    let mut params = PrimaryMap::new();
+    let mut renumbered: SecondaryMap<Param, Option<Param>> = SecondaryMap::new();
+    for (param, data) in &kernel.params {
+        if data.kind != ParamKind::Scratch || is_read.contains(param) {
+            renumbered[param] = Some(params.push(data.clone()));
+        }
+    }
+    kernel.params = params;
+    let mut keeps = |inst: &Inst| match &mut kernel.insts[*inst].op {
+        Op::Load { tensor, .. } | Op::Store { tensor, .. } => {
+            renumbered[*tensor].map(|param| *tensor = param).is_some()
+        }
+        _ => true,
+    };
+    kernel.blocks.values_mut().for_each(|block| block.insts.retain(&mut keeps));
+    tidy(&kernel)
+}
