@@ -61,6 +61,14 @@ impl Builder {
         self.kernel.params.push(ParamData { name, kind: ParamKind::Scratch, ty, site: self.site })
     }
 
+    /// Drops the scratch tensors after the first `params` parameters. Only blocks that no
+    /// operation takes may refer to them.
+    pub fn forget_scratch(&mut self, params: usize) {
+        if self.kernel.params.len() > params {
+            self.kernel.params = self.kernel.params.values().take(params).cloned().collect();
+        }
+    }
+
     /// Names a value that has no name yet.
     pub fn name(&mut self, value: Value, name: &str) {
         self.kernel.values[value].name.get_or_insert_with(|| name.to_owned());
@@ -94,6 +102,13 @@ impl Builder {
         }
         self.kernel.blocks[block].yields = yields;
         block
+    }
+
+    /// Moves the operations of a closed block with no parameters to the end of the innermost one.
+    pub fn inline(&mut self, block: Block) {
+        let insts = std::mem::take(&mut self.kernel.blocks[block].insts);
+        let (innermost, _) = self.open.last().expect("a block is open");
+        self.kernel.blocks[*innermost].insts.extend(insts);
     }
 
     /// Appends an operation, or finds what it would give, and returns its results.
@@ -180,7 +195,8 @@ impl Builder {
             Op::Extract { tile, at } if *at == Subscript::whole(&self.ty(*tile).shape) => Ok(*tile),
             Op::Extract { tile, at: inner } => match self.kernel.definition(*tile) {
                 Some(Op::Load { tensor, at }) if self.kernel.is_constant(*tensor) => {
-                    Err(Op::Load { tensor: *tensor, at: Subscript::compose(at, inner) })
+                    let at = Subscript::compose(at, inner);
+                    Err(if at.iter().all(is_light) { Op::Load { tensor: *tensor, at } } else { op })
                 }
                 _ => Err(op),
             },
@@ -189,5 +205,18 @@ impl Builder {
             }
             _ => Err(op),
         }
+    }
+}
+
+/// Whether a composed subscript is worth having: slices of slices must not grow without end.
+fn is_light(subscript: &Subscript) -> bool {
+    const MOST_WEIGHT: usize = 100;
+    let is_light = |sym: &Sym| {
+        let fits = sym.terms().iter().all(|term| i64::try_from(term.coefficient).is_ok());
+        fits && sym.weight() <= MOST_WEIGHT
+    };
+    match subscript {
+        Subscript::Point(position) => is_light(position),
+        Subscript::Range { start, step, .. } => is_light(start) && is_light(step),
     }
 }

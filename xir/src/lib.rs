@@ -3,13 +3,18 @@
 pub mod analysis;
 pub mod basic;
 pub mod builder;
+mod diagnostic;
 pub mod elementwise;
+mod front;
 pub mod interp;
 pub mod ir;
 pub mod maths;
 pub mod sym;
+mod syntax;
 pub mod text;
 pub mod transform;
 mod verify;
 
+pub use diagnostic::Diagnostic;
+pub use front::{Declaration, Module};
 pub use verify::{VerifyError, verify};

@@ -1,0 +1,263 @@
+//! Element-wise operations: their typing, the folding of literals, and fusion.
+
+use super::elaborator::Elaborator;
+use super::items::Operand;
+use super::promotion::{arithmetic, floating, scalar, widened};
+use crate::elementwise::{self, Elementwise};
+use crate::ir::{Check, Op, Value};
+use crate::syntax::Result;
+use crate::syntax::ast::{BinaryOp, Comparison, UnaryOp};
+use tilex_abi::{DType, Number};
+
+/// An operand of an addition.
+#[derive(Clone, Copy)]
+pub enum Addend {
+    Plain(Operand),
+    /// Two floats of one dtype whose product is not yet rounded, so that it can fuse.
+    Product([Value; 2]),
+}
+
+impl Addend {
+    /// An operand that promotes as this does.
+    pub fn representative(self) -> Operand {
+        match self {
+            Self::Plain(operand) => operand,
+            Self::Product([factor, _]) => factor.into(),
+        }
+    }
+}
+
+/// `op` on literals, in the widest dtype of the same sort as `dtype`.
+fn fold(op: Elementwise, operands: &[Operand], dtype: DType) -> Option<Operand> {
+    let wide = match dtype {
+        DType::Bool => DType::Bool,
+        _ if dtype.is_float() => DType::F64,
+        _ => DType::I64,
+    };
+    let widen = |operand: &Operand| match operand {
+        Operand::Weak(number) => number.to_scalar(wide),
+        Operand::Typed(_) => None,
+    };
+    let result =
+        elementwise::evaluate(op, &operands.iter().map(widen).collect::<Option<Vec<_>>>()?);
+    Some(Operand::Weak(match result.dtype() {
+        DType::Bool => Number::Bool(result.bits() != 0),
+        DType::F64 => Number::Float(result.as_f64()),
+        _ => Number::Int(result.as_i64()),
+    }))
+}
+
+impl Elaborator<'_> {
+    /// `op` on operands converted to `dtype` and broadcast.
+    pub fn compute(&mut self, op: Elementwise, args: &[Operand], dtype: DType) -> Result<Operand> {
+        if let Some(folded) = fold(op, args, dtype) {
+            return Ok(folded);
+        }
+        let values = args.iter().map(|&arg| self.convert(arg, dtype));
+        let mut values = values.collect::<Result<Vec<_>>>()?;
+        self.broadcast(&mut values)?;
+        let result = self.map(op, &values);
+        Ok(self.derived(result, args))
+    }
+
+    /// Marks `result` as unsettled if it comes from literals alone, some of them unsettled.
+    pub fn derived(&mut self, result: Value, from: &[Operand]) -> Operand {
+        if from.iter().any(|&each| self.is_unsettled(each))
+            && from.iter().all(|&each| self.kind(each).is_weak())
+            && self.builder.ty(result).dtype != DType::Bool
+        {
+            self.unsettled.insert(result);
+        }
+        result.into()
+    }
+
+    /// Whether each element is other than zero.
+    pub fn truth(&mut self, operand: Operand) -> Operand {
+        match operand {
+            Operand::Weak(number) => (scalar(number).as_f64() != 0.0).into(),
+            Operand::Typed(_) => self.cast(operand, DType::Bool).into(),
+        }
+    }
+
+    pub fn unary(&mut self, op: UnaryOp, operand: Operand) -> Result<Operand> {
+        let dtype = self.dtype(operand);
+        match op {
+            UnaryOp::Plus => self.power(operand, 1.into()),
+            UnaryOp::Minus => self.compute(Elementwise::Neg, &[operand], arithmetic(dtype)),
+            UnaryOp::Invert => self.bitwise(Elementwise::Not, &[operand], dtype),
+            UnaryOp::Not => {
+                let truth = self.truth(operand);
+                self.compute(Elementwise::Not, &[truth], DType::Bool)
+            }
+        }
+    }
+
+    pub fn binary(&mut self, op: BinaryOp, a: Operand, b: Operand) -> Result<Operand> {
+        let (common, args) = (self.common(a, b), &[a, b]);
+        let dtype = arithmetic(common);
+        match op {
+            BinaryOp::Add => self.compute(Elementwise::Add, args, dtype),
+            BinaryOp::Sub => self.compute(Elementwise::Sub, args, dtype),
+            BinaryOp::Mul => self.compute(Elementwise::Mul, args, dtype),
+            BinaryOp::Div => self.compute(Elementwise::Div, args, floating(dtype)),
+            BinaryOp::FloorDiv => self.divide(Elementwise::FloorDiv, a, b, dtype),
+            BinaryOp::Mod => self.divide(Elementwise::Mod, a, b, dtype),
+            BinaryOp::Pow => self.power(a, b),
+            BinaryOp::And => self.bitwise(Elementwise::And, args, common),
+            BinaryOp::Or => self.bitwise(Elementwise::Or, args, common),
+            BinaryOp::Xor => self.bitwise(Elementwise::Xor, args, common),
+            BinaryOp::Shl => self.bitwise(Elementwise::Shl, args, dtype),
+            BinaryOp::Shr => self.bitwise(Elementwise::Shr, args, dtype),
+        }
+    }
+
+    fn bitwise(&mut self, op: Elementwise, args: &[Operand], dtype: DType) -> Result<Operand> {
+        let Some(&float) = args.iter().find(|&&arg| self.dtype(arg).is_float()) else {
+            return self.compute(op, args, dtype);
+        };
+        let found = self.dtype(float);
+        let help = match op {
+            Elementwise::Xor => "for a power, write `**`",
+            Elementwise::And | Elementwise::Or => {
+                "put brackets round comparisons, as in `(a < b) & (c < d)`, or cast to an integer"
+            }
+            _ => "cast it first, as in `i32(...)`",
+        };
+        let error = self.error(format!("bit operations take integers or bools, not {found}"));
+        Err(self.blame(float, error.with_help(help)))
+    }
+
+    fn divide(&mut self, op: Elementwise, a: Operand, b: Operand, dtype: DType) -> Result<Operand> {
+        match b {
+            _ if dtype.is_float() => {}
+            Operand::Weak(number) if scalar(number).bits() == 0 => {
+                return Err(self.error("integer division by zero"));
+            }
+            Operand::Typed(divisor) if !self.is_nonzero(divisor) => {
+                let divisor = self.cast(b, dtype);
+                self.check(Check::Divisor(divisor));
+            }
+            _ => {}
+        }
+        self.compute(op, &[a, b], dtype)
+    }
+
+    pub fn is_nonzero(&self, value: Value) -> bool {
+        if let Some(&Op::Broadcast { value, .. }) = self.builder.kernel().definition(value) {
+            return self.is_nonzero(value);
+        }
+        let (ty, facts, zero) = (self.builder.ty(value), self.facts(), 0.into());
+        ty.is_scalar() && ty.dtype.is_integer() && {
+            let exact = facts.exact(value);
+            facts.is_less(&zero, &exact) || facts.is_less(&exact, &zero)
+        }
+    }
+
+    fn power(&mut self, base: Operand, exponent: Operand) -> Result<Operand> {
+        use Elementwise::{Div, Mul, Pow};
+        let mut dtype = arithmetic(self.common(base, exponent));
+        let Operand::Weak(literal) = exponent else {
+            return self.compute(Pow, &[base, exponent], dtype);
+        };
+        let literal = scalar(literal).as_f64();
+        // `10 ** -5` is a small number, as in Python.
+        if literal < 0.0 && matches!(base, Operand::Weak(_)) {
+            dtype = DType::F32;
+        }
+        match literal {
+            0.0 if matches!(base, Operand::Typed(_)) => {
+                let (one, shape) = (self.cast(1.into(), dtype), self.shape(base).to_vec());
+                Ok(self.splat(one, &shape).into())
+            }
+            1.0 => Ok(fold(Mul, &[base, 1.into()], dtype)
+                .unwrap_or_else(|| self.cast(base, dtype).into())),
+            2.0 => self.compute(Mul, &[base, base], dtype),
+            3.0 | 4.0 => {
+                let square = self.compute(Mul, &[base, base], dtype)?;
+                self.compute(Mul, &[square, if literal == 3.0 { base } else { square }], dtype)
+            }
+            -1.0 if dtype.is_float() => self.compute(Div, &[1.into(), base], dtype),
+            -2.0 if dtype.is_float() => {
+                let square = self.compute(Mul, &[base, base], dtype)?;
+                self.compute(Div, &[1.into(), square], dtype)
+            }
+            _ => self.compute(Pow, &[base, exponent], dtype),
+        }
+    }
+
+    pub fn compare(&mut self, op: Comparison, a: Operand, b: Operand) -> Result<Operand> {
+        let mut dtype = widened(self.common(a, b));
+        if !self.kind(a).fits(dtype) || !self.kind(b).fits(dtype) {
+            dtype = DType::I64;
+        }
+        let ordered = if dtype == DType::Bool { DType::U8 } else { dtype };
+        match op {
+            Comparison::Eq => self.compute(Elementwise::Eq, &[a, b], dtype),
+            Comparison::Ne => self.compute(Elementwise::Ne, &[a, b], dtype),
+            Comparison::Lt => self.compute(Elementwise::Lt, &[a, b], ordered),
+            Comparison::Le => self.compute(Elementwise::Le, &[a, b], ordered),
+            Comparison::Gt => self.compute(Elementwise::Lt, &[b, a], ordered),
+            Comparison::Ge => self.compute(Elementwise::Le, &[b, a], ordered),
+        }
+    }
+
+    /// `where(condition, a, b)`.
+    pub fn select(&mut self, condition: Operand, a: Operand, b: Operand) -> Result<Operand> {
+        let (condition, dtype) = (self.truth(condition), self.common(a, b));
+        if let (Operand::Weak(condition), Operand::Weak(_), Operand::Weak(_)) = (condition, a, b) {
+            let taken = if condition == Number::Bool(true) { a } else { b };
+            // The greater of two equal numbers is that number, in the common type.
+            let op = if dtype == DType::Bool { Elementwise::Or } else { Elementwise::Maximum };
+            return self.compute(op, &[taken, taken], dtype);
+        }
+        let mut values =
+            [self.materialise(condition), self.convert(a, dtype)?, self.convert(b, dtype)?];
+        self.broadcast(&mut values)?;
+        let result = self.map(Elementwise::Select, &values);
+        Ok(self.derived(result, &[a, b]))
+    }
+
+    /// `a * b`, left open to fusion if it is a float that only the run can compute.
+    pub fn product(&mut self, a: Operand, b: Operand) -> Result<Addend> {
+        let dtype = arithmetic(self.common(a, b));
+        let is_literal =
+            |operand| matches!(operand, Operand::Weak(_)) || self.is_unsettled(operand);
+        if !dtype.is_float() || is_literal(a) && is_literal(b) {
+            return self.binary(BinaryOp::Mul, a, b).map(Addend::Plain);
+        }
+        Ok(Addend::Product([self.convert(a, dtype)?, self.convert(b, dtype)?]))
+    }
+
+    /// The addend's value on its own.
+    pub fn round(&mut self, addend: Addend) -> Result<Operand> {
+        match addend {
+            Addend::Plain(operand) => Ok(operand),
+            Addend::Product([a, b]) => self.binary(BinaryOp::Mul, a.into(), b.into()),
+        }
+    }
+
+    /// As [`Self::binary`]. In a sum or a difference, the leftmost product fuses.
+    pub fn fuse(&mut self, op: BinaryOp, left: Addend, right: Addend) -> Result<Operand> {
+        let is_sum = matches!(op, BinaryOp::Add | BinaryOp::Sub);
+        let dtype = arithmetic(self.common(left.representative(), right.representative()));
+        let (factors, other) = match (left, right) {
+            (Addend::Product(factors), other) | (other, Addend::Product(factors)) if is_sum => {
+                (factors, self.round(other)?)
+            }
+            _ => {
+                let (left, right) = (self.round(left)?, self.round(right)?);
+                return self.binary(op, left, right);
+            }
+        };
+        let mut args =
+            [factors[0].into(), factors[1].into(), other].map(|arg| self.cast(arg, dtype));
+        if op == BinaryOp::Sub {
+            let rank = |index: usize| self.builder.ty(args[index]).shape.len();
+            let smaller_factor = usize::from(rank(1) < rank(0));
+            let negated = if matches!(left, Addend::Product(_)) { 2 } else { smaller_factor };
+            args[negated] = self.map(Elementwise::Neg, &[args[negated]]);
+        }
+        self.broadcast(&mut args)?;
+        Ok(self.map(Elementwise::Fma, &args).into())
+    }
+}

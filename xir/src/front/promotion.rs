@@ -1,0 +1,176 @@
+//! The dtype in which operands meet, and the conversions to it.
+
+use super::elaborator::Elaborator;
+use super::items::Operand;
+use crate::elementwise::{self, Elementwise};
+use crate::ir::{Op, Value};
+use crate::syntax::Result;
+use tilex_abi::{DType, Number, Scalar};
+
+/// What an operand brings to promotion.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Typed(DType),
+    /// An integer or a float literal.
+    Weak(Number),
+}
+
+impl Kind {
+    /// Its dtype where it meets no other.
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::Typed(dtype) => dtype,
+            Self::Weak(Number::Float(_)) => DType::F32,
+            Self::Weak(_) => DType::I64,
+        }
+    }
+
+    pub fn is_weak(self) -> bool {
+        matches!(self, Self::Weak(_))
+    }
+
+    /// The kind that holds both. A 16-bit float stays narrow where that loses nothing.
+    pub fn join(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Typed(a), Self::Typed(b)) => Self::Typed(wider(a, b)),
+            (Self::Weak(Number::Int(value)), Self::Weak(Number::Float(_))) => {
+                Self::Weak(Number::Float(value as f64))
+            }
+            (Self::Weak(_), Self::Weak(_)) => self,
+            (Self::Typed(dtype), Self::Weak(number)) | (Self::Weak(number), Self::Typed(dtype)) => {
+                Self::Typed(match (dtype, number) {
+                    (DType::F16 | DType::BF16, _) if !is_exact(number, dtype) => DType::F32,
+                    (_, Number::Float(_)) if !dtype.is_float() => DType::F32,
+                    (DType::Bool, _) => DType::I64,
+                    _ => dtype,
+                })
+            }
+        }
+    }
+
+    pub fn fits(self, dtype: DType) -> bool {
+        !matches!(self, Self::Weak(number) if number.to_scalar(dtype).is_none())
+    }
+}
+
+fn wider(a: DType, b: DType) -> DType {
+    use DType::*;
+    match (a.min(b), a.max(b)) {
+        (Bool, other) => other,
+        (U8, I8) => I16,
+        (other, narrow @ (F16 | BF16)) if other != narrow => F32,
+        (_, widest) => widest,
+    }
+}
+
+fn is_exact(number: Number, dtype: DType) -> bool {
+    let value = scalar(number).as_f64();
+    value.is_nan() || Scalar::float(dtype, value).as_f64() == value
+}
+
+/// The dtype in which values of `dtype` are computed with.
+pub fn arithmetic(dtype: DType) -> DType {
+    if dtype == DType::Bool { DType::I64 } else { widened(dtype) }
+}
+
+pub fn widened(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+}
+
+/// The dtype of a quotient or a maths function of `dtype`.
+pub fn floating(dtype: DType) -> DType {
+    if dtype == DType::F64 { dtype } else { DType::F32 }
+}
+
+/// A literal at its full width.
+pub fn scalar(number: Number) -> Scalar {
+    match number {
+        Number::Bool(value) => Scalar::bool(value),
+        Number::Int(value) => Scalar::int(DType::I64, value),
+        Number::Float(value) => Scalar::float(DType::F64, value),
+    }
+}
+
+impl Elaborator<'_> {
+    pub fn kind(&self, operand: Operand) -> Kind {
+        match operand {
+            Operand::Weak(Number::Bool(_)) => Kind::Typed(DType::Bool),
+            Operand::Weak(number) => Kind::Weak(number),
+            Operand::Typed(value) => match self.builder.ty(value).dtype {
+                dtype if !self.unsettled.contains(&value) => Kind::Typed(dtype),
+                dtype if dtype.is_float() => Kind::Weak(Number::Float(0.0)),
+                _ => Kind::Weak(Number::Int(0)),
+            },
+        }
+    }
+
+    pub fn dtype(&self, operand: Operand) -> DType {
+        self.kind(operand).dtype()
+    }
+
+    pub fn common(&self, a: Operand, b: Operand) -> DType {
+        self.kind(a).join(self.kind(b)).dtype()
+    }
+
+    pub fn is_unsettled(&self, operand: Operand) -> bool {
+        matches!(operand, Operand::Typed(value) if self.unsettled.contains(&value))
+    }
+
+    /// The operand as a value of its own dtype.
+    pub fn materialise(&mut self, operand: Operand) -> Value {
+        self.cast(operand, self.dtype(operand))
+    }
+
+    /// An explicit conversion, which may wrap, round or saturate.
+    pub fn cast(&mut self, operand: Operand, dtype: DType) -> Value {
+        let cast = Elementwise::Cast(dtype);
+        match operand {
+            Operand::Weak(number) => {
+                self.value(Op::Const(elementwise::evaluate(cast, &[scalar(number)])))
+            }
+            Operand::Typed(value) if self.builder.ty(value).dtype == dtype => value,
+            Operand::Typed(value) => self.map(cast, &[value]),
+        }
+    }
+
+    /// An implicit conversion: a literal has to fit, and a float does not become an integer.
+    pub fn convert(&mut self, operand: Operand, dtype: DType) -> Result<Value> {
+        let from = self.dtype(operand);
+        if from.is_float() && dtype.is_integer() {
+            let error = (self.error(format!("converting {from} to {dtype} needs a cast")))
+                .with_help(format!("write `{dtype}(...)` to truncate, or `{dtype}(round(...))`"));
+            return Err(self.blame(operand, error));
+        }
+        if let Operand::Weak(number) = operand
+            && dtype.is_integer()
+            && number.to_scalar(dtype).is_none()
+        {
+            return Err(self.error(format!("{number} does not fit in {dtype}")).with_help(format!(
+                "work in a wider type, as in `i64(...)`, or write `{dtype}({number})` to wrap it"
+            )));
+        }
+        Ok(self.cast(operand, dtype))
+    }
+
+    /// An `i64` scalar, to serve as `what`.
+    pub fn integer(&mut self, operand: Operand, what: &str) -> Result<Value> {
+        if !self.shape(operand).is_empty() {
+            let shape = self.show_shape(self.shape(operand));
+            return Err(self
+                .error(format!("{what} must be a scalar, but this is a tile of shape {shape}"))
+                .with_help("take one element at a time, in a loop"));
+        }
+        let dtype = self.dtype(operand);
+        if !dtype.is_integer() {
+            let help = match dtype {
+                DType::Bool => "cast it with `i64(...)`",
+                _ => "cast it with `i64(...)`, or divide with `//` rather than `/`",
+            };
+            let error = self.error(format!("{what} must be an integer, but this is {dtype}"));
+            return Err(self.blame(operand, error.with_help(help)));
+        }
+        let value = self.cast(operand, DType::I64);
+        self.note_index(value);
+        Ok(value)
+    }
+}

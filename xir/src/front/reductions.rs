@@ -1,0 +1,181 @@
+//! The language's reductions, in terms of XIR's, which take one axis and no initial value.
+
+use super::elaborator::Elaborator;
+use super::items::Operand;
+use super::operators::Addend;
+use super::promotion::{Kind, floating, widened};
+use crate::diagnostic::Diagnostic;
+use crate::elementwise::Elementwise;
+use crate::ir::{Check, Op, Order, Reduce, ReduceKind, Site, Subscript, Value};
+use crate::sym::Sym;
+use crate::syntax::Result;
+use crate::syntax::ast::BinaryOp;
+use std::ops::Range;
+use tilex_abi::{DType, Number};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reduction {
+    Sum,
+    Prod,
+    Max,
+    Min,
+    Mean,
+    Any,
+    All,
+    ArgMax,
+    ArgMin,
+}
+
+pub struct Request {
+    pub reduction: Reduction,
+    /// A product only for a sum or a mean.
+    pub operand: Addend,
+    pub axis: Option<(i64, Site)>,
+    pub keepdims: bool,
+    pub init: Option<Operand>,
+}
+
+impl Elaborator<'_> {
+    pub fn reduction(&mut self, request: Request) -> Result<Operand> {
+        let Request { reduction, operand, axis, keepdims, init } = request;
+        let dtype = self.accumulator(reduction, self.dtype(operand.representative()), init);
+        let mut factors = match operand {
+            Addend::Plain(operand) => vec![self.cast(operand, dtype)],
+            Addend::Product(factors) => factors.map(|each| self.cast(each.into(), dtype)).to_vec(),
+        };
+        self.broadcast(&mut factors)?;
+        let shape = self.builder.ty(factors[0]).shape.clone();
+        let axes = self.axes(axis, &shape)?;
+
+        let result = match reduction {
+            Reduction::Sum => self.sum(&factors, axes.clone(), init.unwrap_or(0.into()))?,
+            Reduction::Mean => {
+                let total = self.sum(&factors, axes.clone(), 0.into())?;
+                let mut count = 1.into();
+                for length in &shape[axes.clone()] {
+                    count = self.lighten(count * length);
+                }
+                let count = self.size(&count).into();
+                self.compute(Elementwise::Div, &[total, count], floating(dtype))?
+            }
+            Reduction::Prod => {
+                let total = self.along(ReduceKind::Prod, &factors, axes.clone()).into();
+                init.map_or(Ok(total), |init| self.binary(BinaryOp::Mul, init, total))?
+            }
+            Reduction::Any => self.along(ReduceKind::Max, &factors, axes.clone()).into(),
+            Reduction::All => self.along(ReduceKind::Min, &factors, axes.clone()).into(),
+            Reduction::Max => self.extreme(ReduceKind::Max, factors[0], axes.clone(), init)?,
+            Reduction::Min => self.extreme(ReduceKind::Min, factors[0], axes.clone(), init)?,
+            Reduction::ArgMax => self.locate(ReduceKind::ArgMax, factors[0], axes.clone()).into(),
+            Reduction::ArgMin => self.locate(ReduceKind::ArgMin, factors[0], axes.clone()).into(),
+        };
+        if self.shape(result).len() > shape.len() - axes.len() {
+            return Err(self.error("`init` has more axes than the result"));
+        }
+        if !keepdims {
+            return Ok(result);
+        }
+        let (value, mut kept) = (self.materialise(result), self.shape(result).to_vec());
+        kept.splice(axes.start..axes.start, axes.clone().map(|_| 1.into()));
+        let axes = (0..kept.len()).filter(|axis| !axes.contains(axis)).collect();
+        Ok(self.value(Op::Broadcast { value, axes, shape: kept }).into())
+    }
+
+    /// The dtype in which elements of `dtype` are combined.
+    fn accumulator(&self, reduction: Reduction, dtype: DType, init: Option<Operand>) -> DType {
+        let promoted = init.map_or(dtype, |init| Kind::Typed(dtype).join(self.kind(init)).dtype());
+        match reduction {
+            Reduction::Sum | Reduction::Prod | Reduction::Mean if !dtype.is_float() => DType::I64,
+            Reduction::Any | Reduction::All => DType::Bool,
+            Reduction::ArgMax | Reduction::ArgMin if dtype == DType::Bool => DType::U8,
+            _ => widened(promoted),
+        }
+    }
+
+    /// The axes to reduce. A scalar counts as having one, with nothing to do along it.
+    fn axes(&self, axis: Option<(i64, Site)>, shape: &[Sym]) -> Result<Range<usize>> {
+        let Some((axis, site)) = axis else { return Ok(0..shape.len()) };
+        let rank = shape.len().max(1) as i64;
+        if !(-rank..rank).contains(&axis) {
+            let message = format!("there is no axis {axis} in shape {}", self.show_shape(shape));
+            return Err(Diagnostic::new(site, message)
+                .with_help(format!("its axes run from -{rank} to {}", rank - 1)));
+        }
+        let axis = axis.rem_euclid(rank) as usize;
+        Ok(axis..shape.len().min(axis + 1))
+    }
+
+    /// Reduces one tile, or the product of two, along `axes`: the last of them first.
+    fn along(&mut self, kind: ReduceKind, factors: &[Value], axes: Range<usize>) -> Value {
+        let mut times = factors.get(1).copied();
+        axes.rev().fold(factors[0], |value, axis| {
+            let is_last = axis + 1 == self.builder.ty(value).shape.len();
+            let order = if is_last { Order::Striped } else { Order::Sequential };
+            self.value(Op::Reduce(Reduce { kind, value, times: times.take(), axis, order }))
+        })
+    }
+
+    fn sum(&mut self, factors: &[Value], axes: Range<usize>, init: Operand) -> Result<Operand> {
+        let total = match *factors {
+            [a, b] if axes.is_empty() => Addend::Product([a, b]),
+            _ => Addend::Plain(self.along(ReduceKind::Sum, factors, axes).into()),
+        };
+        if matches!(init, Operand::Weak(Number::Int(0)))
+            && self.dtype(total.representative()).is_integer()
+        {
+            return self.round(total);
+        }
+        self.fuse(BinaryOp::Add, Addend::Plain(init), total)
+    }
+
+    fn extreme(
+        &mut self,
+        kind: ReduceKind,
+        value: Value,
+        axes: Range<usize>,
+        init: Option<Operand>,
+    ) -> Result<Operand> {
+        let Some(init) = init else {
+            self.require_elements(value, axes.clone());
+            return Ok(self.along(kind, &[value], axes).into());
+        };
+        let (total, dtype) = (self.along(kind, &[value], axes), self.builder.ty(value).dtype);
+        let op = match (kind, dtype) {
+            (ReduceKind::Max, DType::Bool) => Elementwise::Or,
+            (_, DType::Bool) => Elementwise::And,
+            (ReduceKind::Max, _) => Elementwise::Maximum,
+            _ => Elementwise::Minimum,
+        };
+        self.compute(op, &[init, total.into()], dtype)
+    }
+
+    fn require_elements(&mut self, value: Value, axes: Range<usize>) {
+        for axis in axes {
+            let length = self.builder.ty(value).shape[axis].clone();
+            if !self.facts().is_less(&0.into(), &length) {
+                self.check(Check::NonEmpty(length));
+            }
+        }
+    }
+
+    /// `argmax` or `argmin`. Over several axes, the row-major position.
+    fn locate(&mut self, kind: ReduceKind, value: Value, axes: Range<usize>) -> Value {
+        self.require_elements(value, axes.clone());
+        if axes.len() == 1 {
+            return self.along(kind, &[value], axes);
+        }
+        let shape = self.builder.ty(value).shape.clone();
+        let extreme = if kind == ReduceKind::ArgMax { ReduceKind::Max } else { ReduceKind::Min };
+        // Each axis in turn: the first part that holds the extreme is where it first occurs.
+        let (mut part, mut position) = (value, self.size(&0.into()));
+        for (axis, length) in shape.iter().enumerate() {
+            let later = &shape[axis + 1..];
+            let extremes = self.along(extreme, &[part], 1..1 + later.len());
+            let found = self.along(kind, &[extremes], 0..1);
+            let at = [vec![Subscript::Point(found.into())], Subscript::whole(later)].concat();
+            part = self.value(Op::Extract { tile: part, at });
+            position = self.size(&(self.facts().exact(position) * length + &found.into()));
+        }
+        position
+    }
+}

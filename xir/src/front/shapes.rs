@@ -1,0 +1,180 @@
+//! Broadcasting: makes the shapes of operands equal to the letter.
+
+use super::elaborator::Elaborator;
+use super::items::Operand;
+use crate::diagnostic::Diagnostic;
+use crate::ir::{Check, Op, Subscript, Type, Value};
+use crate::sym::{Atom, PairOp, Sym, Term};
+use crate::syntax::Result;
+use tilex_abi::limits;
+
+/// The last value that a length depends on.
+pub fn latest_value(length: &Sym) -> Option<Value> {
+    let mut latest = None;
+    length.for_each_value(&mut |value| latest = latest.max(Some(value)));
+    latest
+}
+
+impl Elaborator<'_> {
+    pub fn shape(&self, operand: Operand) -> &[Sym] {
+        match operand {
+            Operand::Weak(_) => &[],
+            Operand::Typed(value) => &self.builder.ty(value).shape,
+        }
+    }
+
+    pub fn check_rank(&self, rank: usize) -> Result<()> {
+        if rank <= limits::RANK {
+            return Ok(());
+        }
+        Err(self.error(format!("rank {rank} is past the limit of {}", limits::RANK)))
+    }
+
+    pub fn splat(&mut self, value: Value, shape: &[Sym]) -> Value {
+        self.value(Op::Broadcast { value, axes: Vec::new(), shape: shape.to_vec() })
+    }
+
+    pub fn zeros(&mut self, ty: &Type) -> Value {
+        let zero = self.cast(0.into(), ty.dtype);
+        self.splat(zero, &ty.shape)
+    }
+
+    /// Gives `values` their common shape.
+    pub fn broadcast(&mut self, values: &mut [Value]) -> Result<()> {
+        let mut shape: Vec<Sym> = Vec::new();
+        for &value in &*values {
+            let mut other = self.builder.ty(value).shape.clone();
+            if other.len() > shape.len() {
+                std::mem::swap(&mut shape, &mut other);
+            }
+            for (length, other) in shape.iter_mut().rev().zip(other.into_iter().rev()) {
+                if *length != other && self.precedence(&other) < self.precedence(length) {
+                    *length = other;
+                }
+            }
+        }
+        let originals = values.to_vec();
+        for value in values {
+            *value = self.fit(*value, &shape)?.ok_or_else(|| self.mismatch(&originals))?;
+        }
+        Ok(())
+    }
+
+    /// Of two lengths that meet, the result has the one that comes first in this order.
+    fn precedence(&self, length: &Sym) -> impl Ord + use<> {
+        let stretches = (length.is(1), self.is_one_or_empty(length));
+        (stretches, latest_value(length), length.weight(), length.clone())
+    }
+
+    /// Whether this is a length like that of `x[:1]`, which is 1 unless `x` is empty.
+    fn is_one_or_empty(&self, length: &Sym) -> bool {
+        length.as_constant().is_none() && self.facts().is_at_most(length, &1.into())
+    }
+
+    fn mismatch(&self, values: &[Value]) -> Diagnostic {
+        let shapes = values.iter().map(|&value| &self.builder.ty(value).shape);
+        let shapes: Vec<_> =
+            shapes.filter(|shape| !shape.is_empty()).map(|shape| self.show_shape(shape)).collect();
+        self.error(format!("the shapes {} do not match", shapes.join(" and "))).with_help(
+            "shapes line up from the last axis: give equal axes the same dim, or add an axis with \
+             `None`, as in `v[:, None]`",
+        )
+    }
+
+    /// `value` broadcast to exactly `shape`, or `None` if the two plainly differ.
+    pub fn fit(&mut self, mut value: Value, shape: &[Sym]) -> Result<Option<Value>> {
+        let own = self.builder.ty(value).shape.clone();
+        if own == shape {
+            return Ok(Some(value));
+        }
+        let (mut at, mut axes) = (Vec::new(), Vec::new());
+        for (axis, length) in own.iter().enumerate() {
+            let target = (axis + shape.len()).checked_sub(own.len());
+            let wanted = target.map_or(1.into(), |target| shape[target].clone());
+            if *length != wanted && !length.is(1) {
+                self.spend(Self::OPERATION * (length.weight() + wanted.weight()))?;
+                if self.facts().is_equal(length, &wanted) {
+                    // Only the spelling differs.
+                } else if self.is_one_or_empty(length) {
+                    self.check(Check::SameLength(length * &wanted, wanted));
+                    value = self.pad_to_one(value, axis);
+                    at.push(Subscript::Point(0.into()));
+                    continue;
+                } else if self.plainly_differ(length, &wanted) {
+                    return Ok(None);
+                } else {
+                    self.check(Check::SameLength(length.clone(), wanted.clone()));
+                }
+            }
+            match target.filter(|_| !length.is(1) || wanted.is(1)) {
+                Some(target) => {
+                    at.push(Subscript::prefix(wanted));
+                    axes.push(target);
+                }
+                None => at.push(Subscript::Point(0.into())),
+            }
+        }
+        let value =
+            if own.is_empty() { value } else { self.value(Op::Extract { tile: value, at }) };
+        Ok(Some(self.value(Op::Broadcast { value, axes, shape: shape.to_vec() })))
+    }
+
+    /// Lengthens an axis that may be empty, so that its position 0 exists.
+    fn pad_to_one(&mut self, value: Value, axis: usize) -> Value {
+        let mut ty = self.builder.ty(value).clone();
+        let at = Subscript::whole(&ty.shape);
+        ty.shape[axis] = 1.into();
+        let tile = self.zeros(&ty);
+        self.value(Op::Insert { tile, at, value })
+    }
+
+    fn plainly_differ(&self, a: &Sym, b: &Sym) -> bool {
+        // A branch such as `if N >= 4` may be there for just the sizes that were not bound.
+        let may_be_dead = self.has_bound_sizes && self.guards > 0;
+        !may_be_dead && a.atoms().chain(b.atoms()).all(|atom| matches!(atom, Atom::Dim(_)))
+    }
+
+    pub fn show_shape(&self, shape: &[Sym]) -> String {
+        let lengths: Vec<_> = shape.iter().map(|length| self.show(length)).collect();
+        format!("[{}]", lengths.join(", "))
+    }
+
+    /// A length in the words of the source.
+    fn show(&self, length: &Sym) -> String {
+        let mut terms: Vec<&Term> = length.terms().iter().collect();
+        terms.sort_by_key(|term| (term.coefficient < 0, term.atoms.is_empty()));
+        let mut text = String::new();
+        for term in terms {
+            let mut factors: Vec<_> = term.atoms.iter().map(|atom| self.show_atom(atom)).collect();
+            if factors.is_empty() || term.coefficient.unsigned_abs() != 1 {
+                factors.insert(0, term.coefficient.unsigned_abs().to_string());
+            }
+            text += match (text.is_empty(), term.coefficient < 0) {
+                (true, true) => "-",
+                (true, false) => "",
+                (false, true) => " - ",
+                (false, false) => " + ",
+            };
+            text += &factors.join(" * ");
+        }
+        if text.is_empty() { "0".into() } else { text }
+    }
+
+    fn show_atom(&self, atom: &Atom) -> String {
+        let kernel = self.builder.kernel();
+        match atom {
+            Atom::Dim(dim) => kernel.dims[*dim].clone(),
+            Atom::Value(value) => kernel[*value].name.clone().unwrap_or_else(|| "?".into()),
+            Atom::Pair(op, pair) => {
+                let [a, b] = [0, 1].map(|side| self.show(&pair[side]));
+                let group =
+                    |text: String| if text.contains(' ') { format!("({text})") } else { text };
+                match op {
+                    PairOp::Min => format!("min({a}, {b})"),
+                    PairOp::Max => format!("max({a}, {b})"),
+                    PairOp::Div => format!("({} // {})", group(a), group(b)),
+                }
+            }
+        }
+    }
+}
