@@ -81,21 +81,15 @@ fn find_conflict(
     for store in certain.clone().filter(|access| access.is_store) {
         first_stores.entry(outline(store)).or_insert(store);
     }
-    certain.into_iter().find_map(|other| {
-        let store = *first_stores.get(&outline(other))?;
-        let store = if other.is_store && is_blind(region, other) { other } else { store };
+    let meeting = |store: &Access, other: &Access| {
         let counter = (0..region.counters.len()).find(|&counter| {
             distance(region, store, other, counter).is_some_and(|distance| {
                 !region.facts.is_at_most(&region.counters[counter].1, &distance.into())
             })
         })?;
         Some((store.inst, other.inst, counter))
-    })
-}
-
-/// Whether the subscripts ignore some counter.
-fn is_blind(region: &Region, access: &Access) -> bool {
-    (0..region.counters.len()).any(|counter| distance(region, access, access, counter).is_some())
+    };
+    certain.into_iter().find_map(|access| meeting(first_stores.get(&outline(access))?, access))
 }
 
 /// How far apart along `counter` two programs are when one's `a` is the other's `b`. The two

@@ -8,6 +8,8 @@ mod ranges;
 mod region;
 mod relation;
 mod span;
+#[cfg(test)]
+mod tests;
 mod uses;
 mod varying;
 

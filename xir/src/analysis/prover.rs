@@ -159,8 +159,10 @@ impl<'a> Proof<'a> {
                 if end == End::High && at_most_zero() && self.nonnegative(&rest) {
                     return true;
                 }
-                let times_divisor =
-                    |multiple: Sym| self.nonnegative(&(multiple * dividend + &rest));
+                let times_divisor = |multiple: Sym| {
+                    self.nonnegative(&-&multiple)
+                        && self.nonnegative(&(multiple * dividend + &rest))
+                };
                 self.nonnegative(dividend)
                     && match end {
                         End::Low => self.nonnegative(&rest),

@@ -214,9 +214,15 @@ impl<'a> Region<'a> {
         let stride = stride.filter(|stride| !stride.any_value(varies));
         stride.and_then(|stride| absolute(self.facts, &stride)).is_some_and(|stride| {
             self.fit_in_block(&offsets, &stride, &varies)
-                || self.facts.is_less(&0.into(), &stride)
+                || self.is_less(&0.into(), &stride)
                     && share_residue(&offsets, &(&stride * extent), &varies)
         })
+    }
+
+    /// Whether `a < b`, knowing that in a trip every extent is at least 1.
+    fn is_less(&self, a: &Sym, b: &Sym) -> bool {
+        self.facts.is_less(a, b)
+            || self.counters.iter().any(|(_, extent)| self.facts.is_at_most(&(a + extent), b))
     }
 
     /// Whether any two offsets differ by less than `stride`.
@@ -234,7 +240,7 @@ impl<'a> Region<'a> {
         let mut gather =
             |(low, high): (Sym, Sym)| raise(&mut lows, -&low) && raise(&mut highs, high);
         offsets.iter().all(|offset| offset.hull(facts, varies).is_some_and(&mut gather))
-            && lows.iter().all(|low| highs.iter().all(|high| facts.is_less(&(high + low), stride)))
+            && lows.iter().all(|low| highs.iter().all(|high| self.is_less(&(high + low), stride)))
     }
 }
 

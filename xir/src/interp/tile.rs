@@ -52,7 +52,7 @@ impl View {
             let last = i128::from(start) + i128::from(step) * (i128::from(len) - 1);
             let inside = [start.into(), last].iter().all(|end| (0..size as i128).contains(end));
             assert!(
-                len == 0 || len > 0 && inside && step != 0,
+                len == 0 || inside && (len == 1 || len > 1 && step != 0),
                 "compiler bug: {pick:?} on an axis of length {size}"
             );
             part.offset = part.offset.wrapping_add(stride.wrapping_mul(start as isize));

@@ -104,11 +104,9 @@ impl Emitter<'_> {
                 let copy = self.compute(copier, op, slice);
                 self.bind(copier, *value, slice, copy);
             }
-            (Task::Locate(value), op) => match self.place(copier, op) {
-                Some(place) => drop(self.places.insert(*value, place)),
-                // It is part of a tile that this phase has whole.
-                None => copier.copy(inst, self),
-            },
+            (Task::Locate(value), op) => {
+                self.places.insert(*value, self.place(copier, op).expect("it is a load"));
+            }
             (Task::LocateSpilled(value), _) => {
                 self.places.insert(*value, (self.scratch[value], whole(copier, *value)));
             }

@@ -53,14 +53,21 @@ pub(super) fn merge(kernel: &Kernel) -> Kernel {
             });
         }
     }
-    groups.iter().for_each(|group| copy_group(&mut copier, group));
+    let mut stores = SecondaryMap::new();
+    kernel.walk(kernel.body, &mut |inst| {
+        if let Op::Store { tensor, .. } = kernel[inst].op {
+            stores[tensor] += 1;
+        }
+    });
+    groups.iter().for_each(|group| copy_group(&mut copier, group, &stores));
     without_unread_scratch(copier.builder.finish())
 }
 
-fn copy_group(copier: &mut Copier<'_>, group: &Group) {
+/// `stores` counts the instructions that store to each tensor.
+fn copy_group(copier: &mut Copier<'_>, group: &Group, stores: &SecondaryMap<Param, usize>) {
     let source = copier.source;
     let extents = copier.open_programs(group.extents, &group.bodies);
-    // A scratch tensor has one store, so nothing makes these stale.
+    // What the only store to a scratch tensor put there, which nothing can make stale.
     let mut spilled: FxHashMap<(Param, Vec<Subscript>), Value> = FxHashMap::default();
     let insts = group.bodies.iter().flat_map(|&body| &source[body].insts);
     for &inst in insts {
@@ -71,7 +78,9 @@ fn copy_group(copier: &mut Copier<'_>, group: &Group) {
                 copier.bind(source[inst].results[0], value);
                 continue;
             }
-            Op::Store { tensor, at, value } if source[*tensor].kind == ParamKind::Scratch => {
+            Op::Store { tensor, at, value }
+                if source[*tensor].kind == ParamKind::Scratch && stores[*tensor] == 1 =>
+            {
                 spilled.insert((*tensor, copier.subscripts(at)), copier.values[value]);
             }
             _ => {}

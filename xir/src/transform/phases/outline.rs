@@ -100,13 +100,8 @@ impl Outline {
             Op::Extract { tile, at } => match Slice::of_extract(kernel, *tile, at) {
                 Some(slice) => gather(carried(*tile), &mut slice.remaining(0..)),
                 None => {
-                    // A computed tile will be in memory by then.
-                    if !matches!(
-                        kernel.definition(*tile),
-                        Some(Op::Load { .. } | Op::Extract { .. })
-                    ) {
-                        operands.retain(|operand| operand != tile);
-                    }
+                    // The tile will be in memory by then.
+                    operands.retain(|operand| operand != tile);
                     0
                 }
             },

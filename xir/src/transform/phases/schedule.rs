@@ -36,7 +36,7 @@ pub(super) enum Programs {
 pub(super) enum Task {
     /// Computes a slice of a value from slices of its operands.
     Compute(Value, Slice),
-    /// Notes where in memory the result of a `Load` or an `Extract` lies.
+    /// Notes where in memory the result of a `Load` lies.
     Locate(Value),
     /// Notes that an earlier phase spilled the value.
     LocateSpilled(Value),
@@ -234,7 +234,7 @@ impl Scheduler<'_> {
                 (Op::Load { tensor, at }, _) => {
                     is_affordable && self.is_unchanged(*tensor, at, *index, want)
                 }
-                (Op::Extract { .. }, _) => is_affordable,
+                // An `Extract` too, or the subscripts of a chain of them would grow without end.
                 (_, Want::Place) => false,
                 // Its operand is smaller, so that is the one to spill.
                 (Op::Broadcast { .. }, _) => true,

@@ -1,0 +1,4 @@
+//! The analyses against brute force, and on the forms they are meant to prove.
+
+mod accesses;
+mod symbols;
