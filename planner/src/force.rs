@@ -1,0 +1,105 @@
+//! Factors that the user has fixed.
+
+use crate::{Layout, Packet, PlanError, Policy};
+use std::str::FromStr;
+use tilex_abi::limits;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Distribution {
+    Program,
+    Local,
+}
+
+/// Each factor applies wherever it is legal. The planner chooses the rest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Forced {
+    pub distribution: Option<Distribution>,
+    pub local_lanes: Option<usize>,
+    pub width: Option<usize>,
+    pub layout: Option<Layout>,
+    pub materialise: Option<Policy>,
+    pub grain: Option<i64>,
+    pub unroll: Option<usize>,
+}
+
+const KEYS: &str = "distribution, local_lanes, layout, materialise, width, grain and unroll";
+
+impl Forced {
+    /// Whether a packet has the width and distribution asked for.
+    pub(crate) fn admits(&self, packet: Packet) -> bool {
+        let distributed = match (self.distribution, self.local_lanes) {
+            (_, Some(lanes)) => packet.local_lanes == lanes,
+            (Some(Distribution::Program), None) => packet.local_lanes == 1,
+            (Some(Distribution::Local), None) => packet.programs() == 1,
+            (None, None) => true,
+        };
+        // One lane is every distribution at once, which is not what was asked for.
+        let wide_enough =
+            packet.width > 1 || self.distribution.is_none() && self.local_lanes.is_none();
+        distributed && self.width.map_or(wide_enough, |width| width == packet.width)
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let bad = |wanted: &str| format!("`{key}={value}` is not valid: {key} takes {wanted}");
+        let one_of = |allowed: &[usize], wanted: &str| {
+            value.parse().ok().filter(|number| allowed.contains(number)).ok_or_else(|| bad(wanted))
+        };
+        match (key, value) {
+            ("distribution", "program") => self.distribution = Some(Distribution::Program),
+            ("distribution", "local") => self.distribution = Some(Distribution::Local),
+            ("distribution", _) => return Err(bad("`program` or `local`")),
+            ("layout", "aos") => self.layout = Some(Layout::Aos),
+            ("layout", "soa") => self.layout = Some(Layout::Soa),
+            ("layout", _) => return Err(bad("`aos` or `soa`")),
+            ("materialise", "snapshot") => self.materialise = Some(Policy::Snapshot),
+            ("materialise", "stream") => self.materialise = Some(Policy::Stream),
+            ("materialise", _) => return Err(bad("`snapshot` or `stream`")),
+            ("local_lanes", "0") => self.local_lanes = None,
+            ("local_lanes", _) => {
+                self.local_lanes =
+                    Some(one_of(&Packet::WIDTHS, "1, 2, 4, 8 or 16, or 0 to search")?);
+            }
+            ("width", _) => self.width = Some(one_of(&Packet::WIDTHS, "1, 2, 4, 8 or 16")?),
+            ("unroll", _) => self.unroll = Some(one_of(&Packet::UNROLLS, "1, 2, 4 or 8")?),
+            ("grain", _) => {
+                let grain = value.parse().ok().filter(|grain| (1..=limits::DIM).contains(grain));
+                self.grain =
+                    Some(grain.ok_or_else(|| bad("a number of programs, from 1 to 2^48"))?);
+            }
+            _ => return Err(format!("`{key}` is not a plan factor; the factors are {KEYS}")),
+        }
+        Ok(())
+    }
+
+    fn contradiction(&self) -> Option<String> {
+        let lanes = self.local_lanes?;
+        match (self.distribution, self.width) {
+            (Some(Distribution::Program), _) if lanes > 1 => {
+                Some("`distribution=program` means `local_lanes=1`; drop one of the two".into())
+            }
+            (Some(Distribution::Local), width) if lanes == 1 && width != Some(1) => {
+                Some("`local_lanes=1` means `distribution=program`; drop one of the two".into())
+            }
+            (_, Some(width)) if lanes > width => Some(format!(
+                "`local_lanes={lanes}` does not fit in `width={width}`; lower it or widen the packet"
+            )),
+            _ => None,
+        }
+    }
+}
+
+/// Reads `KEY=VALUE,...`.
+impl FromStr for Forced {
+    type Err = PlanError;
+
+    fn from_str(text: &str) -> Result<Self, PlanError> {
+        let mut forced = Self::default();
+        for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+            let (key, value) = item.split_once('=').ok_or_else(|| {
+                PlanError(format!("`{item}` is not KEY=VALUE; the keys are {KEYS}"))
+            })?;
+            forced.set(key.trim(), value.trim()).map_err(PlanError)?;
+        }
+        forced.contradiction().map_or(Ok(forced), |message| Err(PlanError(message)))
+    }
+}

@@ -1,0 +1,26 @@
+//! Decides how a kernel runs. Knows nothing of LLVM, files or clocks.
+//!
+//! [`search`] picks a [`Plan`], a plain value. [`resolve`] works out what a plan means for one
+//! kernel, and [`check`] confirms that, sharing no logic with either.
+
+mod check;
+mod cost;
+mod force;
+mod legality;
+mod machine;
+mod materialise;
+mod plan;
+mod problem;
+mod resolve;
+pub mod schedule;
+mod search;
+
+pub use check::{CheckError, check};
+pub use cost::Work;
+pub use force::{Distribution, Forced};
+pub use machine::{Arch, Machine, MaskedAccess};
+pub use materialise::Policy;
+pub use plan::{Choice, Layout, Packet, PhasePlan, Plan, PlanError};
+pub use problem::{Phase, Problem};
+pub use resolve::{Resolved, ResolvedPhase, Variant, resolve};
+pub use search::{Candidate, Comparison, PhaseSearch, Search, search};

@@ -1,0 +1,144 @@
+//! The plan as a value, and its file format.
+
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+/// Why a plan, or a request for one, cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct PlanError(pub String);
+
+/// How a kernel runs. Parts of the kernel are named by their place in the source, so a stored plan
+/// does not depend on how one build of the compiler numbers things.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    pub version: u32,
+    pub phases: Vec<PhasePlan>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PhasePlan {
+    pub at: String,
+    /// The dim whose value picks among the choices at launch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// The first one whose `up_to` admits the dim runs.
+    pub choices: Vec<Choice>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Choice {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub up_to: Option<i64>,
+    pub width: usize,
+    pub local_lanes: usize,
+    /// The most packets that one trip of a loop handles.
+    pub unroll: usize,
+    /// Whether to run all programs as one element-wise loop.
+    pub merge: bool,
+    /// Work items in a task. `None` decides at launch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grain: Option<i64>,
+    /// Whether a snapshot shares its loop with the first statements that use it.
+    pub fuse: bool,
+    /// The tile values that are kept in temporaries. The others stream.
+    pub snapshots: BTreeSet<String>,
+    /// By temporary.
+    pub layouts: BTreeMap<String, Layout>,
+}
+
+/// How a temporary's slots are arranged. With two lanes `a` and `b` of three slots each:
+///
+/// ```text
+/// aos: a0 a1 a2 b0 b1 b2        soa: a0 b0 a1 b1 a2 b2
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layout {
+    #[default]
+    Aos,
+    Soa,
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(if *self == Self::Aos { "aos" } else { "soa" })
+    }
+}
+
+/// How the lanes of a packet are shared out. With width 4, as `program:element`:
+///
+/// ```text
+/// local_lanes 1 (program):  0:0 1:0 2:0 3:0
+/// local_lanes 2:            0:0 0:1 1:0 1:1
+/// local_lanes 4 (local):    0:0 0:1 0:2 0:3
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Packet {
+    pub width: usize,
+    pub local_lanes: usize,
+}
+
+impl Packet {
+    pub const WIDTHS: [usize; 5] = [1, 2, 4, 8, 16];
+    pub const UNROLLS: [usize; 4] = [1, 2, 4, 8];
+
+    /// Every packet, by rising width.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::WIDTHS.into_iter().flat_map(|width| {
+            let shares = Self::WIDTHS.into_iter().rev().filter(move |&lanes| lanes <= width);
+            shares.map(move |local_lanes| Self { width, local_lanes })
+        })
+    }
+
+    pub fn programs(self) -> usize {
+        self.width / self.local_lanes
+    }
+
+    /// The distribution's name.
+    pub fn distribution(self) -> &'static str {
+        match (self.programs(), self.local_lanes) {
+            (1, 1) => "scalar",
+            (1, _) => "local",
+            (_, 1) => "program",
+            _ => "mixed",
+        }
+    }
+}
+
+impl Choice {
+    pub fn packet(&self) -> Packet {
+        Packet { width: self.width, local_lanes: self.local_lanes }
+    }
+}
+
+impl Plan {
+    /// The version of the file format.
+    pub const VERSION: u32 = 1;
+
+    pub fn to_json(&self) -> serde_json::Value {
+        serde_json::to_value(self).expect("a plan's maps have string keys")
+    }
+
+    /// Reads a plan, alone or as the `plan` field of a report.
+    pub fn from_json(text: &str) -> Result<Self, PlanError> {
+        let bad = |error: serde_json::Error| {
+            PlanError(format!("this is not a plan file: {error}; `tilex plan --json` writes one"))
+        };
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let document: serde_json::Value = serde_json::from_str(text).map_err(bad)?;
+        let plan = document.get("plan").unwrap_or(&document);
+        match plan.get("version").and_then(serde_json::Value::as_u64) {
+            Some(version) if version != u64::from(Self::VERSION) => Err(PlanError(format!(
+                "the plan has format version {version}, but this tilex reads version {}; \
+                 upgrade tilex or make the plan again",
+                Self::VERSION
+            ))),
+            _ => Self::deserialize(plan).map_err(bad),
+        }
+    }
+}

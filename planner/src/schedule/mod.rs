@@ -1,0 +1,160 @@
+//! What a phase does once its snapshots are chosen: loops, their order, and the temporaries.
+//!
+//! A tile value either has a *home*, a temporary that holds it, or *streams*: it is reloaded or
+//! recomputed inside each loop that needs it. A loop is a [`Stage`], which feeds [`Sink`]s.
+
+mod build;
+mod footprint;
+mod homes;
+mod open_stage;
+
+pub use build::{Hazard, Unschedulable, build};
+pub use footprint::{Access, Footprint, Place};
+
+use crate::Packet;
+use cranelift_entity::{PrimaryMap, entity_impl};
+use rustc_hash::FxHashMap;
+use tilex_abi::DType;
+use tilex_xir::ir::{Inst, Kernel, Op, Order, Reduce, ReduceKind, Value};
+use tilex_xir::sym::Sym;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Temp(u32);
+entity_impl!(Temp, "temp");
+
+/// An array that each program has to itself.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TempData {
+    pub dtype: DType,
+    /// The greatest length of each axis, in terms of dims.
+    pub capacity: Vec<Sym>,
+    /// The value that it was made for.
+    pub origin: Value,
+}
+
+impl TempData {
+    /// Bytes for a whole packet, given each axis's capacity. Rows are padded to whole packets.
+    pub fn bytes(&self, packet: Packet, capacity: impl Fn(&Sym) -> Option<f64>) -> Option<f64> {
+        let (last, outer) = self.capacity.split_last()?;
+        let slots = (capacity(last)? / packet.local_lanes as f64).ceil();
+        let rows: f64 = outer.iter().map(capacity).product::<Option<f64>>()?;
+        Some(rows * slots * (packet.width * self.dtype.size()) as f64)
+    }
+
+    /// [`TempData::bytes`], if no open dim has a say.
+    pub fn fixed_bytes(&self, packet: Packet) -> Option<f64> {
+        self.bytes(packet, |length| Some(length.as_constant()? as f64))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Schedule {
+    pub temps: PrimaryMap<Temp, TempData>,
+    pub homes: FxHashMap<Value, Temp>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// An instruction with a scalar result, or a check of scalars.
+    Scalar {
+        inst: Inst,
+        footprint: Footprint,
+    },
+    Stage(Stage),
+    /// After each trip, for all pairs `(to, from)` in `trades` at once, `to` takes over the storage
+    /// of `from`.
+    For {
+        inst: Inst,
+        body: Vec<Step>,
+        trades: Vec<(Temp, Temp)>,
+    },
+    If {
+        inst: Inst,
+        then: Vec<Step>,
+        otherwise: Vec<Step>,
+    },
+}
+
+/// A loop nest over `shape`. At each point it computes the values of all its sinks before it writes
+/// any, and the points may be visited in any order that the reductions allow.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stage {
+    pub shape: Vec<Sym>,
+    pub sinks: Vec<Sink>,
+    pub footprint: Footprint,
+    pub writes: Vec<Access>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sink {
+    /// Computes a value into its home. The stage's other sinks see it without reading it back.
+    Snapshot(Value),
+    Copy {
+        value: Value,
+        to: Temp,
+    },
+    /// Writes the new part of an `Insert` into the result's home, which holds the old tile.
+    Insert(Inst),
+    Store(Inst),
+    Reduce(Inst),
+    /// A `Check::Divisor` of a tile. Alone in its stage, which then runs in row-major order.
+    Check(Inst),
+}
+
+/// How the reductions of a stage walk their axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Walk {
+    pub axis: usize,
+    /// Whether the lanes of one program share the axis, rather than each following all of it.
+    pub shared: bool,
+}
+
+impl Walk {
+    pub fn of(kernel: &Kernel, reduce: &Reduce) -> Self {
+        let is_last = reduce.axis + 1 == kernel.ty(reduce.value).shape.len();
+        let sequential = is_order_sensitive(kernel, reduce) && reduce.order == Order::Sequential;
+        Self { axis: reduce.axis, shared: is_last && !sequential }
+    }
+}
+
+/// Whether the order of the elements can change the result.
+pub fn is_order_sensitive(kernel: &Kernel, reduce: &Reduce) -> bool {
+    matches!(reduce.kind, ReduceKind::Sum | ReduceKind::Prod)
+        && kernel.ty(reduce.value).dtype.is_float()
+}
+
+impl Stage {
+    pub fn reductions<'a>(
+        &'a self,
+        kernel: &'a Kernel,
+    ) -> impl Iterator<Item = (Inst, &'a Reduce)> {
+        self.sinks.iter().filter_map(|sink| match *sink {
+            Sink::Reduce(inst) if let Op::Reduce(reduce) = &kernel[inst].op => Some((inst, reduce)),
+            _ => None,
+        })
+    }
+
+    /// All reductions of a stage walk alike.
+    pub fn walk(&self, kernel: &Kernel) -> Option<Walk> {
+        self.reductions(kernel).next().map(|(_, reduce)| Walk::of(kernel, reduce))
+    }
+
+    /// Packets in one trip. Long bodies have enough to overlap without copies of themselves.
+    pub fn unroll(&self, kernel: &Kernel, most: usize) -> usize {
+        const BODY_OPERATIONS: u32 = 100;
+        let copies = BODY_OPERATIONS / self.footprint.operations(kernel).max(1);
+        1 << (copies as usize).clamp(1, most).ilog2()
+    }
+}
+
+/// Whether a value is a tile that can be computed element by element wherever it is needed.
+pub fn is_streamable(kernel: &Kernel, value: Value) -> bool {
+    let pure = matches!(
+        kernel.definition(value),
+        Some(
+            Op::Iota(_) | Op::Map(..) | Op::Broadcast { .. } | Op::Load { .. } | Op::Extract { .. }
+        )
+    );
+    pure && !kernel.ty(value).is_scalar()
+}

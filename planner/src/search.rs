@@ -1,0 +1,350 @@
+//! Lists the candidates for each phase, costs the legal ones and picks the cheapest.
+
+use crate::cost::{Profile, Rates, Shape};
+use crate::schedule::{self, Hazard, Place, Schedule, Step, Temp, Unschedulable};
+use crate::{Choice, Forced, Layout, Packet, Phase, PhasePlan, Plan, PlanError, Policy, Problem};
+use crate::{legality, materialise};
+use rustc_hash::FxHashSet;
+use tilex_xir::ir::{Dim, Value};
+use tilex_xir::sym::Atom;
+
+/// The lengths at which candidates are compared when the length is open.
+const SAMPLE_LENGTHS: [i64; 10] = [4, 8, 16, 32, 65, 255, 1025, 4096, 1 << 16, 1 << 22];
+/// What any other open dim is taken to be, and a scalar that counts something.
+const ASSUMED_DIM: i64 = 64;
+const ASSUMED_SCALAR: i64 = 16;
+/// A second or third choice is compiled only if it divides the time by this, multiplied over the
+/// sample lengths.
+const WORTH_A_CHOICE: f64 = 2.5;
+const MAX_CHOICES: usize = 3;
+
+pub struct Search {
+    pub plan: Plan,
+    pub phases: Vec<PhaseSearch>,
+}
+
+pub struct PhaseSearch {
+    /// One for each choice in the plan.
+    pub comparisons: Vec<Comparison>,
+    pub illegal: Vec<(Candidate, String)>,
+    /// Where a forced factor did not apply, and what constrains every plan.
+    pub notes: Vec<String>,
+}
+
+pub struct Comparison {
+    /// The values assumed for open dims.
+    pub assumed: Vec<(Dim, i64)>,
+    pub chosen: Candidate,
+    /// Estimated nanoseconds on one thread, least first.
+    pub costs: Vec<(Candidate, f64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    pub packet: Packet,
+    pub policy: Policy,
+    /// `None` where there is no temporary to lay out.
+    pub layout: Option<Layout>,
+    pub merge: bool,
+}
+
+/// A policy's snapshots, together with those that it cannot do without.
+struct Materialised {
+    policy: Policy,
+    snapshots: FxHashSet<Value>,
+    hazards: Vec<Hazard>,
+    schedule: Schedule,
+}
+
+pub fn search(problem: &Problem, forced: &Forced) -> Result<Search, PlanError> {
+    let searched = problem.phases.iter().map(|phase| search_phase(problem, phase, forced));
+    let (plans, phases) = searched.collect::<Result<_, _>>()?;
+    Ok(Search { plan: Plan { version: Plan::VERSION, phases: plans }, phases })
+}
+
+fn materialise(problem: &Problem, phase: &Phase, policy: Policy) -> Option<Materialised> {
+    let fuse = policy != Policy::Snapshot;
+    let (mut snapshots, mut hazards) = (materialise::choose(problem, phase, policy), Vec::new());
+    let mut schedule = loop {
+        match schedule::build(problem, phase, &snapshots, fuse) {
+            Ok(schedule) => break schedule,
+            Err(Unschedulable::Recomputation) => return None,
+            Err(Unschedulable::Hazards(found)) => {
+                let known = hazards.len();
+                hazards.extend(found.into_iter().filter(|hazard| snapshots.insert(hazard.value)));
+                assert!(hazards.len() > known, "a snapshot cannot have a hazard");
+            }
+        }
+    };
+    // A snapshot that only its own stage uses is a store for nothing.
+    let mut read = FxHashSet::default();
+    collect_read_temps(&schedule.steps, &mut read);
+    let is_read = |value: &Value| read.contains(&schedule.homes[value]);
+    let needed: FxHashSet<Value> = snapshots.iter().copied().filter(is_read).collect();
+    if needed.len() < snapshots.len()
+        && let Ok(leaner) = schedule::build(problem, phase, &needed, fuse)
+    {
+        (snapshots, schedule) = (needed, leaner);
+    }
+    hazards.retain(|hazard| snapshots.contains(&hazard.value));
+    Some(Materialised { policy, snapshots, hazards, schedule })
+}
+
+fn collect_read_temps(steps: &[Step], read: &mut FxHashSet<Temp>) {
+    for step in steps {
+        let footprint = match step {
+            Step::Scalar { footprint, .. } => footprint,
+            Step::Stage(stage) => &stage.footprint,
+            Step::For { body, trades, .. } => {
+                read.extend(trades.iter().map(|&(_, from)| from));
+                collect_read_temps(body, read);
+                continue;
+            }
+            Step::If { then, otherwise, .. } => {
+                [then, otherwise].into_iter().for_each(|branch| collect_read_temps(branch, read));
+                continue;
+            }
+        };
+        read.extend(footprint.reads.iter().filter_map(|access| match access.place {
+            Place::Temp(temp) => Some(temp),
+            Place::Tensor(_) => None,
+        }));
+    }
+}
+
+/// The distinct ways to materialise that `forced` allows.
+fn materialisations(problem: &Problem, phase: &Phase, forced: &Forced) -> Vec<Materialised> {
+    let mut found: Vec<Materialised> = Vec::new();
+    let asked = Policy::ALL
+        .into_iter()
+        .filter(|&policy| forced.materialise.is_none_or(|only| only == policy));
+    for option in asked.filter_map(|policy| materialise(problem, phase, policy)) {
+        if found.iter().all(|each| each.schedule != option.schedule) {
+            found.push(option);
+        }
+    }
+    if found.is_empty() {
+        found.extend(materialise(problem, phase, Policy::Reused));
+    }
+    found
+}
+
+/// A legal candidate, with the position of its materialisation.
+struct Entry {
+    candidate: Candidate,
+    option: usize,
+    unroll: usize,
+    rates: Rates,
+}
+
+fn search_phase(
+    problem: &Problem,
+    phase: &Phase,
+    forced: &Forced,
+) -> Result<(PhasePlan, PhaseSearch), PlanError> {
+    let options = materialisations(problem, phase, forced);
+    let profiles: Vec<_> =
+        options.iter().map(|option| Profile::of(problem, phase, &option.schedule)).collect();
+    let (one_program, ordered) =
+        (legality::why_one_program(problem, phase), legality::why_ordered(problem, phase));
+    let mut notes = Vec::from_iter(ordered.clone());
+    let mut forced = forced.clone();
+    if let Some(reason) = &one_program
+        && !Packet::all().any(|packet| packet.programs() == 1 && forced.admits(packet))
+    {
+        notes.push(format!("the forced distribution does not apply: {reason}"));
+        (forced.distribution, forced.local_lanes) = (None, None);
+    }
+    if ordered.is_some() && forced.grain.take().is_some() {
+        notes.push("the forced grain does not apply: ordered programs are one task".into());
+    }
+
+    let (mut entries, mut illegal) = (Vec::new(), Vec::new());
+    for (index, option) in options.iter().enumerate() {
+        let mergeable =
+            forced.grain.is_none() && legality::can_merge(problem, phase, &option.schedule);
+        let layouts = match forced.layout {
+            _ if option.schedule.temps.is_empty() => vec![None],
+            Some(layout) => vec![Some(layout)],
+            None => vec![Some(Layout::Soa), Some(Layout::Aos)],
+        };
+        for packet in Packet::all().filter(|&packet| forced.admits(packet)) {
+            let refusal = (one_program.clone().filter(|_| packet.programs() > 1))
+                .or_else(|| legality::why_too_large(problem, &option.schedule, packet));
+            let native_lanes = problem.machine.vector_bytes / 4;
+            let unroll =
+                forced.unroll.unwrap_or(if packet.local_lanes > native_lanes { 2 } else { 4 });
+            for &layout in &layouts {
+                let merge = mergeable && packet.programs() == 1;
+                let candidate = Candidate { packet, policy: option.policy, layout, merge };
+                let shape = Shape { packet, layout: layout.unwrap_or_default(), unroll, merge };
+                match &refusal {
+                    Some(reason) => illegal.push((candidate, reason.clone())),
+                    None => entries.push(Entry {
+                        candidate,
+                        option: index,
+                        unroll,
+                        rates: profiles[index].rates(shape),
+                    }),
+                }
+            }
+        }
+    }
+    if entries.is_empty() {
+        let reason = illegal
+            .iter()
+            .map(|(_, reason)| reason)
+            .find(|&reason| Some(reason) != one_program.as_ref());
+        return Err(PlanError(
+            reason.cloned().unwrap_or("the kernel recomputes too much to compile; split it".into()),
+        ));
+    }
+
+    let by = open_length(&profiles[0]);
+    let lengths = if by.is_some() { &SAMPLE_LENGTHS[..] } else { &[0] };
+    let costs: Vec<Vec<f64>> = (lengths.iter())
+        .map(|&length| {
+            let size = |atom: &Atom| match atom {
+                Atom::Dim(dim) if Some(*dim) == by => length,
+                Atom::Dim(_) => ASSUMED_DIM,
+                _ => ASSUMED_SCALAR,
+            };
+            let counts: Vec<_> = profiles.iter().map(|profile| profile.counts(&size)).collect();
+            entries
+                .iter()
+                .map(|entry| profiles[entry.option].estimate(&entry.rates, &counts[entry.option]))
+                .collect()
+        })
+        .collect();
+
+    let (mut choices, mut comparisons) = (Vec::new(), Vec::new());
+    for (samples, winner) in partition(&costs) {
+        let (entry, middle) = (&entries[winner], (samples.start + samples.end) / 2);
+        let option = &options[entry.option];
+        let layout = |origin| Some((problem.key(origin), entry.candidate.layout?));
+        choices.push(Choice {
+            up_to: (samples.end < lengths.len()).then(|| lengths[samples.end - 1]),
+            width: entry.candidate.packet.width,
+            local_lanes: entry.candidate.packet.local_lanes,
+            unroll: entry.unroll,
+            merge: entry.candidate.merge,
+            grain: forced.grain,
+            fuse: option.policy != Policy::Snapshot,
+            snapshots: option.snapshots.iter().map(|&value| problem.key(value)).collect(),
+            layouts: option
+                .schedule
+                .temps
+                .values()
+                .filter_map(|temp| layout(temp.origin))
+                .collect(),
+        });
+        for note in option_notes(problem, option, &forced) {
+            if !notes.contains(&note) {
+                notes.push(note);
+            }
+        }
+        let mut ranked: Vec<_> = entries
+            .iter()
+            .map(|entry| entry.candidate)
+            .zip(costs[middle].iter().copied())
+            .collect();
+        ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let assumed = open_dims(phase, &profiles[0])
+            .into_iter()
+            .map(|dim| (dim, if Some(dim) == by { lengths[middle] } else { ASSUMED_DIM }));
+        comparisons.push(Comparison {
+            assumed: assumed.collect(),
+            chosen: entry.candidate,
+            costs: ranked,
+        });
+    }
+    let by = by.filter(|_| choices.len() > 1).map(|dim| problem.kernel.dims[dim].clone());
+    Ok((
+        PhasePlan { at: phase.key.clone(), by, choices },
+        PhaseSearch { comparisons, illegal, notes },
+    ))
+}
+
+fn option_notes(problem: &Problem, option: &Materialised, forced: &Forced) -> Vec<String> {
+    let mut notes: Vec<_> =
+        option.hazards.iter().map(|&hazard| legality::explain_hazard(problem, hazard)).collect();
+    if forced.materialise == Some(Policy::Stream) && option.snapshots.len() > option.hazards.len() {
+        notes.push(
+            "some values do not stream, because repeating them would make the code huge".into(),
+        );
+    }
+    if forced.layout.is_some() && option.schedule.temps.is_empty() {
+        notes.push("the forced layout has no effect: there is no temporary".into());
+    }
+    notes
+}
+
+fn dims_of(sym: &tilex_xir::sym::Sym) -> Vec<Dim> {
+    let of_atom = |atom: &Atom| match atom {
+        Atom::Dim(dim) => vec![*dim],
+        Atom::Value(_) => Vec::new(),
+        Atom::Pair(_, pair) => pair.iter().flat_map(dims_of).collect(),
+    };
+    sym.atoms().flat_map(of_atom).collect()
+}
+
+fn open_dims(phase: &Phase, profile: &Profile) -> Vec<Dim> {
+    let mut dims: Vec<Dim> =
+        phase.extents.iter().chain(profile.sizes()).flat_map(dims_of).collect();
+    dims.sort();
+    dims.dedup();
+    dims
+}
+
+/// The open dim that the most innermost loops run over.
+fn open_length(profile: &Profile) -> Option<Dim> {
+    let dims: Vec<Dim> = profile.lengths().flat_map(dims_of).collect();
+    let distinct: FxHashSet<Dim> = dims.iter().copied().collect();
+    distinct.into_iter().max_by_key(|dim| (dims.iter().filter(|&each| each == dim).count(), *dim))
+}
+
+/// Cuts the samples into a few runs, each with the candidate that is best over all of it.
+fn partition(costs: &[Vec<f64>]) -> Vec<(std::ops::Range<usize>, usize)> {
+    // Sums of logarithms, so that each length counts by its ratio.
+    let mut prefix = vec![vec![0.0; costs[0].len()]];
+    for sample in costs {
+        let sums = prefix[prefix.len() - 1]
+            .iter()
+            .zip(sample)
+            .map(|(sum, cost)| sum + cost.max(1e-9).ln());
+        prefix.push(sums.collect());
+    }
+    let best = |run: &std::ops::Range<usize>| {
+        let totals = prefix[run.end].iter().zip(&prefix[run.start]).map(|(end, start)| end - start);
+        // Earlier candidates are simpler, so they win unless a later one is clearly better.
+        totals
+            .enumerate()
+            .reduce(
+                |best, next| if next.1 < best.1 - 0.01 * run.len() as f64 { next } else { best },
+            )
+            .expect("a legal candidate")
+    };
+    let mut runs = Vec::with_capacity(MAX_CHOICES);
+    runs.push(0..costs.len());
+    while runs.len() < MAX_CHOICES {
+        let cuts = runs
+            .iter()
+            .enumerate()
+            .flat_map(|(index, run)| (run.start + 1..run.end).map(move |cut| (index, cut)));
+        let gain = |&(index, cut): &(usize, usize)| {
+            let run = &runs[index];
+            best(run).1 - best(&(run.start..cut)).1 - best(&(cut..run.end)).1
+        };
+        match cuts
+            .max_by(|a, b| gain(a).total_cmp(&gain(b)))
+            .filter(|cut| gain(cut) > WORTH_A_CHOICE.ln())
+        {
+            Some((index, cut)) => {
+                runs.insert(index + 1, cut..runs[index].end);
+                runs[index].end = cut;
+            }
+            None => break,
+        }
+    }
+    runs.into_iter().map(|run| (run.clone(), best(&run).0)).collect()
+}
