@@ -1,0 +1,145 @@
+//! Gathers the arguments of one call.
+
+use crate::wording::alternatives;
+use crate::{Argument, DType, Error, ErrorKind, Kernel, ParameterKind, Result, Tensor};
+use tilex_abi::Number;
+use tilex_runtime as runtime;
+
+/// Kernels with more parameters than this keep their arguments on the heap.
+const INLINE: usize = 8;
+
+/// Arguments for a [`Kernel`], gathered in the manner of [`std::process::Command`]. It can be run
+/// any number of times.
+///
+/// Arguments may overlap: the result is as if every input were read first. Outputs may not overlap
+/// each other.
+#[derive(Clone, Debug)]
+#[must_use = "a call does nothing until it is run"]
+pub struct Call<'a> {
+    kernel: &'a Kernel,
+    // Not a `SmallVec`, whose destructor would keep the tensors borrowed to the end of the scope.
+    few: [runtime::Argument<'a>; INLINE],
+    many: Vec<runtime::Argument<'a>>,
+    positional: usize,
+    dims: Vec<(&'a str, i64)>,
+    mistake: Option<Error>,
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    pub(crate) fn new(kernel: &'a Kernel) -> Self {
+        let (count, missing) = (kernel.parameters().len(), runtime::Argument::Missing);
+        Self {
+            kernel,
+            few: [missing; INLINE],
+            many: if count > INLINE { vec![missing; count] } else { Vec::new() },
+            positional: 0,
+            dims: Vec::new(),
+            mistake: None,
+        }
+    }
+
+    /// Passes the next parameter in declared order, which includes the outputs. Pass
+    /// `Argument::default()` to skip one.
+    #[inline]
+    pub fn arg(&mut self, argument: impl Into<Argument<'a>>) -> &mut Self {
+        self.positional += 1;
+        self.pass(self.positional - 1, argument.into().0)
+    }
+
+    /// Passes a parameter by name, or gives the value of a dim that no tensor determines.
+    pub fn named(&mut self, name: &str, argument: impl Into<Argument<'a>>) -> &mut Self {
+        let argument = argument.into().0;
+        match self.kernel.parameters().iter().position(|parameter| parameter.name() == name) {
+            Some(parameter) => self.pass(parameter, argument),
+            None => self.pass_dim(name, argument),
+        }
+    }
+
+    /// Runs the kernel, and returns the `Out` tensors that were not passed, in declared order.
+    ///
+    /// The first call with these dtypes and this kind of strides compiles. Later ones take no lock,
+    /// and allocate nothing if the outputs are passed. After an error in the data, such as an
+    /// index out of range, the contents of the outputs are unspecified.
+    pub fn run(&self) -> Result<Vec<Tensor>> {
+        self.checked(|call| self.kernel.run(call))
+    }
+
+    /// The dtype and shape of each tensor that [`run`](Self::run) would return, for a caller that
+    /// allocates its own.
+    pub fn output_types(&self) -> Result<Vec<(DType, Vec<usize>)>> {
+        self.checked(|call| {
+            let is_missing = |&parameter: &usize| {
+                self.kernel.parameters()[parameter].kind() == ParameterKind::Out
+                    && matches!(self.arguments()[parameter], runtime::Argument::Missing)
+            };
+            let output_type = |parameter| {
+                let shape = call.output_shape(parameter).map_err(Error::runtime)?;
+                Ok((DType::from_abi(call.dtype(parameter)), shape.to_vec()))
+            };
+            (0..self.arguments().len()).filter(is_missing).map(output_type).collect()
+        })
+    }
+
+    /// Lends `work` the arguments, once they are known to fit the signature.
+    #[inline]
+    pub(crate) fn checked<T>(&self, work: impl FnOnce(&runtime::Call) -> Result<T>) -> Result<T> {
+        if let Some(mistake) = &self.mistake {
+            return Err(mistake.clone());
+        }
+        let (signature, bindings) = (self.kernel.signature(), self.kernel.bindings());
+        // Matching by reference spares a copy of the large result.
+        match runtime::Call::check(signature, bindings, self.arguments(), &self.dims) {
+            Ok(ref call) => work(call),
+            Err(error) => Err(Error::runtime(error)),
+        }
+    }
+
+    #[inline]
+    fn arguments(&self) -> &[runtime::Argument<'a>] {
+        self.few.get(..self.kernel.parameters().len()).unwrap_or(&self.many)
+    }
+
+    #[inline]
+    fn pass(&mut self, parameter: usize, argument: runtime::Argument<'a>) -> &mut Self {
+        let arguments = self.few.get_mut(..self.kernel.parameters().len());
+        match arguments.unwrap_or(&mut self.many).get_mut(parameter) {
+            Some(place @ runtime::Argument::Missing) => *place = argument,
+            _ => self.refuse_parameter(parameter),
+        }
+        self
+    }
+
+    fn pass_dim(&mut self, name: &str, argument: runtime::Argument) -> &mut Self {
+        let signature = self.kernel.signature();
+        let dims = || signature.dims.iter().map(|dim| dim.name.as_str());
+        match (dims().find(|&dim| dim == name), argument) {
+            (Some(dim), runtime::Argument::Number(Number::Int(size))) => {
+                self.dims.push((dim, size));
+            }
+            (Some(_), runtime::Argument::Missing) => {}
+            (Some(dim), _) => self.refuse(format!("`{dim}` is a dim, and takes a whole number")),
+            (None, _) => {
+                let parameters = self.kernel.parameters().iter().map(|parameter| parameter.name());
+                let (kernel, others) =
+                    (&signature.name, alternatives(name, parameters.chain(dims())));
+                self.refuse(format!(
+                    "`{kernel}` has no parameter or dim called `{name}`; {others}"
+                ));
+            }
+        }
+        self
+    }
+
+    #[cold]
+    fn refuse_parameter(&mut self, parameter: usize) {
+        self.refuse(match self.kernel.parameters().get(parameter) {
+            Some(parameter) => format!("`{}` was passed twice", parameter.name()),
+            None => format!("too many arguments for `{}`", self.kernel),
+        });
+    }
+
+    fn refuse(&mut self, message: String) {
+        self.mistake.get_or_insert_with(|| Error::new(ErrorKind::Type, message));
+    }
+}

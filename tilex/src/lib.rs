@@ -1,0 +1,49 @@
+//! Compiles small tensor kernels to planned SIMD code, and runs them.
+//!
+//! ```
+//! use tilex::{Kernel, Options, Source, View};
+//!
+//! let source = Source::text(
+//!     "scale.tile",
+//!     "def scale(x: T[*R, N], y: Out[T[*R, N]], by: f32):\n    y[...] = x * by\n",
+//! );
+//! let scale = Kernel::new(&source, &Options::new())?;
+//!
+//! let x = View::new(&[1.0f32, 2.0, 3.0, 4.0], &[2, 2])?;
+//! let outputs = scale.call().arg(x).named("by", 0.5).run()?;
+//! assert_eq!(outputs[0].as_slice::<f32>()?, [0.5, 1.0, 1.5, 2.0]);
+//! # Ok::<(), tilex::Error>(())
+//! ```
+//!
+//! A [`Source`] and [`Options`] make a [`Kernel`]. A [`Call`] gives it [`View`]s and numbers, and
+//! either runs it or explains it in a [`Report`].
+#![deny(missing_docs)]
+
+mod cache;
+mod call;
+mod compile;
+mod dtype;
+mod error;
+mod interpret;
+mod kernel;
+mod library;
+mod options;
+mod parameter;
+mod source;
+mod tensor;
+mod values;
+mod view;
+mod wording;
+
+pub use call::Call;
+pub use dtype::{DType, Element};
+pub use error::{Error, ErrorKind, Result};
+pub use half::{bf16, f16};
+pub use kernel::Kernel;
+pub use library::library;
+pub use options::{Backend, Options};
+pub use parameter::{Parameter, ParameterKind};
+pub use source::Source;
+pub use tensor::{Tensor, save};
+pub use values::{Argument, Setting};
+pub use view::View;

@@ -1,0 +1,139 @@
+//! Kernel source text, and where it came from.
+
+use crate::compile::pass;
+use crate::wording::{alternatives, list, one_line};
+use crate::{Error, ErrorKind, Result};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+use tilex_abi::limits;
+use tilex_xir::ir::Site;
+use tilex_xir::{Diagnostic, Module};
+
+/// Text in the tile language, and which of its kernels is meant.
+#[derive(Clone, Debug)]
+pub struct Source {
+    name: Arc<str>,
+    code: Arc<str>,
+    selected: Option<String>,
+}
+
+impl Source {
+    /// Source held in memory. Messages call it `name`, as they would a file.
+    pub fn text(name: &str, code: &str) -> Self {
+        Self { name: one_line(name).into(), code: code.into(), selected: None }
+    }
+
+    /// The contents of a UTF-8 file of at most 1 MiB.
+    pub fn file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let code = read_text(path, limits::SOURCE_BYTES, ErrorKind::Source)?;
+        Ok(Self::text(&path.to_string_lossy(), &code))
+    }
+
+    /// One of the kernels that come with tilex. [`library`](crate::library()) lists them.
+    pub fn library(kernel: &str) -> Result<Self> {
+        crate::library::find(kernel)
+    }
+
+    /// Says which kernel is meant, where the text has several.
+    #[must_use]
+    pub fn select(self, kernel: &str) -> Self {
+        Self { selected: Some(kernel.into()), ..self }
+    }
+
+    /// What messages call it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The whole text.
+    pub fn code(&self) -> &str {
+        &self.code
+    }
+
+    /// The names of the kernels in the text, in order.
+    pub fn kernels(&self) -> Result<Vec<String>> {
+        Ok(names(&self.parse()?).map(String::from).collect())
+    }
+
+    pub(crate) fn parse(&self) -> Result<Module> {
+        pass("the parser", || Module::parse(&self.code))?
+            .map_err(|diagnostic| self.render(ErrorKind::Source, &diagnostic))
+    }
+
+    pub(crate) fn selected(&self) -> Option<&str> {
+        self.selected.as_deref()
+    }
+
+    /// The position in `module` of the kernel that is meant.
+    pub(crate) fn choose(&self, module: &Module) -> Result<usize> {
+        let (file, all) = (&self.name, names(module).collect::<Vec<_>>());
+        let message = match (self.selected(), &all[..]) {
+            (_, []) => format!(
+                "{file} has no kernel; a kernel is a `def` with an `Out[...]` or `InOut[...]` \
+                 parameter"
+            ),
+            (None, [_]) => return Ok(0),
+            (None, [first, ..]) => {
+                format!(
+                    "{file} has several kernels ({}); name one, as in {file}:{first}",
+                    list(&all)
+                )
+            }
+            (Some(wanted), _) => match all.iter().position(|&name| name == wanted) {
+                Some(position) => return Ok(position),
+                None => {
+                    format!("{file} has no kernel called `{wanted}`; {}", alternatives(wanted, all))
+                }
+            },
+        };
+        Err(Error::new(ErrorKind::Source, message))
+    }
+
+    pub(crate) fn render(&self, kind: ErrorKind, diagnostic: &Diagnostic) -> Error {
+        let rendered = diagnostic.render(&self.name, &self.code);
+        let message = rendered.strip_prefix("error: ").unwrap_or(&rendered);
+        Error::new(kind, message).at(diagnostic.site.line, diagnostic.site.column)
+    }
+
+    /// Shows the line at fault, if the error has one.
+    #[cold]
+    pub(crate) fn locate(&self, error: tilex_runtime::Error) -> Error {
+        let tilex_runtime::Error::Fault(fault) = error else { return Error::runtime(error) };
+        let (line, column, plain) = (fault.line, fault.column, Error::runtime(error));
+        let site = Site { line, column, end_line: line, end_column: column + 1 };
+        self.render(plain.kind(), &Diagnostic::new(site, plain.to_string()))
+    }
+}
+
+fn names(module: &Module) -> impl Iterator<Item = &str> {
+    module.kernels().iter().map(|kernel| kernel.signature.name.as_str())
+}
+
+/// Reads a UTF-8 file, and no more of a huge or endless one than it takes to refuse it.
+pub(crate) fn read_text(path: &Path, limit: usize, kind: ErrorKind) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|cause| Error::io("read", path, cause))?;
+    let refuse = |reason: String| Error::new(kind, format!("{} {reason}", path.display()));
+    if bytes.len() > limit {
+        let mebibytes = limit >> 20;
+        return Err(refuse(format!(
+            "is past the limit of {mebibytes} MiB; check that it is the right file, or split it"
+        )));
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let (bytes, valid) = (error.as_bytes(), error.utf8_error().valid_up_to());
+        let line = 1 + bytes[..valid].iter().filter(|&&byte| byte == b'\n').count();
+        refuse(match bytes {
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "is UTF-16 text; save it as UTF-8".into(),
+            _ => format!(
+                "is not UTF-8 text: line {line} has the byte {:#04x}; save it as UTF-8",
+                bytes[valid]
+            ),
+        })
+    })
+}

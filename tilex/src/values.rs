@@ -1,0 +1,96 @@
+//! What a name can be given: in a call, or once and for all in the options.
+
+use crate::{DType, Error, ErrorKind, Tensor, View};
+use std::fmt;
+use std::str::FromStr;
+use tilex_abi::Number;
+use tilex_runtime as runtime;
+
+/// What a [`Call`](crate::Call) takes: a [`View`], a `&`[`Tensor`], a number or a `bool`. The
+/// default leaves the parameter out.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Argument<'a>(pub(crate) runtime::Argument<'a>);
+
+/// What [`Options::set`](crate::Options::set) takes: a [`DType`], a number or a `bool`. It parses
+/// from text such as `bf16`, `4096`, `1e-6` or `True`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Setting(pub(crate) Constant);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Constant {
+    Number(Number),
+    DType(DType),
+}
+
+impl<'a> From<View<'a>> for Argument<'a> {
+    #[inline]
+    fn from(view: View<'a>) -> Self {
+        Self(view.0.into())
+    }
+}
+
+impl<'a> From<&'a Tensor> for Argument<'a> {
+    #[inline]
+    fn from(tensor: &'a Tensor) -> Self {
+        tensor.view().into()
+    }
+}
+
+impl From<DType> for Setting {
+    fn from(dtype: DType) -> Self {
+        Self(Constant::DType(dtype))
+    }
+}
+
+macro_rules! numbers {
+    ($($($type:ty),* => $convert:expr;)*) => {$($(
+        impl From<$type> for Argument<'_> {
+            #[inline]
+            fn from(value: $type) -> Self {
+                Self(runtime::Argument::Number($convert(value)))
+            }
+        }
+
+        impl From<$type> for Setting {
+            fn from(value: $type) -> Self {
+                Self(Constant::Number($convert(value)))
+            }
+        }
+    )*)*};
+}
+
+numbers! {
+    bool => Number::Bool;
+    i32, i64, u32 => |value| Number::Int(i64::from(value));
+    // Past `i64::MAX` it must not wrap to something that an integer parameter would accept.
+    usize => |value| i64::try_from(value).map_or(Number::Float(value as f64), Number::Int);
+    f32, f64 => |value| Number::Float(f64::from(value));
+}
+
+impl FromStr for Setting {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let setting = match text.trim() {
+            "True" | "true" => Some(true.into()),
+            "False" | "false" => Some(false.into()),
+            text => (text.parse::<i64>().map(Self::from).ok())
+                .or_else(|| text.parse::<f64>().map(Self::from).ok())
+                .or_else(|| text.parse::<DType>().map(Self::from).ok()),
+        };
+        setting.ok_or_else(|| {
+            let dtypes = crate::wording::list(tilex_abi::DType::ALL);
+            let message = format!("`{text}` is not a number, True, False or a dtype ({dtypes})");
+            Error::new(ErrorKind::Value, message)
+        })
+    }
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Constant::Number(number) => number.fmt(f),
+            Constant::DType(dtype) => dtype.fmt(f),
+        }
+    }
+}

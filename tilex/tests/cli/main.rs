@@ -1,0 +1,3 @@
+//! The command line, the Rust API and the library, used as their documentation says.
+
+mod library;
