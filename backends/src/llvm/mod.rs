@@ -1,0 +1,81 @@
+//! The LLVM back end. The code arrives vectorised, so LLVM only tidies it, selects instructions and
+//! allocates registers.
+
+mod text;
+
+use crate::Target;
+use crate::packet::Module;
+use inkwell::OptimizationLevel;
+use inkwell::context::Context;
+use inkwell::memory_buffer::MemoryBuffer;
+use inkwell::passes::PassBuilderOptions;
+use inkwell::targets::{
+    self, CodeModel, FileType, InitializationConfig, RelocMode, TargetMachine, TargetTriple,
+};
+use std::sync::Once;
+
+/// No pass here may unroll, vectorise, or turn a loop into a library call.
+const PASSES: &str = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    Object,
+    Ir,
+    Assembly,
+}
+
+/// LLVM refused something that tilex gave it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("LLVM: {0}")]
+pub struct Error(String);
+
+fn failed(message: impl ToString) -> Error {
+    Error(message.to_string())
+}
+
+pub fn compile(module: &Module, target: &Target, output: Output) -> Result<Vec<u8>, Error> {
+    let machine = target_machine(target)?;
+    let context = Context::create();
+    let mut source = text::translate(module, target).into_bytes();
+    source.push(0);
+    let module = context
+        .create_module_from_ir(MemoryBuffer::create_from_memory_range(&source, "tilex"))
+        .map_err(failed)?;
+    module.set_triple(&machine.get_triple());
+    module.set_data_layout(&machine.get_target_data().get_data_layout());
+    module.verify().map_err(failed)?;
+    module.run_passes(PASSES, &machine, PassBuilderOptions::create()).map_err(failed)?;
+    let file_type = match output {
+        Output::Ir => return Ok(module.print_to_string().to_bytes().to_vec()),
+        Output::Object => FileType::Object,
+        Output::Assembly => FileType::Assembly,
+    };
+    let buffer = machine.write_to_memory_buffer(&module, file_type).map_err(failed)?;
+    Ok(buffer.as_slice()[..buffer.get_size()].to_vec())
+}
+
+fn target_machine(target: &Target) -> Result<TargetMachine, Error> {
+    static INITIALISED: Once = Once::new();
+    INITIALISED.call_once(|| {
+        targets::Target::initialize_x86(&InitializationConfig::default());
+        targets::Target::initialize_aarch64(&InitializationConfig::default());
+    });
+    let (cpu, features) = match &target.cpu {
+        Some(cpu) => (cpu.clone(), String::new()),
+        None => (
+            TargetMachine::get_host_cpu_name().to_string(),
+            TargetMachine::get_host_cpu_features().to_string(),
+        ),
+    };
+    let triple = TargetTriple::create(&target.triple);
+    (targets::Target::from_triple(&triple).map_err(failed)?)
+        .create_target_machine(
+            &triple,
+            &cpu,
+            &features,
+            OptimizationLevel::Default,
+            RelocMode::PIC,
+            CodeModel::Small,
+        )
+        .ok_or_else(|| failed(format!("no code generator for {cpu} on {}", target.triple)))
+}

@@ -1,0 +1,384 @@
+//! Spells packet IR as LLVM assembly, statement by statement.
+
+use crate::Target;
+use crate::packet::{Expr, Function, Module, Stmt, Ty, Val, walk};
+use cranelift_entity::SecondaryMap;
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use tilex_abi::{DType, Scalar};
+use tilex_xir::basic::Prim;
+
+macro_rules! line {
+    ($writer:expr, $($format:tt)*) => {{
+        let line = format!($($format)*);
+        _ = writeln!($writer.text, "{line}");
+    }};
+}
+
+pub fn translate(module: &Module, target: &Target) -> String {
+    let (mut text, mut declarations) = (String::new(), BTreeSet::new());
+    for function in module.functions.values() {
+        let mut writer = Writer {
+            module,
+            function,
+            text: &mut text,
+            declarations: &mut declarations,
+            names: SecondaryMap::new(),
+            counter: 0,
+        };
+        writer.function();
+    }
+    text.extend(declarations);
+    let bits = 8 * target.machine.vector_bytes;
+    _ = writeln!(
+        text,
+        r#"attributes #0 = {{ nounwind "no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
+!0 = !{{!"branch_weights", i32 1, i32 2000}}"#
+    );
+    text
+}
+
+/// Halves travel as integers, so that a move never touches their bits.
+fn element(dtype: DType) -> &'static str {
+    match dtype {
+        DType::Bool => "i1",
+        DType::U8 | DType::I8 => "i8",
+        DType::I16 | DType::F16 | DType::BF16 => "i16",
+        DType::I32 => "i32",
+        DType::I64 => "i64",
+        DType::F32 => "float",
+        DType::F64 => "double",
+    }
+}
+
+fn shaped(element: &str, lanes: usize) -> String {
+    if lanes == 1 { element.into() } else { format!("<{lanes} x {element}>") }
+}
+
+fn spell(ty: Ty) -> String {
+    match ty {
+        Ty::Pointer => "ptr".into(),
+        Ty::Data(dtype, lanes) => shaped(element(dtype), lanes),
+    }
+}
+
+/// The type as the name of an intrinsic has it.
+fn suffix(ty: Ty) -> String {
+    let kind = if matches!(ty.dtype(), DType::F32 | DType::F64) { 'f' } else { 'i' };
+    let lanes = if ty.lanes() == 1 { String::new() } else { format!("v{}", ty.lanes()) };
+    format!("{lanes}{kind}{}", 8 * ty.dtype().size())
+}
+
+fn literal(value: Scalar) -> String {
+    match value.dtype() {
+        DType::Bool => (value.bits() != 0).to_string(),
+        DType::F32 => format!("bitcast (i32 {} to float)", value.bits() as i32),
+        DType::F64 => format!("0x{:016X}", value.bits()),
+        DType::U8 => (value.bits() as i8).to_string(),
+        DType::F16 | DType::BF16 => (value.bits() as i16).to_string(),
+        _ => value.as_i64().to_string(),
+    }
+}
+
+struct Writer<'a> {
+    module: &'a Module,
+    function: &'a Function,
+    text: &'a mut String,
+    declarations: &'a mut BTreeSet<String>,
+    /// A register or a constant.
+    names: SecondaryMap<Val, String>,
+    counter: usize,
+}
+
+impl Writer<'_> {
+    fn ty(&self, val: Val) -> Ty {
+        self.function.vals[val]
+    }
+
+    fn typed(&self, val: Val) -> String {
+        format!("{} {}", spell(self.ty(val)), self.names[val])
+    }
+
+    fn fresh(&mut self) -> usize {
+        self.counter += 1;
+        self.counter
+    }
+
+    /// Emits an instruction and returns its register.
+    fn emit(&mut self, instruction: String) -> String {
+        let register = format!("%t{}", self.fresh());
+        line!(self, "  {register} = {instruction}");
+        register
+    }
+
+    fn function(&mut self) {
+        let function = self.function;
+        function.params.iter().for_each(|&param| self.names[param] = format!("%{param}"));
+        let params: Vec<String> = function.params.iter().map(|&param| self.typed(param)).collect();
+        let linkage = if function.is_exported { "" } else { "internal " };
+        let returns = function.returns.map_or("void".into(), spell);
+        line!(self, "define {linkage}{returns} @{}({}) #0 {{", function.name, params.join(", "));
+        let mut vars = BTreeSet::new();
+        walk(&function.body, &mut |stmt| {
+            if let Stmt::Set(var, _) | Stmt::Def(_, Expr::Get(var)) = stmt {
+                vars.insert(*var);
+            }
+        });
+        for var in vars {
+            line!(self, "  %{var} = alloca {}", spell(function.vars[var]));
+        }
+        self.block(&function.body);
+        line!(self, "  unreachable\n}}");
+    }
+
+    fn block(&mut self, block: &[Stmt]) {
+        for stmt in block {
+            match stmt {
+                Stmt::Def(val, expr) => self.names[*val] = self.expr(expr, self.ty(*val)),
+                Stmt::Set(var, val) => line!(self, "  store {}, ptr %{var}", self.typed(*val)),
+                Stmt::Store { pointer, value } => {
+                    line!(
+                        self,
+                        "  store {}, {}, align {}",
+                        self.typed(*value),
+                        self.typed(*pointer),
+                        self.ty(*value).dtype().size()
+                    );
+                }
+                Stmt::MaskedStore { pointer, value, mask } => {
+                    let name = format!("masked.store.{}.p0", suffix(self.ty(*value)));
+                    let call = self.intrinsic("void", &name, &[*value, *pointer, *mask], "");
+                    line!(self, "  {call}");
+                }
+                Stmt::If { condition, then, otherwise, is_rare } => {
+                    let label = self.fresh();
+                    let weights = if *is_rare { ", !prof !0" } else { "" };
+                    line!(
+                        self,
+                        "  br {}, label %then{label}, label %else{label}{weights}",
+                        self.typed(*condition)
+                    );
+                    for (name, inner) in [("then", then), ("else", otherwise)] {
+                        line!(self, "{name}{label}:");
+                        self.block(inner);
+                        line!(self, "  br label %join{label}");
+                    }
+                    line!(self, "join{label}:");
+                }
+                Stmt::Loop { body, again } => {
+                    let label = self.fresh();
+                    line!(self, "  br label %loop{label}\nloop{label}:");
+                    self.block(body);
+                    line!(
+                        self,
+                        "  br {}, label %loop{label}, label %done{label}\ndone{label}:",
+                        self.typed(*again)
+                    );
+                }
+                Stmt::Return(value) => {
+                    let label = self.fresh();
+                    line!(
+                        self,
+                        "  ret {}\nreturned{label}:",
+                        value.map_or("void".into(), |value| self.typed(value))
+                    );
+                }
+                Stmt::StoreLanes { .. } => unreachable!("the layout pass removes this"),
+            }
+        }
+    }
+
+    /// A call, whose last argument is the zero of the type `extra` if that is not empty.
+    fn intrinsic(&mut self, returns: &str, name: &str, args: &[Val], extra: &str) -> String {
+        let mut types: Vec<String> = args.iter().map(|&arg| spell(self.ty(arg))).collect();
+        let mut values: Vec<String> = args.iter().map(|&arg| self.typed(arg)).collect();
+        if !extra.is_empty() {
+            types.push(extra.into());
+            values.push(format!("{extra} zeroinitializer"));
+        }
+        self.declarations.insert(format!("declare {returns} @llvm.{name}({})\n", types.join(", ")));
+        format!("call {returns} @llvm.{name}({})", values.join(", "))
+    }
+
+    fn expr(&mut self, expr: &Expr, ty: Ty) -> String {
+        let result = spell(ty);
+        let is_constant = |val: &Val| !self.names[*val].starts_with('%');
+        let instruction = match expr {
+            Expr::Const(value) => return literal(*value),
+            Expr::Splat(scalar) if is_constant(scalar) => {
+                return format!("splat ({})", self.typed(*scalar));
+            }
+            Expr::Splat(scalar) => {
+                let first = self
+                    .emit(format!("insertelement {result} poison, {}, i32 0", self.typed(*scalar)));
+                format!(
+                    "shufflevector {result} {first}, {result} poison, {} zeroinitializer",
+                    shaped("i32", ty.lanes())
+                )
+            }
+            Expr::Vector(scalars) => {
+                let insert = |vector, (lane, &scalar)| {
+                    self.emit(format!(
+                        "insertelement {result} {vector}, {}, i32 {lane}",
+                        self.typed(scalar)
+                    ))
+                };
+                return scalars.iter().enumerate().fold("poison".into(), insert);
+            }
+            Expr::Prim(prim, args) => self.prim(*prim, args, ty),
+            Expr::Lane(vector, lane) => {
+                format!("extractelement {}, i32 {lane}", self.typed(*vector))
+            }
+            Expr::Shuffle(a, b, picks) => {
+                let picks: Vec<String> = picks.iter().map(|pick| format!("i32 {pick}")).collect();
+                format!(
+                    "shufflevector {}, {}, <{} x i32> <{}>",
+                    self.typed(*a),
+                    self.typed(*b),
+                    picks.len(),
+                    picks.join(", ")
+                )
+            }
+            Expr::MaskBits(mask) => {
+                let lanes = self.ty(*mask).lanes();
+                let bits = self.emit(format!("bitcast {} to i{lanes}", self.typed(*mask)));
+                format!("zext i{lanes} {bits} to i32")
+            }
+            Expr::Offset { pointer, index, scale } => {
+                format!(
+                    "getelementptr [{scale} x i8], {}, {}",
+                    self.typed(*pointer),
+                    self.typed(*index)
+                )
+            }
+            Expr::Stack(bytes) => format!("alloca [{bytes} x i8], align 64"),
+            Expr::Get(var) => format!("load {result}, ptr %{var}"),
+            Expr::Load(pointer) => {
+                format!("load {result}, {}, align {}", self.typed(*pointer), ty.dtype().size())
+            }
+            Expr::MaskedLoad { pointer, mask } => self.intrinsic(
+                &result,
+                &format!("masked.load.{}.p0", suffix(ty)),
+                &[*pointer, *mask],
+                &result,
+            ),
+            Expr::Call(callee, args) => {
+                let args: Vec<String> = args.iter().map(|&arg| self.typed(arg)).collect();
+                format!(
+                    "call {result} @{}({})",
+                    self.module.functions[*callee].name,
+                    args.join(", ")
+                )
+            }
+            Expr::Alloca { .. } | Expr::Slot(_) | Expr::Element { .. } | Expr::LoadLanes { .. } => {
+                unreachable!("the layout pass removes this")
+            }
+        };
+        self.emit(instruction)
+    }
+
+    fn prim(&mut self, prim: Prim, args: &[Val], ty: Ty) -> String {
+        let operand = self.ty(args[args.len() - 1]);
+        let (is_float, is_unsigned) = (operand.dtype().is_float(), operand.dtype() == DType::U8);
+        let (result, a, b) =
+            (spell(ty), self.typed(args[0]), self.names[args[args.len() - 1]].clone());
+        let by_kind = |float, signed, unsigned| {
+            if is_float {
+                float
+            } else if is_unsigned {
+                unsigned
+            } else {
+                signed
+            }
+        };
+        let mut call = |name: &str, extra| {
+            self.intrinsic(&result, &format!("{name}.{}", suffix(ty)), args, extra)
+        };
+        let opcode = match prim {
+            Prim::Add => by_kind("fadd", "add", "add"),
+            Prim::Sub => by_kind("fsub", "sub", "sub"),
+            Prim::Mul => by_kind("fmul", "mul", "mul"),
+            Prim::Div => by_kind("fdiv", "sdiv", "udiv"),
+            Prim::And => "and",
+            Prim::Or => "or",
+            Prim::Xor => "xor",
+            Prim::Eq => by_kind("fcmp oeq", "icmp eq", "icmp eq"),
+            Prim::Ne => by_kind("fcmp une", "icmp ne", "icmp ne"),
+            Prim::Lt => by_kind("fcmp olt", "icmp slt", "icmp ult"),
+            Prim::Le => by_kind("fcmp ole", "icmp sle", "icmp ule"),
+            Prim::Neg if is_float => return format!("fneg {a}"),
+            Prim::Neg => return format!("sub {result} zeroinitializer, {b}"),
+            Prim::Not => {
+                return format!("xor {a}, {}", self.splat(ty, Scalar::int(ty.dtype(), -1)));
+            }
+            Prim::Abs if is_unsigned => return format!("bitcast {a} to {result}"),
+            Prim::Abs => return if is_float { call("fabs", "") } else { call("abs", "i1") },
+            Prim::Fma => return call("fma", ""),
+            Prim::Sqrt => return call("sqrt", ""),
+            Prim::Floor => return call("floor", ""),
+            Prim::Ceil => return call("ceil", ""),
+            Prim::Round => return call("roundeven", ""),
+            Prim::Min if !is_float => return call(by_kind("", "smin", "umin"), ""),
+            Prim::Max if !is_float => return call(by_kind("", "smax", "umax"), ""),
+            Prim::Min | Prim::Max => {
+                let holds = self.emit(format!(
+                    "fcmp {} {a}, {b}",
+                    if prim == Prim::Min { "olt" } else { "ogt" }
+                ));
+                return format!("select {} {holds}, {a}, {result} {b}", shaped("i1", ty.lanes()));
+            }
+            Prim::Shl | Prim::Shr | Prim::ShrLogical => {
+                let most = Scalar::int(ty.dtype(), 8 * ty.dtype().size() as i64 - 1);
+                let amount = self.emit(format!("and {result} {b}, {}", self.splat(ty, most)));
+                let opcode = match prim {
+                    Prim::Shl => "shl",
+                    Prim::Shr if !is_unsigned => "ashr",
+                    _ => "lshr",
+                };
+                return format!("{opcode} {a}, {amount}");
+            }
+            Prim::Select => return format!("select {a}, {}, {result} {b}", self.typed(args[1])),
+            Prim::Bitcast(_) => return format!("bitcast {a} to {result}"),
+            Prim::Convert(_) => return self.convert(args[0], ty),
+        };
+        format!("{opcode} {a}, {b}")
+    }
+
+    fn splat(&self, ty: Ty, value: Scalar) -> String {
+        if ty.lanes() == 1 {
+            literal(value)
+        } else {
+            format!("splat ({} {})", element(ty.dtype()), literal(value))
+        }
+    }
+
+    fn convert(&mut self, val: Val, ty: Ty) -> String {
+        let (from, to) = (self.ty(val).dtype(), ty.dtype());
+        let (source, result, halves) = (self.typed(val), spell(ty), shaped("half", ty.lanes()));
+        let is_unsigned = matches!(from, DType::U8 | DType::Bool);
+        let opcode = match (from.is_float(), to.is_float()) {
+            _ if from == DType::F16 => {
+                let half = self.emit(format!("bitcast {source} to {halves}"));
+                return format!("fpext {halves} {half} to {result}");
+            }
+            _ if to == DType::F16 => {
+                let half = self.emit(format!("fptrunc {source} to {halves}"));
+                return format!("bitcast {halves} {half} to {result}");
+            }
+            (true, true) if to.size() > from.size() => "fpext",
+            (true, true) => "fptrunc",
+            (true, false) => {
+                // Out of range, LLVM's result is poison, which must not reach a branch or an address.
+                let integer = self.emit(format!("fptosi {source} to {result}"));
+                return format!("freeze {result} {integer}");
+            }
+            (false, true) if is_unsigned => "uitofp",
+            (false, true) => "sitofp",
+            (false, false) if from != DType::Bool && to.size() == from.size() => "bitcast",
+            (false, false) if to.size() < from.size() => "trunc",
+            (false, false) if is_unsigned => "zext",
+            (false, false) => "sext",
+        };
+        format!("{opcode} {source} to {result}")
+    }
+}

@@ -1,0 +1,86 @@
+//! The elements of tile values at one point of a stage.
+
+use super::Lowering;
+use super::bundle::{self, Bundle};
+use super::position::{Position, Trip};
+use rustc_hash::FxHashMap;
+use tilex_xir::ir::{Op, Value};
+
+const STACK_RESERVE: usize = 256 << 10;
+const STACK_SEGMENT: usize = 8 << 20;
+
+/// What one trip has computed so far.
+pub struct Elements {
+    pub trip: Trip,
+    known: FxHashMap<(Value, Vec<Position>), Bundle>,
+}
+
+impl Elements {
+    pub fn new(trip: Trip) -> Self {
+        Self { trip, known: FxHashMap::default() }
+    }
+}
+
+impl Lowering<'_> {
+    /// The elements of `value` at `index`, from its home if it has one.
+    pub(super) fn elements(
+        &mut self,
+        value: Value,
+        index: &[Position],
+        elements: &mut Elements,
+    ) -> Bundle {
+        if self.kernel.ty(value).is_scalar() {
+            return Bundle::from_slice(&[self.frame.scalars[&value]]);
+        }
+        let key = (value, index.to_vec());
+        match (elements.known.get(&key), self.schedule.homes.get(&value)) {
+            (Some(known), _) => known.clone(),
+            (None, Some(&home)) => {
+                let read = self.read_temp(home, index, elements.trip);
+                elements.known.insert(key, read.clone());
+                read
+            }
+            // A chain of streamed values is as long as the kernel.
+            (None, None) => stacker::maybe_grow(STACK_RESERVE, STACK_SEGMENT, || {
+                self.compute(value, index, elements)
+            }),
+        }
+    }
+
+    /// The elements of `value` at `index`, from its operands.
+    pub(super) fn compute(
+        &mut self,
+        value: Value,
+        index: &[Position],
+        elements: &mut Elements,
+    ) -> Bundle {
+        let trip = elements.trip;
+        let computed =
+            match self.kernel.definition(value).expect("a streamed value has a definition") {
+                Op::Iota(_) => (0..trip.chunks)
+                    .map(|chunk| self.by_lane(index[0], chunk, Trip::SINGLE))
+                    .collect(),
+                Op::Map(op, args) => {
+                    let args: Vec<Bundle> =
+                        args.iter().map(|&arg| self.elements(arg, index, elements)).collect();
+                    bundle::apply(&mut self.b, *op, &args)
+                }
+                Op::Broadcast { value, axes, .. } => self.elements(
+                    *value,
+                    &axes.iter().map(|&axis| index[axis]).collect::<Vec<_>>(),
+                    elements,
+                ),
+                Op::Load { tensor, at } => {
+                    let at = self.through(at, index);
+                    self.read_tensor(*tensor, &at, trip)
+                }
+                Op::Extract { tile, at } => {
+                    let at = self.through(at, index);
+                    self.elements(*tile, &at, elements)
+                }
+                op => unreachable!("{op:?} does not stream"),
+            };
+        elements.known.insert((value, index.to_vec()), computed.clone());
+        computed
+    }
+}
