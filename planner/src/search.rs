@@ -172,8 +172,7 @@ fn search_phase(
             let refusal = (one_program.clone().filter(|_| packet.programs() > 1))
                 .or_else(|| legality::why_too_large(problem, &option.schedule, packet));
             let native_lanes = problem.machine.vector_bytes / 4;
-            let unroll =
-                forced.unroll.unwrap_or(if packet.local_lanes > native_lanes { 2 } else { 4 });
+            let unroll = forced.unroll.unwrap_or(if packet.width > native_lanes { 2 } else { 4 });
             for &layout in &layouts {
                 let merge = mergeable && packet.programs() == 1;
                 let candidate = Candidate { packet, policy: option.policy, layout, merge };

@@ -30,6 +30,8 @@ const LOOP_START: f64 = 3.0;
 const PARTIAL_ACCESS: f64 = 2.5;
 /// The share of a chain's latency that the next program does not hide.
 const EXPOSED_LATENCY: f64 = 0.4;
+/// What each further register to a vector adds, through spills and split masks.
+const CROWDING: f64 = 0.08;
 /// Beyond this many, a reduction's accumulators live in memory.
 const ACCUMULATOR_REGISTERS: f64 = 8.0;
 
@@ -290,6 +292,7 @@ impl Model<'_> {
                     + (lanes.log2() + 1.0) * (step + (machine.fma_latency + 2.0) * EXPOSED_LATENCY);
             }
         }
+        arithmetic *= 1.0 + CROWDING * (self.registers(width, 4.0) - 1.0);
         // Loads and arithmetic use different ports, but share the front end.
         rate.chunk =
             (arithmetic.max(memory) + 0.4 * arithmetic.min(memory) + LOOP_TRIP / unroll).max(least);
