@@ -7,6 +7,7 @@
 //!    [`Launch`] in hand, the caller finds or compiles code to suit.
 //! 3. [`Executable::run`] runs the code, on as many [`Threads`] as it can use.
 
+pub mod cache;
 mod call;
 mod code;
 mod error;

@@ -2,6 +2,7 @@
 
 mod addressing;
 mod allocation;
+mod cache;
 mod checks;
 mod files;
 mod launching;
