@@ -4,7 +4,7 @@
 //! if one of its values then reaches a subscript, a loop bound or a length.
 
 use super::elaborator::Elaborator;
-use super::items::Operand;
+use super::items::{Item, Operand};
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Kernel, Op, Value};
 use crate::syntax::Result;
@@ -18,14 +18,22 @@ pub struct Defaults {
     variables: Vec<Variable>,
     /// The dtype variable of each parameter that has one.
     of_parameter: Vec<Option<usize>>,
-    is_trying_integers: bool,
-    /// The variables that the latest error is put down to.
-    blamed: BTreeSet<usize>,
-    /// The values already followed back from an index.
-    followed: FxHashSet<Value>,
-    /// The first value of each variable that a loop carries.
-    first_values: FxHashMap<Value, Value>,
+    attempt: Attempt,
 }
+
+/// What one attempt at the kernel has shown.
+#[derive(Default)]
+struct Attempt {
+    /// The variables that its error is put down to.
+    blamed: BTreeSet<usize>,
+    indices: Vec<Value>,
+    /// For each variable that a loop carries, the values that it has been given.
+    histories: Vec<Vec<Value>>,
+    history_of: FxHashMap<Value, History>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct History(usize);
 
 struct Variable {
     name: String,
@@ -36,7 +44,7 @@ enum Choice {
     Set(DType),
     Float,
     /// `i64` on trial, because of this error with `f32`.
-    Trial(Diagnostic),
+    Trial(Box<Diagnostic>),
     Index,
 }
 
@@ -71,52 +79,93 @@ impl Defaults {
         self.variables.iter().map(|variable| variable.choice.dtype()).collect()
     }
 
-    pub fn carry(&mut self, first: Value, carried: Value) {
-        self.first_values.insert(carried, first);
+    pub fn is_unset(&self, parameter: usize) -> bool {
+        self.of_parameter[parameter].is_some_and(|index| self.is_default(index))
+    }
+
+    fn is_default(&self, variable: usize) -> bool {
+        !matches!(self.variables[variable].choice, Choice::Set(_))
+    }
+
+    pub fn note_index(&mut self, value: Value) {
+        self.attempt.indices.push(value);
+    }
+
+    pub fn new_history(&mut self) -> History {
+        self.attempt.histories.push(Vec::new());
+        History(self.attempt.histories.len() - 1)
+    }
+
+    pub fn record(&mut self, history: History, item: &Item<'_>) {
+        for leaf in item.leaves() {
+            if let Item::Operand(Operand::Typed(value)) = leaf {
+                self.attempt.histories[history.0].push(value);
+            }
+        }
+    }
+
+    /// Notes that `value` may be any of those in `history`.
+    pub fn carry(&mut self, history: History, value: Value) {
+        self.attempt.history_of.insert(value, history);
     }
 
     /// Judges an attempt at the kernel. `false` asks for another, with the new [`Self::dtypes`].
-    pub fn accept(&mut self, outcome: Result<()>) -> Result<bool> {
+    pub fn accept(&mut self, kernel: &Kernel, outcome: Result<()>) -> Result<bool> {
+        for index in self.origins(kernel, self.attempt.indices.clone(), DType::is_integer) {
+            if let choice @ Choice::Trial(_) = &mut self.variables[index].choice {
+                *choice = Choice::Index;
+            }
+        }
         let mut has_changed = false;
-        for index in std::mem::take(&mut self.blamed) {
+        for index in std::mem::take(&mut self.attempt).blamed {
             let choice = &mut self.variables[index].choice;
             if let (Choice::Float, Err(error)) = (&choice, &outcome) {
-                *choice = Choice::Trial(error.clone());
+                *choice = Choice::Trial(error.clone().into());
                 has_changed = true;
             }
         }
         if has_changed {
-            self.is_trying_integers = true;
-            self.followed.clear();
-            self.first_values.clear();
             return Ok(false);
         }
-        let failed_trial = self.variables.iter().find_map(|variable| match &variable.choice {
-            Choice::Trial(error) => Some(error.clone()),
-            _ => None,
-        });
-        failed_trial.map_or(outcome.map(|()| true), Err)
+        let mut outcome = outcome.map(|()| true);
+        for Variable { choice, .. } in self.variables.iter_mut().rev() {
+            if let Choice::Trial(error) = choice {
+                outcome = Err((**error).clone());
+                *choice = Choice::Float;
+            }
+        }
+        outcome
     }
 
-    /// The variables of the parameters that `value` comes from, by way of values of its own kind.
-    fn origins(&self, kernel: &Kernel, value: Value, seen: &mut FxHashSet<Value>) -> Vec<usize> {
-        let is_float = |value| kernel.ty(value).dtype.is_float();
-        let (mut origins, mut pending) = (Vec::new(), vec![value]);
-        while let Some(next) = pending.pop() {
-            if is_float(next) != is_float(value) || !seen.insert(next) {
+    /// The variables of the parameters that `pending` comes from, by way of dtypes that `pass`.
+    fn origins(
+        &self,
+        kernel: &Kernel,
+        mut pending: Vec<Value>,
+        pass: fn(DType) -> bool,
+    ) -> BTreeSet<usize> {
+        let mut origins = BTreeSet::new();
+        let (mut seen, mut seen_histories) = (FxHashSet::default(), FxHashSet::default());
+        while let Some(value) = pending.pop() {
+            if !pass(kernel.ty(value).dtype) || !seen.insert(value) {
                 continue;
             }
-            match kernel.definition(next) {
-                None => pending.extend(self.first_values.get(&next)),
-                Some(Op::Load { tensor: param, .. } | Op::Arg(param)) => {
+            if let Some(&history) = self.attempt.history_of.get(&value) {
+                if seen_histories.insert(history) {
+                    pending.extend(&self.attempt.histories[history.0]);
+                }
+                continue;
+            }
+            let Some(inst) = kernel[value].inst else { continue };
+            match &kernel[inst].op {
+                Op::Load { tensor: param, .. } | Op::Arg(param) => {
                     origins.extend(self.of_parameter.get(param.index()).copied().flatten());
                 }
-                Some(op @ (Op::If { .. } | Op::For { .. })) => {
-                    let inst = kernel[next].inst.expect("a result has an instruction");
-                    let position = next.index() - kernel[inst].results[0].index();
-                    pending.extend(op.blocks().iter().map(|&block| kernel[block].yields[position]));
+                Op::If { then, otherwise, .. } => {
+                    let position = value.index() - kernel[inst].results[0].index();
+                    pending.extend([then, otherwise].map(|&block| kernel[block].yields[position]));
                 }
-                Some(op) => pending.extend(op.uses()),
+                op => pending.extend(op.uses()),
             }
         }
         origins
@@ -124,36 +173,20 @@ impl Defaults {
 }
 
 impl Elaborator<'_> {
-    /// Completes an error about the dtype of `operand`, which may be only a default.
+    /// Completes an error about a float `operand`, which may be a float only by default.
     pub fn blame(&mut self, operand: Operand, mut error: Diagnostic) -> Diagnostic {
         const MOST_NOTES: usize = 3;
         let Operand::Typed(value) = operand else { return error };
         let defaults = &mut self.defaults;
-        let origins = defaults.origins(self.builder.kernel(), value, &mut FxHashSet::default());
-        let is_default =
-            |&index: &usize| !matches!(defaults.variables[index].choice, Choice::Set(_));
-        defaults.blamed = origins.into_iter().filter(is_default).collect();
-        for &index in defaults.blamed.iter().take(MOST_NOTES) {
-            let Variable { name, choice } = &defaults.variables[index];
-            let dtype = choice.dtype();
+        let mut blamed = defaults.origins(self.builder.kernel(), vec![value], DType::is_float);
+        blamed.retain(|&index| defaults.is_default(index));
+        for &index in blamed.iter().take(MOST_NOTES) {
+            let name = &defaults.variables[index].name;
             error = error.with_note(format!(
-                "`{name}` is not set, so it is {dtype}; choose another with `--set {name}=...`"
+                "`{name}` is not set, so it is f32; choose another with `--set {name}=...`"
             ));
         }
+        defaults.attempt.blamed = blamed;
         error
-    }
-
-    pub fn note_index(&mut self, value: Value) {
-        let defaults = &mut self.defaults;
-        if !defaults.is_trying_integers {
-            return;
-        }
-        let mut followed = std::mem::take(&mut defaults.followed);
-        for index in defaults.origins(self.builder.kernel(), value, &mut followed) {
-            if let choice @ Choice::Trial(_) = &mut defaults.variables[index].choice {
-                *choice = Choice::Index;
-            }
-        }
-        defaults.followed = followed;
     }
 }

@@ -9,10 +9,10 @@ use crate::builder::Builder;
 use crate::diagnostic::Diagnostic;
 use crate::elementwise::Elementwise;
 use crate::ir::{Block, Check, Op, Site, Type, Value};
-use crate::sym::Sym;
+use crate::sym::{Atom, Sym};
 use crate::syntax::{Result, too_deep, with_stack};
 use rustc_hash::{FxHashMap, FxHashSet};
-use tilex_abi::limits;
+use tilex_abi::{DType, limits};
 
 /// Work that leaves no operation behind (constants, repeats, discarded passes) has to end too.
 const WORK: usize = 50 * limits::INLINED_OPERATIONS;
@@ -153,7 +153,10 @@ impl<'m> Elaborator<'m> {
     }
 
     pub fn size(&mut self, size: &Sym) -> Value {
-        self.value(Op::Size(size.clone()))
+        match size.as_atom() {
+            Some(&Atom::Value(value)) if self.builder.ty(value).dtype == DType::I64 => value,
+            _ => self.value(Op::Size(size.clone())),
+        }
     }
 
     pub fn check(&mut self, check: Check) {

@@ -33,23 +33,45 @@ pub fn constant(module: &Module, expr: &Expr, work: &mut usize) -> Result<Number
 }
 
 pub fn elaborate(module: &Module, declared: &Declaration, bindings: &Bindings) -> Result<Kernel> {
-    let (function, signature) = (&module.functions[declared.function], &declared.signature);
-    let dims = dims(declared, bindings)?;
-    let mut defaults = Defaults::new(signature, bindings);
+    let mut defaults = Defaults::new(&declared.signature, bindings);
     let mut work = 0;
-    let kernel = loop {
-        let builder = builder(function, signature, &dims, defaults.dtypes())?;
-        let mut elaborator = Elaborator::new(module, builder, defaults, work);
-        let outcome = elaborator.kernel(function, signature, bindings, &dims);
-        (defaults, work) = (elaborator.defaults, elaborator.work);
-        if defaults.accept(outcome)? {
-            break elaborator.builder.finish();
-        }
-    };
+    // A bound scalar folds away, and would leave no trace of having served as an index.
+    let mut with_open_scalars = bindings.clone();
+    for (parameter, bound) in with_open_scalars.parameters.iter_mut().enumerate() {
+        bound.take_if(|_| defaults.is_unset(parameter));
+    }
+    let count_bound = |bindings: &Bindings| bindings.parameters.iter().flatten().count();
+    if count_bound(&with_open_scalars) < count_bound(bindings) {
+        // Only the dtypes that it chooses matter. The binding may well cure any error.
+        let _ = attempts(module, declared, &with_open_scalars, &mut defaults, &mut work);
+    }
+    let kernel = attempts(module, declared, bindings, &mut defaults, &mut work)?;
     stacker::maybe_grow(STACK_FOR_PASSES, STACK_FOR_PASSES, || {
         let kernel = tidy(&kernel);
         refuse_conflicts(&kernel).map(|()| kernel)
     })
+}
+
+/// Elaborates the kernel until `defaults` has no other dtypes to try.
+fn attempts(
+    module: &Module,
+    declared: &Declaration,
+    bindings: &Bindings,
+    defaults: &mut Defaults,
+    work: &mut usize,
+) -> Result<Kernel> {
+    let (function, signature) = (&module.functions[declared.function], &declared.signature);
+    let dims = dims(declared, bindings)?;
+    loop {
+        let builder = builder(function, signature, &dims, defaults.dtypes())?;
+        let mut elaborator = Elaborator::new(module, builder, std::mem::take(defaults), *work);
+        let outcome = elaborator.kernel(function, signature, bindings, &dims);
+        (*defaults, *work) = (elaborator.defaults, elaborator.work);
+        let kernel = elaborator.builder.finish();
+        if defaults.accept(&kernel, outcome)? {
+            return Ok(kernel);
+        }
+    }
 }
 
 fn refuse_conflicts(kernel: &Kernel) -> Result<()> {

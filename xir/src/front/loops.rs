@@ -3,6 +3,7 @@
 //! The body is elaborated until the types it yields are those it was given. A literal goes round
 //! first as an unsettled value, to find the type that it meets.
 
+use super::defaults::History;
 use super::elaborator::Elaborator;
 use super::items::{Item, Operand};
 use super::joins::{Mismatch, Outline};
@@ -36,6 +37,7 @@ struct Carried<'m> {
     name: &'m str,
     first: Item<'m>,
     state: State,
+    history: History,
 }
 
 impl<'m> Carried<'m> {
@@ -171,6 +173,9 @@ impl<'m> Elaborator<'m> {
             let last = |variable: &Carried<'m>| self.frame.get(variable.name).cloned();
             let lasts: Vec<Slot<'m>> = carried.iter().filter_map(last).collect();
             self.frame.undo(mark);
+            for (variable, last) in carried.iter().zip(&lasts) {
+                last.iter().for_each(|last| self.defaults.record(variable.history, last));
+            }
 
             if self.widen(&mut carried, &lasts, inner) || self.settle_literals(&mut carried) {
                 self.discarded = self.builder.kernel().insts.len() - kept;
@@ -206,7 +211,9 @@ impl<'m> Elaborator<'m> {
                         Some(earlier) => earlier.map(|earlier| self.resume(outlines, earlier)),
                         None => Ok(outlines),
                     };
-                    carried.push(Carried { name, first, state });
+                    let history = self.defaults.new_history();
+                    self.defaults.record(history, &first);
+                    carried.push(Carried { name, first, state, history });
                 }
                 Some(Err(_)) => {}
                 None => {
@@ -261,9 +268,7 @@ impl<'m> Elaborator<'m> {
                 if outline.kind.is_weak() {
                     self.unsettled.insert(value);
                 }
-                if let Item::Operand(Operand::Typed(first)) = leaf {
-                    self.defaults.carry(first, value);
-                }
+                self.defaults.carry(variable.history, value);
                 value.into()
             }));
             self.bind(variable.name, item);

@@ -170,7 +170,7 @@ impl Elaborator<'_> {
             return Err(self.blame(operand, error.with_help(help)));
         }
         let value = self.cast(operand, DType::I64);
-        self.note_index(value);
+        self.defaults.note_index(value);
         Ok(value)
     }
 }

@@ -32,10 +32,12 @@ impl Elaborator<'_> {
             return Err(self.error("a step cannot be zero"));
         }
         let step = self.integer(operand, "a step")?;
+        let exact = self.facts().exact(step);
         if !self.is_nonzero(step) {
-            self.check(Check::Step(self.facts().exact(step)));
+            self.check(Check::Step(exact.clone()));
         }
-        Ok(step)
+        // Nothing runs after a check that always fails, but it still has to be well formed.
+        Ok(if exact.is(0) { self.size(&1.into()) } else { step })
     }
 
     /// How many steps of a positive size start within `span`. Not positive if `span` is not.
