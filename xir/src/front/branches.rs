@@ -32,6 +32,8 @@ struct Joined<'m> {
     leaves: Vec<Leaf<'m>>,
 }
 
+type JoinedSlot<'m> = Result<Joined<'m>, Rc<Unusable>>;
+
 enum Leaf<'m> {
     Same(Item<'m>),
     Result(usize),
@@ -123,7 +125,7 @@ impl<'m> Elaborator<'m> {
         fork: &mut Fork<'m>,
         changes: [Vec<(&'m str, Slot<'m>)>; 2],
         goes_on: [bool; 2],
-    ) -> Result<Vec<(&'m str, Result<Joined<'m>, Rc<Unusable>>)>> {
+    ) -> Result<Vec<(&'m str, JoinedSlot<'m>)>> {
         let mut seen = FxHashSet::default();
         let live = (0..2).filter(|&side| goes_on[side]).flat_map(|side| &changes[side]);
         let names: Vec<_> = live.map(|&(name, _)| name).filter(|&name| seen.insert(name)).collect();

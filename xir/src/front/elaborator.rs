@@ -94,6 +94,14 @@ impl<'m> Elaborator<'m> {
             .with_help("use a loop in place of repeated code, or split the kernel"))
     }
 
+    /// Pays for a few proofs about `syms`. Each `min`, `max` or division splits a proof in two,
+    /// until the prover gives up.
+    pub fn spend_on_proofs<'a>(&mut self, syms: impl IntoIterator<Item = &'a Sym>) -> Result<()> {
+        let add = |(weight, splits), sym: &Sym| (weight + sym.weight(), splits + pairs(sym));
+        let (weight, splits) = syms.into_iter().fold((0, 0), add);
+        self.spend(weight << (2 + splits.min(4)))
+    }
+
     /// Runs `step` with errors and operations attributed to `site`.
     pub fn at<T>(&mut self, site: Site, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let outer = std::mem::replace(&mut self.builder.site, site);
@@ -162,4 +170,12 @@ impl<'m> Elaborator<'m> {
     pub fn check(&mut self, check: Check) {
         self.push(Op::Check(check));
     }
+}
+
+fn pairs(sym: &Sym) -> usize {
+    let count = |atom: &Atom| match atom {
+        Atom::Pair(_, pair) => 1 + pairs(&pair[0]) + pairs(&pair[1]),
+        _ => 0,
+    };
+    sym.atoms().map(count).sum()
 }

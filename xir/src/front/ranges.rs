@@ -61,8 +61,7 @@ impl Elaborator<'_> {
             return Ok(Subscript::Range { start, step, len: size.clone() });
         }
         let bounds = self.exact_bounds(start, stop);
-        let weight: usize = bounds.iter().flatten().chain([size, &step]).map(Sym::weight).sum();
-        self.spend(2 * Self::OPERATION * weight)?;
+        self.spend_on_proofs(bounds.iter().flatten().chain([size, &step]))?;
         let bounds = bounds.map(|bound| bound.map(|bound| self.count_from_start(bound, size)));
 
         let facts = self.facts();
@@ -87,6 +86,7 @@ impl Elaborator<'_> {
             };
             (pick(up.0, down.0), pick(up.1, down.1))
         };
+        self.spend_on_proofs([&len])?;
         Ok(Subscript::Range { start: self.lighten(start), step, len: self.at_most(len, size) })
     }
 
@@ -145,7 +145,7 @@ impl Elaborator<'_> {
         Sym::pair(PairOp::Min, length, capacity)
     }
 
-    /// The arguments of `range` or `arange`, checked by `nonzero_step` and `integer`.
+    /// The progression of a `range` or an `arange`. The step is known not to be zero.
     pub fn progression(
         &mut self,
         start: Option<Value>,
@@ -203,7 +203,7 @@ impl Elaborator<'_> {
 
     /// The length of a new tile's axis, from a count that may be negative.
     pub fn new_length(&mut self, count: Sym) -> Result<Sym> {
-        self.spend(Self::OPERATION * count.weight())?;
+        self.spend_on_proofs([&count])?;
         let length = self.facts().max(count, 0.into());
         match self.facts().capacity(&length).map(|capacity| capacity.as_constant()) {
             Some(Some(size)) if length.is_static() && size > limits::DIM => {

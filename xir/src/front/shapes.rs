@@ -92,7 +92,7 @@ impl Elaborator<'_> {
             let target = (axis + shape.len()).checked_sub(own.len());
             let wanted = target.map_or(1.into(), |target| shape[target].clone());
             if *length != wanted && !length.is(1) {
-                self.spend(Self::OPERATION * (length.weight() + wanted.weight()))?;
+                self.spend_on_proofs([length, &wanted])?;
                 if self.facts().is_equal(length, &wanted) {
                     // Only the spelling differs.
                 } else if self.is_one_or_empty(length) {

@@ -239,7 +239,7 @@ impl<'m> Elaborator<'m> {
 
     fn point(&mut self, index: Value, size: &Sym) -> Result<Subscript> {
         let exact = self.facts().exact(index);
-        self.spend(Self::OPERATION * (exact.weight() + size.weight()) / 2)?;
+        self.spend_on_proofs([&exact, size])?;
         if !self.is_in_range(&exact, size) {
             let facts = self.facts();
             if let Some(literal) = size.as_constant()

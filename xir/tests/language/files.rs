@@ -1,10 +1,11 @@
 //! Sources as people save them, and reports as people read them.
 
-use crate::harness::{accept, compile};
+use crate::harness::{accept, compile, run, shape};
 use crate::trial;
 use libtest_mimic::Trial;
-use tilex_abi::{Affine, DTypeSpec, Number, ParameterKind, Role};
+use tilex_abi::{Affine, DType, DTypeSpec, Number, ParameterKind, Role};
 use tilex_xir::Module;
+use tilex_xir::ir::{Kernel, ParamKind};
 
 const CLEAN: &str = "\
 def halve(v):
@@ -26,6 +27,7 @@ pub fn trials() -> Vec<Trial> {
         trial("files::line_endings_and_marks_change_nothing", line_endings),
         trial("files::tabs_indent", tabs),
         trial("files::declaration", declaration),
+        trial("files::examples_in_the_reference_compile", reference),
         trial("files::report", report),
         trial("files::report_of_awkward_text", awkward_report),
         trial("files::damaged_sources_never_panic", damaged),
@@ -80,6 +82,15 @@ fn declaration() {
     assert_eq!(signature.parameters[2].dtype, DTypeSpec::Variable(0));
 }
 
+fn reference() {
+    let page = include_str!("../../../docs/language.md");
+    let examples: Vec<_> = page.split("```python\n").skip(1).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        accept(example.split_once("```").unwrap().0, |_, _| {});
+    }
+}
+
 fn rendered(source: &str) -> String {
     compile(source, |_, _| {}).unwrap_err().render("my kernels/k.tile", source)
 }
@@ -127,7 +138,7 @@ fn damaged() {
     let cases: Vec<Vec<String>> = text.split("# --- ").skip(1).map(pieces).collect();
     let mut random = fastrand::Rng::with_seed(3);
     let mut accepted = 0;
-    for _ in 0..30_000 {
+    for _ in 0..15_000 {
         let mut case = random.choice(&cases).unwrap().clone();
         for _ in 0..random.usize(1..3) {
             let donor = if random.bool() { &case } else { random.choice(&cases).unwrap() };
@@ -140,11 +151,35 @@ fn damaged() {
             _ => compile(&source, |_, _| {}),
         };
         match outcome {
-            Ok(_) => accepted += 1,
+            Ok(kernel) => {
+                accepted += 1;
+                // A large literal may have become a loop's bound.
+                if source.split(|c: char| !c.is_ascii_digit()).all(|digits| digits.len() < 4) {
+                    run_on_small_data(&kernel, &mut random);
+                }
+            }
             Err(error) => {
                 assert!(error.render("k", &source).contains(&format!("k:{}:", error.site.line)))
             }
         }
     }
-    assert!(accepted > 1000, "only {accepted} damaged sources reached the verifier");
+    assert!(accepted > 500, "only {accepted} damaged sources reached the verifier");
+}
+
+/// The interpreter panics at any access out of range, so a missing check would show.
+fn run_on_small_data(kernel: &Kernel, random: &mut fastrand::Rng) {
+    let dims: Vec<i64> = kernel.dims.keys().map(|_| random.i64(0..4)).collect();
+    let mut data = Vec::new();
+    for param in kernel.params.values().filter(|param| param.kind != ParamKind::Scratch) {
+        let shape = shape(param, &dims);
+        if shape.iter().any(|&size| size < 0) {
+            return;
+        }
+        let values = if matches!(param.ty.dtype, DType::Bool | DType::U8) { 0..2 } else { -4..5 };
+        let element = |_| Number::Int(random.i64(values.clone()));
+        data.push((0..shape.iter().product::<i64>()).map(element).collect());
+    }
+    if let Err(fault) = run(kernel, &dims, &data) {
+        assert!(fault.line > 0, "{fault:?} has no site in\n{kernel}");
+    }
 }

@@ -2,7 +2,8 @@
 
 use tilex_abi::{Bindings, DType, Fault, Number, Role, Scalar, Signature};
 use tilex_xir::interp::{self, Argument};
-use tilex_xir::ir::{Kernel, ParamKind};
+use tilex_xir::ir::{Kernel, ParamData, ParamKind};
+use tilex_xir::sym::Atom;
 use tilex_xir::{Diagnostic, Module, text, verify};
 
 /// The XIR of a source's only kernel, checked by the verifier and the text form.
@@ -37,11 +38,7 @@ pub fn run(kernel: &Kernel, dims: &[i64], data: &[Vec<Number>]) -> Result<Vec<Ve
             |&number| scalar(number, param.ty.dtype).bits().to_le_bytes().into_iter().take(size);
         let mut bytes: Vec<u8> = numbers.iter().flat_map(encode).collect();
         if param.kind == ParamKind::Tensor(Role::Out) {
-            let dim = |atom: &_| match atom {
-                tilex_xir::sym::Atom::Dim(dim) => dims[dim.as_u32() as usize],
-                _ => panic!("a tensor's shape mentions dims only"),
-            };
-            let count: i64 = param.ty.shape.iter().map(|length| length.evaluate(&dim)).product();
+            let count: i64 = shape(param, dims).iter().product();
             bytes = vec![0x5a; count as usize * size];
         }
         buffers.push(bytes);
@@ -60,6 +57,14 @@ pub fn run(kernel: &Kernel, dims: &[i64], data: &[Vec<Number>]) -> Result<Vec<Ve
         Err(interp::Error::Fault(fault)) => Err(fault),
         Err(error) => panic!("{error}"),
     }
+}
+
+pub fn shape(param: &ParamData, dims: &[i64]) -> Vec<i64> {
+    let dim = |atom: &Atom| match atom {
+        Atom::Dim(dim) => dims[dim.as_u32() as usize],
+        _ => panic!("a tensor's shape mentions dims only"),
+    };
+    param.ty.shape.iter().map(|length| length.evaluate(&dim)).collect()
 }
 
 pub fn scalar(number: Number, dtype: DType) -> Scalar {

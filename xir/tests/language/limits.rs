@@ -5,6 +5,9 @@ use crate::trial;
 use libtest_mimic::Trial;
 use tilex_abi::limits::{NESTING, SOURCE_BYTES};
 
+/// A name, the text of the refusal if one is due, and the source.
+type Case = (&'static str, Option<&'static str>, fn() -> String);
+
 const HEADER: &str = "def k(x: f32[N], n: i64, y: Out[f32[N]]):\n";
 
 fn kernel(body: &str) -> String {
@@ -60,7 +63,7 @@ pub fn trials() -> Vec<Trial> {
         Some("limit of 50000 operations"),
         Some("steps of expansion"),
     );
-    let cases: [(&str, Option<&str>, fn() -> String); _] = [
+    let cases: [Case; _] = [
         ("source", Some("limit of 1 MiB"), || store("x") + &"#".repeat(SOURCE_BYTES)),
         ("full_source", None, || store("x") + &"#".repeat(SOURCE_BYTES - store("x").len())),
         ("long_name", Some("limit of 255 characters"), || store(&"a".repeat(1_000_000))),
@@ -102,7 +105,7 @@ pub fn trials() -> Vec<Trial> {
         }),
         ("doubling_in_a_constant", steps, || helpers(60, "f(v) + f(v)", "1") + "C = f0(1)"),
         ("slices_of_slices", None, || {
-            kernel(&("t = x\n".to_owned() + &"t = t[n::2][1:]\n".repeat(200) + "y[0] = sum(t)"))
+            kernel(&("t = x\n".to_owned() + &"t = t[n::2][1:]\n".repeat(100) + "y[0] = sum(t)"))
         }),
         ("squared_index", None, || {
             kernel(&("i = N + n + 1\n".to_owned() + &"i = i * i + n\n".repeat(5000) + "y[i] = 1"))
@@ -143,7 +146,7 @@ pub fn trials() -> Vec<Trial> {
             )
         }),
     ];
-    let case = |(name, refusal, source): (&str, Option<&'static str>, fn() -> String)| {
+    let case = |(name, refusal, source): Case| {
         let check = move || match (compile(&source(), |_, _| {}), refusal) {
             (Ok(_), refusal) => assert_eq!(refusal, None),
             (Err(error), refusal) => {

@@ -92,7 +92,7 @@ fn spell(start: Option<i64>, stop: Option<i64>, step: i64) -> String {
 
 fn literal() {
     for (start, stop) in optional_bounds().flat_map(|a| optional_bounds().map(move |b| (a, b))) {
-        for step in STEPS {
+        for step in [i64::MIN, -2, -1, 1, 3, i64::MAX] {
             let expect = |items: &[i64]| slice(items, start, stop, step);
             let open = lister("", &spell(start, stop, step), None);
             LENGTHS.into_iter().for_each(|length| check(&open, length, &[], expect));
