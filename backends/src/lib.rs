@@ -2,6 +2,7 @@
 //!
 //! [`lower`] gives packet IR, in which every decision is made. The emitters only translate it.
 
+pub mod aot;
 mod layout;
 #[cfg(feature = "llvm")]
 pub mod llvm;

@@ -61,13 +61,14 @@ fn target_machine(target: &Target) -> Result<TargetMachine, Error> {
         targets::Target::initialize_aarch64(&InitializationConfig::default());
     });
     let (cpu, features) = match &target.cpu {
-        Some(cpu) => (cpu.clone(), String::new()),
+        Some(_) => (target.baseline().into(), String::new()),
         None => (
             TargetMachine::get_host_cpu_name().to_string(),
             TargetMachine::get_host_cpu_features().to_string(),
         ),
     };
-    let triple = TargetTriple::create(&target.triple);
+    // Apple's linker warns of an object that names no system version. 11 is the first with ARM64.
+    let triple = TargetTriple::create(&target.triple.replace("darwin", "macosx11.0.0"));
     (targets::Target::from_triple(&triple).map_err(failed)?)
         .create_target_machine(
             &triple,

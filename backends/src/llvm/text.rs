@@ -6,6 +6,7 @@ use cranelift_entity::SecondaryMap;
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use tilex_abi::{DType, Scalar};
+use tilex_planner::Arch;
 use tilex_xir::basic::Prim;
 
 macro_rules! line {
@@ -26,16 +27,31 @@ pub fn translate(module: &Module, target: &Target) -> String {
             names: SecondaryMap::new(),
             counter: 0,
         };
-        writer.function();
+        writer.function(target.machine.arch);
     }
     text.extend(declarations);
     let bits = 8 * target.machine.vector_bytes;
+    let tuning = target.tuning().map_or(String::new(), |cpu| format!(r#""tune-cpu"="{cpu}" "#));
+    // Apple's ABI wants a chain of frames.
+    let frames = if target.is_macos() { r#""frame-pointer"="non-leaf" "# } else { "" };
     _ = writeln!(
         text,
-        r#"attributes #0 = {{ nounwind "no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
+        r#"attributes #0 = {{ nounwind {tuning}{frames}"no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
 !0 = !{{!"branch_weights", i32 1, i32 2000}}"#
     );
     text
+}
+
+/// ARM's assemblers mark `.byte` as data, which a disassembler would then not decode.
+fn directive(code: &[u8], arch: Arch) -> String {
+    let (name, numbers): (_, Vec<u32>) = match arch {
+        Arch::X86_64 => (".byte", code.iter().map(|&byte| byte.into()).collect()),
+        Arch::Aarch64 => {
+            (".inst", code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect())
+        }
+    };
+    let numbers: Vec<String> = numbers.iter().map(|number| format!("{number:#x}")).collect();
+    format!("{name} {}", numbers.join(", "))
 }
 
 /// Halves travel as integers, so that a move never touches their bits.
@@ -111,13 +127,19 @@ impl Writer<'_> {
         register
     }
 
-    fn function(&mut self) {
+    fn function(&mut self, arch: Arch) {
         let function = self.function;
         function.params.iter().for_each(|&param| self.names[param] = format!("%{param}"));
         let params: Vec<String> = function.params.iter().map(|&param| self.typed(param)).collect();
         let linkage = if function.is_exported { "" } else { "internal " };
         let returns = function.returns.map_or("void".into(), spell);
-        line!(self, "define {linkage}{returns} @{}({}) #0 {{", function.name, params.join(", "));
+        let head = format!("define {linkage}{returns} @{}({})", function.name, params.join(", "));
+        if let Some(code) = &function.machine_code {
+            line!(self, "{head} naked noinline #0 {{");
+            line!(self, r#"  call void asm sideeffect "{}", ""()"#, directive(code, arch));
+            return line!(self, "  unreachable\n}}");
+        }
+        line!(self, "{head} #0 {{");
         let mut vars = BTreeSet::new();
         walk(&function.body, &mut |stmt| {
             if let Stmt::Set(var, _) | Stmt::Def(_, Expr::Get(var)) = stmt {
@@ -338,6 +360,7 @@ impl Writer<'_> {
                 return format!("{opcode} {a}, {amount}");
             }
             Prim::Select => return format!("select {a}, {}, {result} {b}", self.typed(args[1])),
+            Prim::Bitcast(_) if operand == Ty::Pointer => return format!("ptrtoint {a} to i64"),
             Prim::Bitcast(_) => return format!("bitcast {a} to {result}"),
             Prim::Convert(_) => return self.convert(args[0], ty),
         };

@@ -85,6 +85,7 @@ impl Builder {
                 vals,
                 vars,
                 body,
+                machine_code: None,
             },
             scopes: vec![Scope { kind: ScopeKind::Branch, stmts: Vec::new(), pure: Vec::new() }],
             depths: SecondaryMap::new(),

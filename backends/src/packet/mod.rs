@@ -81,12 +81,15 @@ pub struct Function {
     pub vars: PrimaryMap<Var, Ty>,
     /// Ends with a `Return`.
     pub body: Vec<Stmt>,
+    /// Instructions for the target, from entry to return, that stand in for an empty body.
+    pub machine_code: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr {
     Const(Scalar),
-    /// Lane by lane. All operands have the same number of lanes. `Select` takes pointers too.
+    /// Lane by lane. All operands have the same number of lanes. `Select` takes pointers too,
+    /// and a `Bitcast` to `i64` gives a pointer's address.
     Prim(Prim, SmallVec<[Val; 3]>),
     /// A scalar in every lane.
     Splat(Val),

@@ -23,6 +23,9 @@ impl Display for Module {
             let returns = function.returns.map_or(String::new(), |ty| format!(" -> {ty}"));
             let visibility = if function.is_exported { "export " } else { "" };
             writeln!(f, "{visibility}fn {}({params}){returns} {{", function.name)?;
+            if let Some(code) = &function.machine_code {
+                writeln!(f, "    machine_code {code:02x?}")?;
+            }
             Printer { module: self, function }.block(f, &function.body, 1)?;
             writeln!(f, "}}\n")?;
         }
