@@ -1,7 +1,7 @@
 //! Gathers the arguments of one call.
 
 use crate::wording::alternatives;
-use crate::{Argument, DType, Error, ErrorKind, Kernel, ParameterKind, Result, Tensor};
+use crate::{Argument, DType, Error, ErrorKind, Kernel, ParameterKind, Report, Result, Tensor};
 use tilex_abi::Number;
 use tilex_runtime as runtime;
 
@@ -65,6 +65,11 @@ impl<'a> Call<'a> {
         self.checked(|call| self.kernel.run(call))
     }
 
+    /// The plan that [`run`](Self::run) would follow, and why. Nothing is run.
+    pub fn explain(&self) -> Result<Report> {
+        self.checked(|call| self.kernel.explain_call(call))
+    }
+
     /// The dtype and shape of each tensor that [`run`](Self::run) would return, for a caller that
     /// allocates its own.
     pub fn output_types(&self) -> Result<Vec<(DType, Vec<usize>)>> {
@@ -93,6 +98,10 @@ impl<'a> Call<'a> {
             Ok(ref call) => work(call),
             Err(error) => Err(Error::runtime(error)),
         }
+    }
+
+    pub(crate) fn kernel(&self) -> &Kernel {
+        self.kernel
     }
 
     #[inline]

@@ -1,14 +1,130 @@
 //! The way from elaborated XIR to machine code.
 
-use crate::{Error, Result};
+use crate::{Emit, Error, ErrorKind, Result};
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
+use tilex_abi::{Addressing, Signature};
+use tilex_backends::{Lowered, Target, lower, packet};
+use tilex_planner::{Forced, Layout, Plan, PlanError, Problem, Resolved, Search};
 use tilex_runtime::with_default_floats;
 use tilex_xir::ir::{Kernel, Param};
 use tilex_xir::{transform, verify};
 
 /// Passes recurse as deep as the source nests, and a caller's thread may have little stack.
 const STACK_BYTES: usize = 64 << 20;
+
+/// Where the plan comes from.
+#[derive(Debug)]
+pub enum Planning {
+    Search(Forced),
+    Given(Plan),
+}
+
+/// A kernel with its dtypes known, and all else that decides its code.
+pub struct Job<'a> {
+    pub kernel: &'a Kernel,
+    pub signature: &'a Signature,
+    pub addressing: &'a Addressing,
+    pub planning: &'a Planning,
+}
+
+/// What each step of the pipeline gave.
+pub struct Stages<'a> {
+    pub target: &'a Target,
+    pub problem: &'a Problem<'a>,
+    pub plan: &'a Plan,
+    /// `None` where the plan was given.
+    pub search: Option<&'a Search>,
+    pub resolved: &'a Resolved,
+    pub lowered: &'a Lowered,
+}
+
+impl Job<'_> {
+    /// Takes the kernel as far as packet IR, then lets `finish` make code or a report of it.
+    pub fn run<T>(&self, finish: impl FnOnce(&Stages) -> Result<T>) -> Result<T> {
+        let refused = |error: PlanError| Error::new(ErrorKind::Plan, error);
+        pass("the compiler", || {
+            let target = &Target::host().map_err(|why| Error::new(ErrorKind::Unsupported, why))?;
+            let phased = &phases(self.kernel, &self.addressing.in_place)?;
+            let problem =
+                &pass("the analyses", || Problem::new(phased, self.addressing, &target.machine))?;
+
+            let searched;
+            let (plan, search) = match self.planning {
+                Planning::Given(plan) => (plan, None),
+                Planning::Search(forced) => {
+                    searched = pass("the planner", || tilex_planner::search(problem, forced))?
+                        .map_err(refused)?;
+                    (&searched.plan, Some(&searched))
+                }
+            };
+            let resolved = &pass("the planner", || tilex_planner::resolve(problem, plan))?
+                .map_err(|error| match search {
+                    Some(_) => Error::internal("the planner", error),
+                    None => refused(error),
+                })?;
+            pass("the plan checker", || tilex_planner::check(problem, resolved))?
+                .map_err(|error| Error::internal("the planner", error))?;
+
+            let lowered = &pass("lowering", || lower(problem, resolved, self.signature))?;
+            let stages = Stages { target, problem, plan, search, resolved, lowered };
+            if search.is_none() {
+                stages.require_layouts().map_err(refused)?;
+            }
+            finish(&stages)
+        })?
+    }
+}
+
+impl Stages<'_> {
+    /// Only lowering can tell whether a temporary may be `soa`.
+    fn require_layouts(&self) -> Result<(), PlanError> {
+        for temporary in &self.lowered.temporaries {
+            let variant = &self.resolved.phases[temporary.phase].variants[temporary.variant];
+            if let Some(refusal) = &temporary.refusal
+                && variant.layouts[temporary.temp] == Layout::Soa
+            {
+                let origin = variant.schedule.temps[temporary.temp].origin;
+                return Err(PlanError(format!(
+                    "the plan for the phase at {} is illegal: {} cannot be `soa` ({refusal}); \
+                     make \"{}\" `aos` in `layouts`",
+                    self.problem.phases[temporary.phase].key,
+                    self.problem.describe(origin),
+                    self.problem.key(origin),
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// A relocatable object for this machine.
+    pub fn object(&self) -> Result<Vec<u8>> {
+        llvm(&self.lowered.module, self.target, None)
+    }
+
+    pub fn llvm_text(&self, form: Emit) -> Result<String> {
+        let bytes = llvm(&self.lowered.module, self.target, Some(form))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+#[cfg(feature = "llvm")]
+fn llvm(module: &packet::Module, target: &Target, text: Option<Emit>) -> Result<Vec<u8>> {
+    use tilex_backends::llvm::{Output, compile};
+    let output = match text {
+        None => Output::Object,
+        Some(Emit::Asm) => Output::Assembly,
+        Some(_) => Output::Ir,
+    };
+    pass("the LLVM back end", || compile(module, target, output))?
+        .map_err(|error| Error::internal("the LLVM back end", error))
+}
+
+#[cfg(not(feature = "llvm"))]
+fn llvm(_: &packet::Module, _: &Target, _: Option<Emit>) -> Result<Vec<u8>> {
+    let message = "this tilex was built without LLVM; build it with the `llvm` cargo feature";
+    Err(Error::new(ErrorKind::Unsupported, message))
+}
 
 /// Cuts a kernel into phases, with these pairs of parameters in place.
 pub fn phases(kernel: &Kernel, in_place: &[(usize, usize)]) -> Result<Kernel> {
@@ -46,7 +162,6 @@ fn panic_message(payload: &(dyn Any + Send)) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ErrorKind;
 
     #[test]
     fn a_panic_becomes_an_error_that_names_the_pass() {

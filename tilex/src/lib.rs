@@ -21,6 +21,9 @@
 
 mod cache;
 mod call;
+// In the library so that another program, such as a Python package, can be the `tilex` command too.
+#[doc(hidden)]
+pub mod cli;
 mod compile;
 mod dtype;
 mod error;
@@ -29,6 +32,7 @@ mod kernel;
 mod library;
 mod options;
 mod parameter;
+mod report;
 mod source;
 mod tensor;
 mod values;
@@ -39,11 +43,16 @@ pub use call::Call;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
-pub use kernel::Kernel;
+pub use kernel::{Emit, Kernel};
 pub use library::library;
 pub use options::{Backend, Options};
 pub use parameter::{Parameter, ParameterKind};
+pub use report::Report;
 pub use source::Source;
 pub use tensor::{Tensor, save};
 pub use values::{Argument, Setting};
 pub use view::View;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust.md")]
+struct Manual;

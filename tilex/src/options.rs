@@ -1,32 +1,51 @@
 //! What is decided before a kernel is compiled.
 
+use crate::compile::Planning;
+use crate::source::read_text;
 use crate::values::Constant;
 use crate::wording::alternatives;
 use crate::{Error, ErrorKind, Result, Setting};
+use std::path::Path;
 use tilex_abi::{Bindings, DTypeSpec, Number, ParameterKind, Signature, limits};
+use tilex_planner::{Forced, Plan, PlanError};
 use tilex_runtime::Threads;
+
+/// A saved report lists every candidate, so it is far larger than the plan inside it.
+const PLAN_FILE_BYTES: usize = 32 << 20;
 
 /// How to compile and run a kernel. [`Kernel::new`](crate::Kernel::new) reports any mistake.
 ///
 /// ```
 /// use tilex::{DType, Options};
 ///
-/// let options = Options::new().set("N", 4096).set("T", DType::BF16).threads(2);
+/// let options = Options::new().set("N", 4096).set("T", DType::BF16).plan("width=8").threads(2);
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {
     settings: Vec<(String, Setting)>,
+    plan: PlanRequest,
     pub(crate) backend: Backend,
     threads: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default)]
+enum PlanRequest {
+    #[default]
+    Search,
+    FactorsOrFile(String),
+    Json(String),
 }
 
 /// What runs a kernel. All give the same bits. The default is the fastest in this build.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Backend {
+    /// Native code for this machine, through LLVM. Needs the `llvm` cargo feature.
+    #[cfg_attr(feature = "llvm", default)]
+    Llvm,
     /// The reference interpreter: slow, on one thread, and with no use for a plan.
-    #[default]
+    #[cfg_attr(not(feature = "llvm"), default)]
     Interp,
 }
 
@@ -45,6 +64,19 @@ impl Options {
         self
     }
 
+    /// Takes what the command line's `--plan` takes: the path of a plan file, or factors to force,
+    /// such as `distribution=local,width=8`. A factor applies wherever it is legal, and the
+    /// [report](crate::Report::notes) says where it was not.
+    pub fn plan(self, factors_or_file: impl Into<String>) -> Self {
+        Self { plan: PlanRequest::FactorsOrFile(factors_or_file.into()), ..self }
+    }
+
+    /// Follows a whole plan, given as the text of [`Report::to_json`](crate::Report::to_json) or of
+    /// its `plan` field. This is strict: a choice that is illegal for a call is an error.
+    pub fn plan_json(self, json: impl Into<String>) -> Self {
+        Self { plan: PlanRequest::Json(json.into()), ..self }
+    }
+
     /// Chooses what runs the kernel.
     pub fn backend(self, backend: Backend) -> Self {
         Self { backend, ..self }
@@ -60,6 +92,20 @@ impl Options {
         self.threads.map_or_else(Threads::from_environment, Threads::new).map_err(Error::runtime)
     }
 
+    pub(crate) fn planning(&self) -> Result<Planning> {
+        let planning = match &self.plan {
+            PlanRequest::Search => Ok(Planning::Search(Forced::default())),
+            PlanRequest::Json(json) => Plan::from_json(json).map(Planning::Given),
+            PlanRequest::FactorsOrFile(path) if is_plan_file(path) => {
+                let json = read_text(Path::new(path), PLAN_FILE_BYTES, ErrorKind::Plan)?;
+                let in_file = |error| PlanError(format!("{path}: {error}"));
+                Plan::from_json(&json).map(Planning::Given).map_err(in_file)
+            }
+            PlanRequest::FactorsOrFile(factors) => factors.parse().map(Planning::Search),
+        };
+        planning.map_err(|error| Error::new(ErrorKind::Plan, error))
+    }
+
     pub(crate) fn bindings(&self, signature: &Signature) -> Result<Bindings> {
         let mut bindings = Bindings::open(signature);
         for (name, value) in &self.settings {
@@ -67,6 +113,11 @@ impl Options {
         }
         Ok(bindings)
     }
+}
+
+/// Whether what was given for a plan names a file rather than factors.
+pub(crate) fn is_plan_file(text: &str) -> bool {
+    text.to_ascii_lowercase().ends_with(".json") || Path::new(text).is_file() && !text.contains('=')
 }
 
 /// The names that [`Options::set`] takes.

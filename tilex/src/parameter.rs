@@ -61,6 +61,14 @@ impl Parameter {
         };
         Self { name: parameter.name.clone(), kind, annotation, default }
     }
+
+    pub(crate) fn annotation(&self) -> &str {
+        &self.annotation
+    }
+
+    pub(crate) fn default(&self) -> Option<abi::Number> {
+        self.default
+    }
 }
 
 fn formula(signature: &Signature, axis: &Affine) -> String {

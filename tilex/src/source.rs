@@ -3,6 +3,8 @@
 use crate::compile::pass;
 use crate::wording::{alternatives, list, one_line};
 use crate::{Error, ErrorKind, Result};
+use once_cell::race::OnceBox;
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -12,17 +14,24 @@ use tilex_xir::ir::Site;
 use tilex_xir::{Diagnostic, Module};
 
 /// Text in the tile language, and which of its kernels is meant.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Source {
     name: Arc<str>,
     code: Arc<str>,
+    /// Shared by clones, so that a file of many kernels is parsed once.
+    module: Arc<OnceBox<Module>>,
     selected: Option<String>,
 }
 
 impl Source {
     /// Source held in memory. Messages call it `name`, as they would a file.
     pub fn text(name: &str, code: &str) -> Self {
-        Self { name: one_line(name).into(), code: code.into(), selected: None }
+        Self {
+            name: one_line(name).into(),
+            code: code.into(),
+            module: Arc::default(),
+            selected: None,
+        }
     }
 
     /// The contents of a UTF-8 file of at most 1 MiB.
@@ -55,21 +64,23 @@ impl Source {
 
     /// The names of the kernels in the text, in order.
     pub fn kernels(&self) -> Result<Vec<String>> {
-        Ok(names(&self.parse()?).map(String::from).collect())
+        Ok(names(self.module()?).map(String::from).collect())
     }
 
-    pub(crate) fn parse(&self) -> Result<Module> {
-        pass("the parser", || Module::parse(&self.code))?
-            .map_err(|diagnostic| self.render(ErrorKind::Source, &diagnostic))
+    pub(crate) fn module(&self) -> Result<&Module> {
+        self.module.get_or_try_init(|| {
+            pass("the parser", || Module::parse(&self.code).map(Box::new))?
+                .map_err(|diagnostic| self.render(ErrorKind::Source, &diagnostic))
+        })
     }
 
     pub(crate) fn selected(&self) -> Option<&str> {
         self.selected.as_deref()
     }
 
-    /// The position in `module` of the kernel that is meant.
-    pub(crate) fn choose(&self, module: &Module) -> Result<usize> {
-        let (file, all) = (&self.name, names(module).collect::<Vec<_>>());
+    /// The position in the module of the kernel that is meant.
+    pub(crate) fn choose(&self) -> Result<usize> {
+        let (file, all) = (&self.name, names(self.module()?).collect::<Vec<_>>());
         let message = match (self.selected(), &all[..]) {
             (_, []) => format!(
                 "{file} has no kernel; a kernel is a `def` with an `Out[...]` or `InOut[...]` \
@@ -105,6 +116,15 @@ impl Source {
         let (line, column, plain) = (fault.line, fault.column, Error::runtime(error));
         let site = Site { line, column, end_line: line, end_column: column + 1 };
         self.render(plain.kind(), &Diagnostic::new(site, plain.to_string()))
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source")
+            .field("name", &self.name)
+            .field("selected", &self.selected)
+            .finish_non_exhaustive()
     }
 }
 

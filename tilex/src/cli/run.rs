@@ -1,0 +1,71 @@
+//! `tilex run`.
+
+use super::arguments::{Invocation, Value};
+use super::outputs::{Outputs, written};
+use super::syntax::Run;
+use super::{Failure, Outcome, print, tell};
+use crate::options::is_plan_file;
+use crate::{Backend, Call, DType, Error, ParameterKind, Result, Tensor};
+
+pub fn run(command: &Run) -> Outcome {
+    let subject = &command.subject;
+    let mut invocation = Invocation::new(subject, &command.arguments)?;
+    let outputs = Outputs::new(&invocation.kernel, &command.output)?;
+    protect_checkpoints(&invocation, &outputs)?;
+
+    let is_interpreted = subject.backend.unwrap_or_default() == Backend::Interp;
+    if is_interpreted && subject.plan.is_some() {
+        tell("note: the interpreter has no use for a plan");
+    }
+    let is_forced = !is_interpreted && subject.plan.as_ref().is_some_and(|p| !is_plan_file(p));
+    let mut allocated = (invocation.with_call(|call| {
+        rehearse(call, &outputs)?;
+        if is_forced {
+            call.explain()?.notes().for_each(|note| tell(format_args!("note: {note}")));
+        }
+        call.run()
+    })?)
+    .into_iter();
+
+    let Invocation { kernel, values, .. } = invocation;
+    let tensors: Vec<Option<Tensor>> = (kernel.parameters().iter().zip(values))
+        .map(|(parameter, value)| match value {
+            Value::Tensor { tensor, .. } => Some(tensor),
+            _ if parameter.kind() == ParameterKind::Out => allocated.next(),
+            _ => None,
+        })
+        .collect();
+    let view_of = |parameter: usize| tensors[parameter].as_ref().expect("it is an output").view();
+    for file in outputs.stage(view_of)? {
+        file.commit().map_err(Error::runtime)?;
+    }
+    written(&kernel)
+        .filter(|&(position, _)| !outputs.includes(position))
+        .try_for_each(|(position, each)| print(format!("{}: {}", each.name(), view_of(position))))
+}
+
+/// Writes the files with empty tensors and discards them, so that a bad path or a dtype that the
+/// format lacks is found before a long run.
+fn rehearse(call: &Call, outputs: &Outputs) -> Result<()> {
+    let empty = call.checked(|checked| {
+        let dtypes = (0..call.kernel().parameters().len()).map(|each| checked.dtype(each));
+        dtypes.map(|dtype| Tensor::zeros(DType::from_abi(dtype), &[0])).collect::<Result<Vec<_>>>()
+    })?;
+    outputs.stage(|parameter| empty[parameter].view()).map(drop)
+}
+
+/// A file is replaced whole, which would lose the other tensors of a checkpoint.
+fn protect_checkpoints(invocation: &Invocation, outputs: &Outputs) -> Outcome {
+    for (parameter, value) in invocation.kernel.parameters().iter().zip(&invocation.values) {
+        if let Value::Tensor { file, is_part: true, .. } = value
+            && outputs.replaces(file)
+        {
+            return Err(Failure::Usage(format!(
+                "-o would replace all of {}, which `{}` is read from; write to another file",
+                file.display(),
+                parameter.name()
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! Takes apart the words of a command line. Paths may hold spaces, colons, `=` and any bytes.
+
+use super::syntax::Subject;
+use super::{Failure, Outcome};
+use crate::options::is_plan_file;
+use crate::{Error, ErrorKind, Kernel, Options, Result, Setting, Source};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// `NAME=VALUE`, cut at the first `=`.
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub name: String,
+    pub value: OsString,
+}
+
+pub fn assignment(word: OsString) -> Result<Assignment, &'static str> {
+    let (name, value) = cuts(&word, b'=')
+        .next()
+        .filter(|(name, value)| is_name(name) && !value.is_empty())
+        .ok_or("write NAME=VALUE, as in x=in.npy or eps=1e-6")?;
+    Ok(Assignment { name: name.to_string_lossy().into(), value: value.into() })
+}
+
+pub fn setting(word: &str) -> Result<(String, Setting), String> {
+    let (name, value) = word.split_once('=').ok_or("write NAME=VALUE, as in N=4096 or T=bf16")?;
+    Ok((name.trim().into(), value.parse().map_err(|error: Error| error.to_string())?))
+}
+
+/// Checks factors now, so that a mistake in them is a usage error.
+pub fn plan(word: &str) -> Result<String, tilex_planner::PlanError> {
+    if !is_plan_file(word) {
+        word.parse::<tilex_planner::Forced>()?;
+    }
+    Ok(word.into())
+}
+
+pub fn threads(word: &str) -> Result<usize, String> {
+    let limit = tilex_runtime::Threads::LIMIT;
+    let count = word.parse().ok().filter(|count| (1..=limit).contains(count));
+    count.ok_or_else(|| format!("give a whole number from 1 to {limit}"))
+}
+
+/// Whether a word could be a name in a kernel, and so is not a path with a folder or an extension.
+pub fn is_name(word: &OsStr) -> bool {
+    let is_part = |character: char| character.is_alphanumeric() || character == '_';
+    word.to_str().is_some_and(|word| !word.is_empty() && word.chars().all(is_part))
+}
+
+/// What lies before and after each `separator`, from the left.
+fn cuts(word: &OsStr, separator: u8) -> impl DoubleEndedIterator<Item = (&OsStr, &OsStr)> {
+    let bytes = word.as_bytes();
+    (0..bytes.len())
+        .filter(move |&at| bytes[at] == separator)
+        .map(|at| (OsStr::from_bytes(&bytes[..at]), OsStr::from_bytes(&bytes[at + 1..])))
+}
+
+/// `FILE` or `FILE:NAME` for a file to read. Which files exist settles where to cut.
+pub fn existing_file<'a>(word: &'a OsStr, extension: &str) -> (&'a Path, Option<&'a str>) {
+    let is_there = |path: &OsStr| Path::new(path).metadata().is_ok_and(|found| !found.is_dir());
+    if is_there(word) {
+        return (Path::new(word), None);
+    }
+    let cut = |(path, name): (&'a OsStr, &'a OsStr)| Some((Path::new(path), Some(name.to_str()?)));
+    let found = cuts(word, b':').rev().filter(|(path, _)| is_there(path)).find_map(cut);
+    found.unwrap_or_else(|| file_by_extension(word, extension))
+}
+
+/// `FILE` or `FILE:NAME` for a file that may not exist. The cut follows `extension`.
+pub fn file_by_extension<'a>(word: &'a OsStr, extension: &str) -> (&'a Path, Option<&'a str>) {
+    let cut = |(path, name): (&'a OsStr, &'a OsStr)| {
+        let path = Path::new(path);
+        let name = name.to_str().filter(|name| !name.is_empty())?;
+        path.extension()?.eq_ignore_ascii_case(extension).then_some((path, Some(name)))
+    };
+    cuts(word, b':').rev().find_map(cut).unwrap_or((Path::new(word), None))
+}
+
+impl Subject {
+    /// A library name wins over a file of that name, which `./name` reaches.
+    pub fn source(&self) -> Result<Source> {
+        if is_name(&self.kernel) {
+            match Source::library(&self.kernel.to_string_lossy()) {
+                Err(_) if Path::new(&self.kernel).is_file() => {}
+                found => return found,
+            }
+        }
+        let (path, kernel) = existing_file(&self.kernel, "tile");
+        let source = Source::file(path)?;
+        Ok(match kernel {
+            Some(kernel) => source.select(kernel),
+            None => source,
+        })
+    }
+
+    /// The options, with these `settings`.
+    pub fn options<'a>(
+        &self,
+        settings: impl IntoIterator<Item = &'a (String, Setting)>,
+    ) -> Outcome<Options> {
+        let mut options = Options::new().backend(self.backend.unwrap_or_default());
+        let mut seen: Vec<&(String, Setting)> = Vec::new();
+        for setting @ (name, value) in settings {
+            if let Some((_, first)) = seen.iter().find(|(other, _)| other == name) {
+                let message = format!("`{name}` is given twice, as {first} and {value}; drop one");
+                return Err(Failure::Usage(message));
+            }
+            seen.push(setting);
+            options = options.set(name, *value);
+        }
+        if let Some(plan) = &self.plan {
+            options = options.plan(plan);
+        }
+        if let Some(threads) = self.threads {
+            options = options.threads(threads);
+        }
+        Ok(options)
+    }
+
+    pub fn kernel(&self) -> Outcome<Kernel> {
+        let options = self.options(&self.set)?;
+        new_kernel(&self.source()?, &options)
+    }
+}
+
+/// Counts an unknown or unfit setting as a usage error.
+pub fn new_kernel(source: &Source, options: &Options) -> Outcome<Kernel> {
+    Kernel::new(source, options).map_err(|error| match error.kind() {
+        ErrorKind::Type | ErrorKind::Value => Failure::Usage(error.to_string()),
+        _ => error.into(),
+    })
+}

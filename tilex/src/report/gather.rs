@@ -1,0 +1,196 @@
+//! Turns the compiler's data into a report's plain records.
+
+use super::{Candidate, Choice, Contents, Costed, Illegal, Phase, Report, Temporary};
+use crate::Kernel;
+use crate::compile::{Planning, Stages};
+use std::collections::BTreeMap;
+use tilex_abi::{Addressing, Bindings, Signature, Strides};
+use tilex_planner::{self as planner, Layout, PhasePlan, Plan};
+use tilex_xir::ir::Type;
+use tilex_xir::sym::Sym;
+
+impl Report {
+    pub(crate) fn new(
+        kernel: &Kernel,
+        bindings: &Bindings,
+        planning: &Planning,
+        stages: &Stages,
+    ) -> Self {
+        let signature = kernel.signature();
+        let code = kernel.source().code().replace("\r\n", "\n");
+        let lines: Vec<&str> = code.split(['\n', '\r']).collect();
+        let forced_soa =
+            matches!(planning, Planning::Search(forced) if forced.layout == Some(Layout::Soa));
+        let phases: Vec<_> = (0..stages.problem.phases.len())
+            .map(|index| phase(stages, index, &lines, forced_soa))
+            .collect();
+        let open = signature.dims.iter().zip(&bindings.dims).filter(|(_, value)| value.is_none());
+        Self(Contents {
+            kernel: kernel.name().into(),
+            signature: kernel.to_string(),
+            source: kernel.source().name().into(),
+            machine: stages.target.machine.name,
+            bound: bound(signature, bindings),
+            open_dims: open.map(|(dim, _)| dim.name.clone()).collect(),
+            addressing: addressing(signature, stages.problem.addressing),
+            plan: with_given_layouts(stages.plan, &phases),
+            phases,
+        })
+    }
+}
+
+fn bound(signature: &Signature, bindings: &Bindings) -> BTreeMap<String, String> {
+    fn pairs<'a, T: ToString>(
+        names: impl Iterator<Item = &'a String>,
+        values: &[Option<T>],
+    ) -> impl Iterator<Item = (String, String)> {
+        let pair = |(name, value): (&String, &Option<T>)| {
+            Some((name.clone(), value.as_ref()?.to_string()))
+        };
+        names.zip(values).filter_map(pair)
+    }
+    pairs(signature.dtype_variables.iter(), &bindings.dtype_variables)
+        .chain(pairs(signature.dims.iter().map(|dim| &dim.name), &bindings.dims))
+        .chain(pairs(signature.parameters.iter().map(|each| &each.name), &bindings.parameters))
+        .collect()
+}
+
+fn addressing(signature: &Signature, addressing: &Addressing) -> Vec<String> {
+    let name = |parameter: usize| &signature.parameters[parameter].name;
+    let strided = addressing.strides.iter().enumerate().filter_map(|(parameter, strides)| {
+        let name = name(parameter);
+        match strides {
+            Strides::Dense => None,
+            Strides::UnitLast => Some(format!("`{name}` has contiguous rows at any stride")),
+            Strides::Any => Some(format!("`{name}` has any strides")),
+        }
+    });
+    let batches = (signature.dims.iter().zip(&addressing.batch_axes))
+        .filter(|&(_, &axes)| axes > 1)
+        .map(|(dim, axes)| format!("*{} is {axes} axes", dim.name));
+    let in_place = (addressing.in_place.iter())
+        .map(|&(input, output)| format!("`{}` is `{}`, in place", name(output), name(input)));
+    strided.chain(batches).chain(in_place).collect()
+}
+
+/// A plan file is strict, so it must not ask for a layout that the closed-alloca check refused.
+fn with_given_layouts(plan: &Plan, phases: &[Phase]) -> Plan {
+    let mut plan = plan.clone();
+    let planned = plan.phases.iter_mut().flat_map(|phase| &mut phase.choices);
+    for (planned, reported) in planned.zip(phases.iter().flat_map(|phase| &phase.choices)) {
+        let given = reported.temporaries.iter().map(|each| (each.key.clone(), each.layout));
+        planned.layouts.extend(given);
+    }
+    plan
+}
+
+fn phase(stages: &Stages, index: usize, lines: &[&str], forced_soa: bool) -> Phase {
+    let (kernel, phase) = (stages.problem.kernel, &stages.problem.phases[index]);
+    let search = stages.search.map(|search| &search.phases[index]);
+    let choices: Vec<_> = (0..stages.plan.phases[index].choices.len())
+        .map(|variant| choice(stages, index, variant))
+        .collect();
+
+    let mut notes = search.map(|search| search.notes.clone()).unwrap_or_default();
+    let temporaries = choices.iter().flat_map(|choice| &choice.temporaries);
+    for Temporary { name, refusal, .. } in temporaries.filter(|_| forced_soa) {
+        let note = |refusal| {
+            format!("the forced layout does not apply to {name}, which stays aos ({refusal})")
+        };
+        notes.extend(refusal.as_ref().map(note).filter(|note| !notes.contains(note)));
+    }
+
+    let mut illegal: Vec<Illegal> = Vec::new();
+    for (each, reason) in search.iter().flat_map(|search| &search.illegal) {
+        match illegal.iter_mut().find(|group| group.reason == *reason) {
+            Some(group) => group.candidates.push(candidate(each)),
+            None => {
+                illegal.push(Illegal { reason: reason.clone(), candidates: vec![candidate(each)] })
+            }
+        }
+    }
+
+    let line = kernel[phase.inst].site.line;
+    let code = lines.get((line as usize).wrapping_sub(1)).copied().unwrap_or_default();
+    Phase {
+        line,
+        code: code.trim_start_matches('\u{feff}').trim().into(),
+        extents: phase.extents.iter().map(|extent| kernel.show(extent)).collect(),
+        ordered: phase.is_ordered(),
+        choices,
+        illegal,
+        notes,
+    }
+}
+
+fn choice(stages: &Stages, phase: usize, position: usize) -> Choice {
+    let (problem, variant) = (stages.problem, &stages.resolved.phases[phase].variants[position]);
+    let mut snapshots: Vec<_> = (variant.schedule.homes.keys().copied())
+        .filter(|&value| variant.choice.snapshots.contains(&problem.key(value)))
+        .collect();
+    snapshots.sort();
+    let temporaries = (stages.lowered.temporaries.iter())
+        .filter(|each| (each.phase, each.variant) == (phase, position))
+        .map(|each| temporary(problem, variant, each));
+
+    let comparison = stages.search.map(|search| &search.phases[phase].comparisons[position]);
+    let assumed = (comparison.iter().flat_map(|comparison| &comparison.assumed))
+        .map(|&(dim, value)| (problem.kernel.dims[dim].clone(), value));
+    let candidates = comparison.iter().flat_map(|comparison| {
+        comparison.costs.iter().map(|(each, cost)| Costed {
+            candidate: candidate(each),
+            estimated_ns: (cost * 10.0).round() / 10.0,
+            chosen: *each == comparison.chosen,
+        })
+    });
+    Choice {
+        when: lengths(&stages.plan.phases[phase], position),
+        distribution: variant.choice.packet().distribution(),
+        snapshots: snapshots.into_iter().map(|value| problem.describe(value)).collect(),
+        temporaries: temporaries.collect(),
+        assumed: assumed.collect(),
+        candidates: candidates.collect(),
+    }
+}
+
+fn lengths(plan: &PhasePlan, position: usize) -> Option<String> {
+    let dim = plan.by.as_ref()?;
+    let above = plan.choices[..position].iter().filter_map(|earlier| earlier.up_to).max();
+    match (above, plan.choices[position].up_to) {
+        (None, None) => None,
+        (None, Some(most)) => Some(format!("{dim} <= {most}")),
+        (Some(above), Some(most)) => Some(format!("{above} < {dim} <= {most}")),
+        (Some(above), None) => Some(format!("{dim} > {above}")),
+    }
+}
+
+fn temporary(
+    problem: &planner::Problem,
+    variant: &planner::Variant,
+    lowered: &tilex_backends::Temporary,
+) -> Temporary {
+    let (data, packet) = (&variant.schedule.temps[lowered.temp], variant.choice.packet());
+    let element_bytes = Sym::from((packet.programs() * data.dtype.size()) as i64);
+    let bytes = Sym::product(data.capacity.iter().chain([&element_bytes]));
+    Temporary {
+        key: problem.key(data.origin),
+        name: problem.describe(data.origin),
+        ty: problem.kernel.show_type(&Type { dtype: data.dtype, shape: data.capacity.clone() }),
+        bytes: data.fixed_bytes(packet).map(|bytes| bytes as u64),
+        bytes_formula: problem.kernel.show(&bytes),
+        place: if lowered.on_stack { "stack" } else { "workspace" },
+        layout: lowered.layout,
+        refusal: lowered.refusal.as_ref().map(ToString::to_string),
+    }
+}
+
+fn candidate(candidate: &planner::Candidate) -> Candidate {
+    Candidate {
+        distribution: candidate.packet.distribution(),
+        width: candidate.packet.width,
+        local_lanes: candidate.packet.local_lanes,
+        materialise: candidate.policy.to_string(),
+        layout: candidate.layout,
+        merge: candidate.merge,
+    }
+}

@@ -1,0 +1,113 @@
+//! A plan together with its reasons. `gather` fills these records and `text` prints them.
+
+mod gather;
+mod table;
+mod text;
+
+use serde::Serialize;
+use std::collections::BTreeMap;
+use tilex_planner::{Layout, Plan};
+
+/// How a kernel will run, what else was considered, and why.
+///
+/// It prints as `tilex plan` does. The alternate form, `{:#}`, lists every candidate.
+#[derive(Clone, Debug)]
+pub struct Report(Contents);
+
+impl Report {
+    /// The report as `tilex plan --json` prints it. Its `plan` field is a stable, versioned format
+    /// that [`Options::plan_json`](crate::Options::plan_json) takes. The other fields may change.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(&self.0).expect("a report's maps have string keys")
+    }
+
+    /// Where a forced factor did not apply, and what else held the planner back.
+    pub fn notes(&self) -> impl Iterator<Item = &str> {
+        self.0.phases.iter().flat_map(|phase| &phase.notes).map(String::as_str)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Contents {
+    kernel: String,
+    signature: String,
+    source: String,
+    machine: &'static str,
+    /// Dtype variables, dims and scalars that the code is specialised to.
+    bound: BTreeMap<String, String>,
+    open_dims: Vec<String>,
+    /// How the tensors depart from dense ones that do not overlap.
+    addressing: Vec<String>,
+    /// With the layouts that were given, not those asked for.
+    plan: Plan,
+    phases: Vec<Phase>,
+}
+
+/// Runs parallel to its namesake in the plan.
+#[derive(Clone, Debug, Serialize)]
+struct Phase {
+    line: u32,
+    code: String,
+    /// The number of programs is their product.
+    extents: Vec<String>,
+    ordered: bool,
+    choices: Vec<Choice>,
+    illegal: Vec<Illegal>,
+    notes: Vec<String>,
+}
+
+/// Runs parallel to its namesake in the plan.
+#[derive(Clone, Debug, Serialize)]
+struct Choice {
+    /// The lengths that it serves, where there are several choices.
+    when: Option<String>,
+    distribution: &'static str,
+    snapshots: Vec<String>,
+    temporaries: Vec<Temporary>,
+    /// The values of the open dims at which the candidates were compared.
+    assumed: BTreeMap<String, i64>,
+    /// Cheapest first. Empty where the plan was given.
+    candidates: Vec<Costed>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Temporary {
+    /// What the plan calls it.
+    key: String,
+    name: String,
+    /// What one program holds.
+    #[serde(rename = "type")]
+    ty: String,
+    /// For a whole packet. `None` where an open dim decides.
+    bytes: Option<u64>,
+    /// The same in terms of dims, less padding.
+    bytes_formula: String,
+    place: &'static str,
+    layout: Layout,
+    /// Why the closed-alloca check does not allow `soa`.
+    refusal: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Candidate {
+    distribution: &'static str,
+    width: usize,
+    local_lanes: usize,
+    materialise: String,
+    layout: Option<Layout>,
+    merge: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Costed {
+    #[serde(flatten)]
+    candidate: Candidate,
+    estimated_ns: f64,
+    chosen: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Illegal {
+    reason: String,
+    candidates: Vec<Candidate>,
+}

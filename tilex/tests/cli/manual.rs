@@ -1,0 +1,67 @@
+//! Runs the commands that the README and the manual show.
+//!
+//! A `python` block whose first line is `# NAME.tile` is saved under that name. In a `console`
+//! block, a line that starts with `$ ` is run by the shell. If lines follow it, they are its output.
+
+use crate::support::{Finished, Folder, TILEX};
+use std::path::Path;
+
+fn follow(page: &str) {
+    let folder = Folder::new();
+    let mut commands = 0;
+    for block in page.split("```").skip(1).step_by(2) {
+        match block.split_once('\n').unwrap() {
+            ("python", code) => {
+                let name = code.lines().next().unwrap().strip_prefix("# ").unwrap();
+                folder.write(name, code);
+            }
+            ("console", session) => {
+                for exchange in format!("\n{session}").split("\n$ ").skip(1) {
+                    let (command, shown) = exchange.split_once('\n').unwrap_or((exchange, ""));
+                    run(&folder, command, shown.trim_end());
+                    commands += 1;
+                }
+            }
+            _ => {}
+        }
+    }
+    assert!(commands > 0);
+}
+
+fn run(folder: &Folder, command: &str, shown: &str) {
+    let binaries = Path::new(TILEX).parent().unwrap().display();
+    let path = format!("{binaries}:{}", std::env::var("PATH").unwrap());
+    let output = folder.command("sh").env("PATH", path).args(["-c", command]).output().unwrap();
+    let Finished { stdout, stderr, status } = output.into();
+    assert_eq!(status, Some(i32::from(shown.starts_with("error"))), "{command}\n{stderr}");
+    if !shown.is_empty() {
+        assert_eq!((stderr + &stdout).trim_end(), shown, "{command}");
+    }
+}
+
+#[test]
+fn readme() {
+    follow(include_str!("../../../README.md"));
+}
+
+#[test]
+fn tutorial() {
+    follow(include_str!("../../../docs/tutorial.md"));
+}
+
+#[test]
+fn command_line() {
+    follow(include_str!("../../../docs/command-line.md"));
+}
+
+#[test]
+fn every_option_is_in_the_manual() {
+    let (folder, page) = (Folder::new(), include_str!("../../../docs/command-line.md"));
+    for command in ["run", "check", "plan", "compile", "list"] {
+        let help = folder.tilex_with(&[command, "-h"]).ok();
+        let lines = help.lines().filter_map(|line| line.split_whitespace().next());
+        for option in lines.filter(|word| word.starts_with('-') && *word != "-h,") {
+            assert!(page.contains(&format!("`{}", option.trim_end_matches(','))), "{option}");
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Reports, forced factors and plan files.
+
+use crate::support::{Folder, assert_contains, json};
+
+/// The source that `version1/plan.json` was made for. Neither may change.
+const SAVED_KERNEL: &str = include_str!("version1/kernel.tile");
+const SAVED_PLAN: &str = include_str!("version1/plan.json");
+
+const ORDERED: &str = "\
+def place(x: f32[R, N], row: i32[R], y: InOut[f32[R, N]]):
+    for r in parallel(R):
+        y[row[r], :] = x[r, :]
+";
+
+/// Under the `local` distribution, lanes reach into each other's part of the temporary.
+const SHARED: &str = "route_top2 --set R=2 --set E=4";
+
+#[test]
+fn the_report_gives_the_plan_the_candidates_and_the_temporaries() {
+    let folder = Folder::new();
+    let line = "plan softmax --set N=8 --plan distribution=program,width=4,materialise=snapshot";
+    assert_contains(
+        &folder.tilex(line).ok(),
+        &["N = 8, T = f32", "R, independent", "plan: program, width 4, local_lanes 1", "`powers`"],
+    );
+    let report = json(&folder.tilex(&format!("{line} --json")).ok());
+    for temporary in report["phases"][0]["choices"][0]["temporaries"].as_array().unwrap() {
+        assert_eq!([&temporary["type"], &temporary["place"]], ["f32[8]", "stack"]);
+        assert_eq!(temporary["bytes"], 8 * 4 * 4);
+        assert!(temporary["refusal"].is_null());
+    }
+
+    let [short, long] = ["", "--all"].map(|all| folder.tilex(&format!("plan softmax {all}")).ok());
+    assert_contains(&short, &[" local ", " program ", " mixed ", " scalar ", "chosen"]);
+    assert!(long.lines().count() > 2 * short.lines().count());
+}
+
+#[test]
+fn a_forced_factor_that_cannot_apply_gets_a_note() {
+    let folder = Folder::new();
+    folder.write("k.tile", ORDERED);
+    let report = folder.tilex("plan k.tile").ok();
+    assert_contains(&report, &["R, in order", "(mixed, program): programs may touch the same"]);
+
+    folder.save("row.npy", &[1, 1], &[2]);
+    let finished =
+        folder.tilex("run k.tile x=x.npy row=row.npy y=x.npy --plan distribution=program");
+    assert_contains(&finished.stderr, &["note: the forced distribution does not apply"]);
+    assert_eq!(finished.stdout, "y: f32[2, 4] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]\n");
+}
+
+#[test]
+fn a_refused_layout_is_a_note_when_forced_and_an_error_in_a_file() {
+    let folder = Folder::new();
+    let forced = format!("plan {SHARED} --plan distribution=local,width=4,layout=soa");
+    assert_contains(
+        &folder.tilex(&forced).ok(),
+        &["refused (shared", "forced layout does not apply"],
+    );
+
+    let report = folder.tilex(&format!("{forced} --json")).ok();
+    folder.write("given.json", &report);
+    assert_contains(
+        &folder.tilex(&format!("plan {SHARED} --plan given.json")).ok(),
+        &["was given"],
+    );
+    folder.write("edited.json", report.replace("\"aos\"", "\"soa\""));
+    (folder.tilex(&format!("run {SHARED} logits=x.npy --plan edited.json")))
+        .fails(1, &["cannot be `soa` (shared"]);
+}
+
+#[test]
+fn a_saved_plan_replays_whether_its_dims_were_open_or_bound() {
+    let folder = Folder::new();
+    let expected = folder.tilex("run softmax x=x.npy --backend interp").ok();
+    for how in ["", "--set N=4", "x=x.npy"] {
+        let report = folder.tilex(&format!("plan softmax {how} --json")).ok();
+        folder.write("plan.json", &report);
+        assert_eq!(folder.tilex("run softmax x=x.npy --plan plan.json").ok(), expected);
+        let again = folder.tilex(&format!("plan softmax {how} --plan plan.json --json")).ok();
+        assert_eq!(json(&again)["plan"], json(&report)["plan"]);
+    }
+}
+
+#[test]
+fn a_plan_of_format_version_1_still_runs() {
+    let folder = Folder::new();
+    folder.write("k.tile", SAVED_KERNEL);
+    folder.write("plan.json", format!("\u{feff}{}", SAVED_PLAN.replace('\n', "\r\n")));
+    let expected = folder.tilex("run k.tile x=x.npy --backend interp").ok();
+    assert_eq!(folder.tilex("run k.tile x=x.npy --plan plan.json").ok(), expected);
+    assert_eq!(
+        json(&folder.tilex("plan k.tile --plan plan.json --json").ok())["plan"],
+        json(SAVED_PLAN)
+    );
+    let report = folder.tilex("plan k.tile --plan plan.json").ok();
+    assert_contains(&report, &["plan for N <= 16: program", "plan for N > 16: local", "grain 3"]);
+}
+
+#[test]
+fn a_plan_file_is_strict() {
+    let folder = Folder::new();
+    folder.write("k.tile", SAVED_KERNEL);
+    for (plan, phrase) in [
+        (SAVED_PLAN.replace("\"version\": 1", "\"version\": 2"), "format version 2"),
+        (SAVED_PLAN.replace("\"width\": 8", "\"width\": 3"), "illegal"),
+        (SAVED_PLAN.replace("\"unroll\"", "\"unrol\""), "unknown field `unrol`"),
+        (SAVED_PLAN[..40].into(), "not a plan file"),
+    ] {
+        folder.write("plan.json", plan);
+        folder.tilex("run k.tile x=x.npy --plan plan.json").fails(1, &[phrase]);
+    }
+    folder.write("plan.json", SAVED_PLAN);
+    folder.tilex("run softmax x=x.npy --plan plan.json").fails(1, &["not for this kernel"]);
+    folder.tilex("plan softmax --plan absent.json").fails(1, &["cannot read absent.json"]);
+}

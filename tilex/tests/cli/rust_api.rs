@@ -1,0 +1,136 @@
+//! Calls from Rust: arguments, overlap, threads and errors.
+
+use crate::support::{DOUBLE, assert_contains};
+use std::cell::Cell;
+use tilex::{Argument, Backend, DType, ErrorKind, Kernel, Options, Source, View};
+
+fn compile(code: &str, options: &Options) -> Kernel {
+    Kernel::new(&Source::text("test.tile", code), options).unwrap()
+}
+
+fn on_each_backend(code: &str) -> [Kernel; 2] {
+    [Backend::Llvm, Backend::Interp].map(|backend| compile(code, &Options::new().backend(backend)))
+}
+
+#[test]
+fn one_kernel_serves_every_dtype_length_and_stride() {
+    for double in on_each_backend(DOUBLE) {
+        let data: Vec<i32> = (0..40).collect();
+        let whole = View::new(&data, &[40]).unwrap();
+        for length in 0..10 {
+            for (offset, strides) in [(0, [length as isize, 1]), (1, [20, 1]), (39, [-1, -2])] {
+                let x = whole.strided(offset, &[2, length], &strides).unwrap();
+                let expected = Vec::from_iter(x.to_vec::<i32>().unwrap().iter().map(|v| 2 * v));
+                assert_eq!(
+                    double.call().arg(x).run().unwrap()[0].to_vec::<i32>().unwrap(),
+                    expected
+                );
+            }
+        }
+        let y = double.call().arg(View::new(&[0.25f64], &[]).unwrap()).run().unwrap();
+        assert_eq!(y[0].to_string(), "f64[] = [0.5]");
+    }
+}
+
+#[test]
+fn overlapping_inputs_are_read_first() {
+    let reverse = "def reverse(x: i32[N], y: Out[i32[N]]):\n    for i in parallel(N):\n        y[i] = x[N - 1 - i]\n";
+    for reverse in on_each_backend(reverse) {
+        let cells = [1, 2, 3, 4, 5].map(Cell::new);
+        let [head, tail] =
+            [&cells[..4], &cells[1..]].map(|part| View::from_cells(part, &[4]).unwrap());
+        reverse.call().arg(head).arg(tail).run().unwrap();
+        assert_eq!(cells.each_ref().map(Cell::get), [1, 4, 3, 2, 1]);
+        reverse.call().arg(head).arg(head).run().unwrap();
+        assert_eq!(cells.each_ref().map(Cell::get), [2, 3, 4, 1, 1]);
+    }
+}
+
+#[test]
+fn an_input_stays_in_place_unless_the_plan_was_given() {
+    let searched = compile(DOUBLE, &Options::new());
+    let given = compile(DOUBLE, &Options::new().plan_json(searched.explain().unwrap().to_json()));
+    for (kernel, stays) in [(searched, true), (given, false)] {
+        let mut data = [1f32, 2.0];
+        let both = View::new_mut(&mut data, &[2]).unwrap();
+        let mut call = kernel.call();
+        call.arg(both).arg(both).run().unwrap();
+        assert_eq!(call.explain().unwrap().to_string().contains("`y` is `x`, in place"), stays);
+        assert_eq!(data, [2.0, 4.0]);
+    }
+}
+
+#[test]
+fn threads_with_small_stacks_share_a_kernel_from_its_first_call() {
+    let nested = DOUBLE.replace("x + x", &format!("{}x + x{}", "(".repeat(150), ")".repeat(150)));
+    let double = &compile(&nested, &Options::new());
+    std::thread::scope(|scope| {
+        for value in 0..4 {
+            let call = move || {
+                let x = [value; 33];
+                let y = double.call().arg(View::new(&x, &[33]).unwrap()).run().unwrap();
+                assert_eq!(y[0].as_slice::<i32>().unwrap(), [2 * value; 33]);
+            };
+            std::thread::Builder::new().stack_size(128 << 10).spawn_scoped(scope, call).unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_kernel_may_have_many_parameters() {
+    let names = Vec::from_iter((0..20).map(|i| format!("a{i}")));
+    let (declared, sum) = (names.join(": i64, "), names.join(" + "));
+    let code = format!("def total(y: Out[i64[1]], {declared}: i64):\n    y[0] = {sum}\n");
+    for total in on_each_backend(&code) {
+        let mut call = total.call();
+        (0..19).fold(call.arg(Argument::default()), |call, value| call.arg(value)).named("a19", 19);
+        assert_eq!(call.run().unwrap()[0].as_slice::<i64>().unwrap(), [190]);
+    }
+}
+
+#[test]
+fn output_types_are_known_without_running() {
+    let route = Kernel::new(&Source::library("route_topk").unwrap(), &Options::new()).unwrap();
+    let logits = View::new(&[0f64; 24], &[2, 3, 4]).unwrap();
+    let types = route.call().arg(logits).named("K", 2).output_types().unwrap();
+    assert_eq!(types, [(DType::F64, vec![2, 3, 2]), (DType::I32, vec![2, 3, 2])]);
+}
+
+#[test]
+fn mistakes_in_a_call_have_kinds() {
+    let code = "def divide(x: i32[N], y: Out[i32[N]], by: i32):\n    y[:] = x // by\n";
+    let x = View::new(&[6, 8], &[2]).unwrap();
+    for divide in on_each_backend(code) {
+        let skip = Argument::default();
+        for (outcome, kind, phrase) in [
+            (divide.call().arg(x).run(), ErrorKind::Type, "`by: i32`"),
+            (divide.call().arg(x).named("x", x).run(), ErrorKind::Type, "passed twice"),
+            (divide.call().arg(x).arg(skip).arg(1).arg(2).run(), ErrorKind::Type, "too many"),
+            (divide.call().named("bye", 1).run(), ErrorKind::Type, "x, y, by, N"),
+            (divide.call().named("N", 1.5).run(), ErrorKind::Type, "whole number"),
+            (divide.call().arg(x).named("by", usize::MAX).run(), ErrorKind::Type, "an integer"),
+            (divide.call().arg(x).arg(x).arg(1).run(), ErrorKind::Value, "read-only"),
+            (divide.call().arg(x).named("by", 0).run(), ErrorKind::ZeroDivision, "x // by"),
+        ] {
+            let error = outcome.unwrap_err();
+            assert_eq!(error.kind(), kind, "{error}");
+            assert_contains(&error.to_string(), &[phrase]);
+        }
+    }
+}
+
+#[test]
+fn mistakes_in_the_options_have_kinds() {
+    let source = Source::library("rmsnorm").unwrap();
+    for (options, kind) in [
+        (Options::new().set("n", 4), ErrorKind::Type),
+        (Options::new().set("T", 4), ErrorKind::Type),
+        (Options::new().set("eps", DType::F32), ErrorKind::Type),
+        (Options::new().set("N", -4), ErrorKind::Value),
+        (Options::new().threads(0), ErrorKind::Value),
+        (Options::new().plan("width=5"), ErrorKind::Plan),
+        (Options::new().plan_json("[]"), ErrorKind::Plan),
+    ] {
+        assert_eq!(Kernel::new(&source, &options).unwrap_err().kind(), kind, "{options:?}");
+    }
+}
