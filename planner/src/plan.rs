@@ -25,7 +25,7 @@ pub struct PhasePlan {
     /// The dim whose value picks among the choices at launch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
-    /// The first one whose `up_to` admits the dim runs.
+    /// The first one that admits the launch runs.
     pub choices: Vec<Choice>,
 }
 
@@ -34,6 +34,9 @@ pub struct PhasePlan {
 pub struct Choice {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub up_to: Option<i64>,
+    /// With fewer programs than this along the last axis, the next choice is tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_programs: Option<i64>,
     pub width: usize,
     pub local_lanes: usize,
     /// The most packets that one trip of a loop handles.

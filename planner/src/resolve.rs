@@ -72,6 +72,9 @@ fn resolve_phase(
             "each choice but the last needs an `up_to`, and then the phase needs a `by`".into()
         );
     }
+    if last.min_programs.is_some() {
+        return Err("the last choice takes every launch, so it has no `min_programs`".into());
+    }
     let variants = plan.choices.iter().map(|choice| resolve_choice(problem, phase, choice));
     Ok(ResolvedPhase { by, variants: variants.collect::<Result<_, _>>()? })
 }

@@ -223,6 +223,7 @@ fn search_phase(
         let layout = |origin| Some((problem.key(origin), entry.candidate.layout?));
         choices.push(Choice {
             up_to: (samples.end < lengths.len()).then(|| lengths[samples.end - 1]),
+            min_programs: None,
             width: entry.candidate.packet.width,
             local_lanes: entry.candidate.packet.local_lanes,
             unroll: entry.unroll,
@@ -256,6 +257,12 @@ fn search_phase(
             chosen: entry.candidate,
             costs: ranked,
         });
+    }
+    // The estimates assumed full packets. With most lanes idle, the last choice does better.
+    if let Some((last, earlier)) = choices.split_last_mut() {
+        for choice in earlier.iter_mut().filter(|choice| choice.packet().programs() > last.packet().programs()) {
+            choice.min_programs = Some(choice.packet().programs() as i64 / 2 + 1);
+        }
     }
     let by = by.filter(|_| choices.len() > 1).map(|dim| problem.kernel.dims[dim].clone());
     Ok((

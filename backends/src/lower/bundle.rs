@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use tilex_abi::{DType, Scalar};
 use tilex_xir::basic::{Basic, Prim};
 use tilex_xir::elementwise::{Elementwise, expand};
+use tilex_xir::maths;
 
 /// A value for each chunk, or one for them all.
 pub type Bundle = SmallVec<[Val; 4]>;
@@ -15,10 +16,23 @@ pub fn chunk(bundle: &[Val], index: usize) -> Val {
 }
 
 pub fn apply(b: &mut Builder, op: Elementwise, args: &[Bundle]) -> Bundle {
+    emit(b, args, |bundler, args| expand(bundler, op, args))
+}
+
+/// The same bits as `exp`, for less, where no argument is above zero.
+pub fn exp_nonpositive(b: &mut Builder, args: &[Bundle]) -> Bundle {
+    emit(b, args, |bundler, args| maths::exp_nonpositive(bundler, args[0]))
+}
+
+fn emit(
+    b: &mut Builder,
+    args: &[Bundle],
+    formula: impl FnOnce(&mut Bundler, &[usize]) -> usize,
+) -> Bundle {
     let chunks = args.iter().map(Bundle::len).max().expect("an operand");
     let lanes = args.iter().flatten().map(|&val| b.lanes(val)).max().expect("an operand");
     let mut bundler = Bundler { b, chunks, lanes, bundles: args.to_vec() };
-    let result = expand(&mut bundler, op, &(0..args.len()).collect::<Vec<_>>());
+    let result = formula(&mut bundler, &(0..args.len()).collect::<Vec<_>>());
     bundler.bundles.swap_remove(result)
 }
 

@@ -31,7 +31,7 @@ impl Lowering<'_> {
             Op::Check(check) => self.check_scalars(inst, check),
             Op::Load { .. } | Op::Extract { .. } => {
                 let result = self.kernel[inst].results[0];
-                let val = self.compute(result, &[], &mut Elements::new(Trip::SINGLE))[0];
+                let val = self.compute(result, &[], &mut Elements::new(Trip::SINGLE, &[]))[0];
                 self.frame.scalars.insert(result, val);
             }
             _ => self.frame.lower_pure(&mut self.b, inst),

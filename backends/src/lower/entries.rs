@@ -20,14 +20,20 @@ const MERGED_GRAIN_MULTIPLE: usize = 64;
 fn select(
     b: &mut Builder,
     frame: &Frame,
+    phase: &Phase,
     plan: &ResolvedPhase,
     from: usize,
     emit: &dyn Fn(&mut Builder, usize) -> Vec<Val>,
 ) -> Vec<Val> {
     match (plan.by, plan.variants[from].choice.up_to) {
         (Some(dim), Some(most)) => {
-            let applies = b.le(frame.dim(dim), most);
-            b.branch(applies, false, |b| emit(b, from), |b| select(b, frame, plan, from + 1, emit))
+            let mut applies = b.le(frame.dim(dim), most);
+            if let Some((least, extent)) = plan.variants[from].choice.min_programs.zip(phase.extents.last()) {
+                let programs = frame.axes(b, extent).1.pop().expect("an axis");
+                let are_enough = b.le(least, programs);
+                applies = b.and(applies, are_enough);
+            }
+            b.branch(applies, false, |b| emit(b, from), |b| select(b, frame, phase, plan, from + 1, emit))
         }
         _ => emit(b, from),
     }
@@ -49,7 +55,7 @@ pub fn run(
     for (index, plan) in resolved.phases.iter().enumerate() {
         let is_this = b.eq(phase, index as i64);
         b.when(is_this, |b| {
-            select(b, &frame, plan, 0, &|b, variant| {
+            select(b, &frame, &problem.phases[index], plan, 0, &|b, variant| {
                 let status = b.define(
                     Expr::Call(bodies[index][variant].0, vec![slots, shared, local, begin, end]),
                     Ty::I32,
@@ -89,7 +95,7 @@ pub fn query(
 
     let mut local_bytes = b.int(tilex_abi::Fault::RESERVED_BYTES as i64);
     for (index, (phase, plan)) in problem.phases.iter().zip(&resolved.phases).enumerate() {
-        let answers = select(&mut b, &frame, plan, 0, &|b, chosen| {
+        let answers = select(&mut b, &frame, phase, plan, 0, &|b, chosen| {
             let (variant, workspace) = (&plan.variants[chosen], &bodies[index][chosen].1);
             let packet = variant.choice.packet();
             let arrays = (variant.schedule.temps.iter())

@@ -155,6 +155,14 @@ impl<'a> Frame<'a> {
         self.dims[dim]
     }
 
+    /// The dim that `extent` is, if any, and the sizes of the axes that it stands for.
+    pub fn axes(&self, b: &mut Builder, extent: &Sym) -> (Option<Dim>, Vec<Val>) {
+        match extent.as_atom() {
+            Some(&Atom::Dim(dim)) => (Some(dim), self.batches[dim].clone()),
+            _ => (None, vec![self.sym(b, extent)]),
+        }
+    }
+
     pub fn atom(&self, b: &mut Builder, atom: &Atom) -> Val {
         match atom {
             Atom::Dim(dim) => self.dims[*dim],

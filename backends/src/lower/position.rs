@@ -4,7 +4,7 @@ use super::Lowering;
 use crate::memory::prefix_mask;
 use crate::packet::{Builder, Val};
 use tilex_abi::DType;
-use tilex_xir::ir::Subscript;
+use tilex_xir::ir::{Subscript, Value};
 use tilex_xir::sym::{Atom, Sym};
 
 /// For program `p`, lane `l` of it and chunk `u`, with `L` local lanes:
@@ -26,10 +26,12 @@ pub struct Trip {
     pub chunks: usize,
     /// In a tail: how many lanes of each program take part.
     pub count: Option<Val>,
+    /// A mask that has one value throughout the trip, and that value.
+    pub settled: Option<(Value, Val)>,
 }
 
 impl Trip {
-    pub const SINGLE: Self = Self { chunks: 1, count: None };
+    pub const SINGLE: Self = Self { chunks: 1, count: None, settled: None };
 }
 
 impl Position {

@@ -7,7 +7,6 @@ use super::Lowering;
 use super::position::Position;
 use crate::packet::{Emit, Val};
 use tilex_xir::ir::{Dim, Value};
-use tilex_xir::sym::Atom;
 
 /// The programs of the current packet.
 #[derive(Default)]
@@ -42,12 +41,8 @@ impl Lowering<'_> {
             return self.when(any, Self::packet);
         }
         let extents: Vec<Extent> = (phase.extents.iter())
-            .map(|extent| match extent.as_atom() {
-                Some(&Atom::Dim(dim)) => {
-                    Extent { batch: Some(dim), sizes: self.frame.batches[dim].clone() }
-                }
-                _ => Extent { batch: None, sizes: vec![self.frame.sym(&mut self.b, extent)] },
-            })
+            .map(|extent| self.frame.axes(&mut self.b, extent))
+.map(|(batch, sizes)| Extent { batch, sizes })
             .collect();
         let sizes: Vec<Val> = extents.iter().flat_map(|extent| extent.sizes.clone()).collect();
         if sizes.len() == 1 {

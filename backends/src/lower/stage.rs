@@ -7,8 +7,10 @@ use super::reduce::Accumulator;
 use super::tiles::Elements;
 use crate::memory::interleave;
 use crate::packet::{Emit, Val};
+use tilex_abi::Scalar;
 use tilex_planner::schedule::{Place, Sink, Stage};
-use tilex_xir::ir::{Check, Op, Subscript};
+use tilex_xir::analysis::Threshold;
+use tilex_xir::ir::{Check, Op, Subscript, Value};
 
 /// A loop of known length is written out in full if that takes at most so many operations.
 const STRAIGHT_OPERATIONS: i64 = 160;
@@ -87,23 +89,19 @@ impl Lowering<'_> {
 
         let mut done = self.b.int(0);
         for chunks in sizes {
-            let (step, trip) = (chunks * lanes, Trip { chunks, count: None });
+            let (step, trip) = (chunks * lanes, Trip { chunks, ..Trip::SINGLE });
             let covered = if step == 1 { length } else { self.b.and(length, -(step as i64)) };
-            let mut visit = |this: &mut Self, first: Val| {
-                let position = Position::chunk(&mut this.b, first);
-                body(this, position, trip);
-            };
+            let (from, to) = (self.b.add(begin, done), self.b.add(begin, covered));
             match (self.b.as_int(done), self.b.as_int(covered)) {
                 (Some(from), Some(to)) if is_straight => {
                     (from..to).step_by(step).for_each(|offset| {
                         let first = self.b.add(begin, offset);
-                        visit(self, first);
+                        let position = Position::chunk(&mut self.b, first);
+                        body(self, position, trip);
                     })
                 }
-                _ => {
-                    let (from, to) = (self.b.add(begin, done), self.b.add(begin, covered));
-                    self.count(from, to, step, visit);
-                }
+                _ if chunks == unroll => self.trips_around_threshold(stage, from, to, trip, body),
+                _ => self.trips(from, to, trip, body),
             }
             done = covered;
         }
@@ -111,8 +109,48 @@ impl Lowering<'_> {
         let has_tail = self.b.ne(count, 0);
         self.when(has_tail, |this| {
             let position = Position::chunk(&mut this.b, first);
-            body(this, position, Trip { chunks: 1, count: Some(count) });
+            body(this, position, Trip { count: Some(count), ..Trip::SINGLE });
         });
+    }
+
+    fn trips(&mut self, from: Val, to: Val, trip: Trip, body: &mut Body<Self>) {
+        self.count(from, to, trip.chunks * self.packet.local_lanes, |this, first| {
+            let position = Position::chunk(&mut this.b, first);
+            body(this, position, trip);
+        });
+    }
+
+    /// Splits the loop where a mask changes, so that each side drops the work that the mask discards.
+    fn trips_around_threshold(
+        &mut self,
+        stage: &Stage,
+        from: Val,
+        to: Val,
+        trip: Trip,
+        body: &mut Body<Self>,
+    ) {
+        let splits = |&mask: &Value| {
+            let Threshold { bound, below } = Threshold::of(self.kernel, mask)?;
+            let bound = self.frame.scalars[&bound];
+            (self.kernel.ty(mask).shape == stage.shape && self.b.lanes(bound) == 1)
+                .then_some((mask, bound, below))
+        };
+        let Some((mask, bound, below)) = stage.footprint.computed.iter().find_map(splits) else {
+            return self.trips(from, to, trip, body);
+        };
+        let (b, step) = (&mut self.b, (trip.chunks * self.packet.local_lanes) as i64);
+        let bound = b.min(bound, to);
+        let bound = b.max(bound, from);
+        let before = b.sub(bound, from);
+        let before = b.and(before, -step);
+        let (changing, past) = (b.add(from, before), b.add(before, step));
+        let past = b.add(from, past);
+        let changed = b.min(past, to);
+        let [first, second] = [below, !below]
+            .map(|holds| Trip { settled: Some((mask, b.constant(Scalar::bool(holds)))), ..trip });
+        self.trips(from, changing, first, body);
+        self.trips(changing, changed, Trip::SINGLE, body);
+        self.trips(changed, to, second, body);
     }
 
     /// Feeds every sink at one point. `accumulators` are those of the stage's reductions, in order.
@@ -125,7 +163,7 @@ impl Lowering<'_> {
     ) {
         let kernel = self.kernel;
         let (elements, mut accumulators, mut writes) =
-            (&mut Elements::new(trip), accumulators.iter_mut(), Vec::new());
+            (&mut Elements::new(trip, index), accumulators.iter_mut(), Vec::new());
         for &sink in &stage.sinks {
             let (at, values) = match sink {
                 Sink::Snapshot(value) => (index.to_vec(), self.compute(value, index, elements)),
@@ -183,12 +221,7 @@ impl Lowering<'_> {
                     });
                     let (values, mut at): (Vec<Val>, _) = (pairs.collect(), at.clone());
                     at.last_mut().expect("an axis").lane_step = self.b.int(1);
-                    self.write_tensor(
-                        tensor,
-                        &at,
-                        &values,
-                        Trip { chunks: values.len(), count: None },
-                    );
+                    self.write_tensor(tensor, &at, &values, Trip { chunks: values.len(), ..trip });
                     next += 1;
                 }
                 (_, &Place::Tensor(tensor)) => self.write_tensor(tensor, at, values, trip),

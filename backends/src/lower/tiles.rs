@@ -4,6 +4,8 @@ use super::Lowering;
 use super::bundle::{self, Bundle};
 use super::position::{Position, Trip};
 use rustc_hash::FxHashMap;
+use tilex_xir::analysis::is_nonpositive;
+use tilex_xir::elementwise::Elementwise;
 use tilex_xir::ir::{Op, Value};
 
 const STACK_RESERVE: usize = 256 << 10;
@@ -16,8 +18,10 @@ pub struct Elements {
 }
 
 impl Elements {
-    pub fn new(trip: Trip) -> Self {
-        Self { trip, known: FxHashMap::default() }
+    pub fn new(trip: Trip, index: &[Position]) -> Self {
+        let settled =
+            trip.settled.map(|(mask, val)| ((mask, index.to_vec()), Bundle::from_slice(&[val])));
+        Self { trip, known: settled.into_iter().collect() }
     }
 }
 
@@ -60,10 +64,17 @@ impl Lowering<'_> {
                 Op::Iota(_) => (0..trip.chunks)
                     .map(|chunk| self.by_lane(index[0], chunk, Trip::SINGLE))
                     .collect(),
-                Op::Map(op, args) => {
-                    let args: Vec<Bundle> =
-                        args.iter().map(|&arg| self.elements(arg, index, elements)).collect();
-                    bundle::apply(&mut self.b, *op, &args)
+                Op::Map(op, operands) => {
+                    let args: Vec<Bundle> = operands
+                        .iter()
+                        .map(|&operand| self.elements(operand, index, elements))
+                        .collect();
+                    match op {
+                        Elementwise::Exp if is_nonpositive(self.kernel, operands[0]) => {
+                            bundle::exp_nonpositive(&mut self.b, &args)
+                        }
+                        _ => bundle::apply(&mut self.b, *op, &args),
+                    }
                 }
                 Op::Broadcast { value, axes, .. } => self.elements(
                     *value,

@@ -1,6 +1,7 @@
 //! Side tables and questions about a kernel. None of them changes it.
 
 mod coverage;
+mod elements;
 mod in_place;
 mod independence;
 mod prover;
@@ -14,6 +15,7 @@ mod uses;
 mod varying;
 
 pub use coverage::outputs_to_zero;
+pub use elements::{Threshold, is_nonpositive};
 pub use in_place::allows_in_place;
 pub(crate) use in_place::slab_to_snapshot;
 pub(crate) use independence::are_independent_if_merged;
