@@ -3,7 +3,9 @@
 //! [`lower`] gives packet IR, in which every decision is made. The emitters only translate it.
 
 pub mod aot;
+pub mod cranelift;
 mod layout;
+mod legalise;
 #[cfg(feature = "llvm")]
 pub mod llvm;
 mod lower;
