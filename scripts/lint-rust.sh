@@ -16,3 +16,8 @@ need_component fmt rustfmt
 need_component clippy clippy
 cargo fmt --all --check
 cargo clippy --workspace --all-targets -- -D warnings
+
+# The fuzz targets are a workspace of their own. They borrow this one's versions and build folder.
+cp Cargo.lock fuzz/Cargo.lock
+cargo fmt --manifest-path fuzz/Cargo.toml --check
+cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target --all-targets -- -D warnings
