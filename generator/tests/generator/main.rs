@@ -1,0 +1,68 @@
+//! A seeded run of the generator, the cases that once failed, and the tool's own machinery.
+
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, thread};
+use tilex_generator::{Campaign, Case, Failure, PATIENCE, Symptom, Verdict, Worker, draw, shrink};
+
+const KERNELS: u64 = 400;
+
+fn program() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_tilex-generator"))
+}
+
+#[test]
+fn random_kernels_agree_with_the_interpreter() {
+    let jobs = thread::available_parallelism().map_or(1, usize::from);
+    let campaign = Campaign { program: program(), seeds: 0..KERNELS, jobs, shrink: true };
+    let tally = campaign.run(|finding, _| {
+        let (seed, verdict) = (finding.seed, &finding.verdict);
+        assert!(!matches!(verdict, Verdict::Failed(_)), "seed {seed}: {verdict}\n{}", finding.case);
+        Ok(())
+    });
+    let tally = tally.unwrap();
+    assert!(tally.agreed * 100 >= KERNELS as usize * 97, "too many were skipped: {tally}");
+    assert!(tally.faults > 0 && tally.faults * 4 < tally.launches, "errors are skewed: {tally}");
+}
+
+#[test]
+fn a_case_reads_back_from_its_file() {
+    for case in (0..50).map(draw) {
+        assert_eq!(case.to_string().parse(), Ok(case.clone()));
+        assert_eq!(case.to_string().replace('\n', "\r\n").parse(), Ok(case));
+    }
+}
+
+#[test]
+fn a_worker_outlives_a_kernel_that_never_ends() {
+    let mut endless = draw(0);
+    endless.setup = Default::default();
+    endless.source = "def kernel(\n    y: InOut[f32[1]],\n):\n    \
+        for i in range(1 << 60):\n        y[0] = y[0] * 0.5 + 1\n"
+        .into();
+    let mut worker = Worker::new(program());
+    let verdict = worker.judge(&endless, Duration::from_millis(200)).unwrap();
+    assert!(
+        matches!(verdict, Verdict::Failed(Failure { symptom: Symptom::Hang, .. })),
+        "{verdict}"
+    );
+    assert!(matches!(worker.judge(&draw(0), PATIENCE).unwrap(), Verdict::Agreed { .. }));
+}
+
+#[test]
+fn shrinking_keeps_only_what_a_failure_needs() {
+    let failure = Failure { symptom: Symptom::WrongValue, details: String::new() };
+    let fails = |case: &Case| {
+        let source = tilex::Source::text("case.tile", &case.source);
+        case.source.contains("argmin(")
+            && tilex::Kernel::new(&source, &tilex::Options::new()).is_ok()
+    };
+    let case = (0..).map(draw).find(|case| case.source.len() > 800 && fails(case)).unwrap();
+    let judge = |case: &Case| match fails(case) {
+        true => Ok(Verdict::Failed(failure.clone())),
+        false => Ok(Verdict::Skipped(String::new())),
+    };
+    let (small, _) = shrink(case, failure.clone(), judge).unwrap();
+    assert!(fails(&small) && small.source.len() < 200, "{small}");
+    assert_eq!((small.inputs.len(), small.trials.len()), (1, 1));
+}
