@@ -260,7 +260,10 @@ fn search_phase(
     }
     // The estimates assumed full packets. With most lanes idle, the last choice does better.
     if let Some((last, earlier)) = choices.split_last_mut() {
-        for choice in earlier.iter_mut().filter(|choice| choice.packet().programs() > last.packet().programs()) {
+        for choice in earlier
+            .iter_mut()
+            .filter(|choice| choice.packet().programs() > last.packet().programs())
+        {
             choice.min_programs = Some(choice.packet().programs() as i64 / 2 + 1);
         }
     }

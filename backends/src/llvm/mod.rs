@@ -39,7 +39,10 @@ pub fn compile(module: &Module, target: &Target, output: Output) -> Result<Vec<u
     let mut source = text::translate(module, target).into_bytes();
     source.push(0);
     let module = context
-        .create_module_from_ir(MemoryBuffer::create_from_memory_range(&source[..source.len() - 1], "tilex"))
+        .create_module_from_ir(MemoryBuffer::create_from_memory_range(
+            &source[..source.len() - 1],
+            "tilex",
+        ))
         .map_err(failed)?;
     module.set_triple(&machine.get_triple());
     module.set_data_layout(&machine.get_target_data().get_data_layout());

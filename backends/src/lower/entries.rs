@@ -28,12 +28,19 @@ fn select(
     match (plan.by, plan.variants[from].choice.up_to) {
         (Some(dim), Some(most)) => {
             let mut applies = b.le(frame.dim(dim), most);
-            if let Some((least, extent)) = plan.variants[from].choice.min_programs.zip(phase.extents.last()) {
+            if let Some((least, extent)) =
+                plan.variants[from].choice.min_programs.zip(phase.extents.last())
+            {
                 let programs = frame.axes(b, extent).1.pop().expect("an axis");
                 let are_enough = b.le(least, programs);
                 applies = b.and(applies, are_enough);
             }
-            b.branch(applies, false, |b| emit(b, from), |b| select(b, frame, phase, plan, from + 1, emit))
+            b.branch(
+                applies,
+                false,
+                |b| emit(b, from),
+                |b| select(b, frame, phase, plan, from + 1, emit),
+            )
         }
         _ => emit(b, from),
     }

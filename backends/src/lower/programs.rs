@@ -42,7 +42,7 @@ impl Lowering<'_> {
         }
         let extents: Vec<Extent> = (phase.extents.iter())
             .map(|extent| self.frame.axes(&mut self.b, extent))
-.map(|(batch, sizes)| Extent { batch, sizes })
+            .map(|(batch, sizes)| Extent { batch, sizes })
             .collect();
         let sizes: Vec<Val> = extents.iter().flat_map(|extent| extent.sizes.clone()).collect();
         if sizes.len() == 1 {

@@ -1,0 +1,16 @@
+//! Compiled kernels against `f64` references and against the interpreter's bits.
+//!
+//! Dtypes take turns across the plans. With `TILEX_TEST_FULL=1` every plan meets every dtype, and
+//! the tests that use a few contrasting plans use them all.
+
+mod edge_cases;
+mod faults;
+mod library;
+mod limits;
+mod maths;
+mod per_row;
+mod plans;
+mod reductions;
+mod snapshots;
+mod strides;
+mod support;
