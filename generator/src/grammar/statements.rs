@@ -134,12 +134,11 @@ impl Writer<'_> {
     fn new_length(&mut self) {
         let dim = self.random.pick(&["N", "N", "M"]);
         let is_computed = self.random.percent(60);
-        let slices: &[&str] = self.random.pick(match is_computed {
-            true => {
-                &[&[":n"][..], &[":n", "d - n:"], &["n:"], &["n:n + 3"], &["n::-1"], &["::n + 1"]]
-            }
-            false => &[&["1:", ":-1"][..], &["::2", "::-2"], &["1::2"], &[":5"], &["2:-1:3"]],
-        });
+        const COMPUTED: &[&[&str]] =
+            &[&[":n"], &[":n", "d - n:"], &["n:"], &["n:n + 3"], &["n::-1"], &["::n + 1"]];
+        const FIXED: &[&[&str]] =
+            &[&["1:", ":-1"], &["::2", "::-2"], &["1::2"], &[":5"], &["2:-1:3"]];
+        let slices = self.random.pick(if is_computed { COMPUTED } else { FIXED });
         let name = self.name("n");
         if is_computed {
             // A dim alone, or a counter too, decides whether programs can share a packet.
