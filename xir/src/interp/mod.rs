@@ -55,11 +55,22 @@ impl std::error::Error for Error {}
 /// # Panics
 /// If the arguments do not fit the parameters, or an access is out of range.
 pub fn run(kernel: &Kernel, dims: &[i64], args: &mut [Argument<'_>]) -> Result<(), Error> {
+    run_with(kernel, dims, args, elementwise::evaluate)
+}
+
+/// As [`run`], with another meaning for the element-wise operations, such as an oracle's.
+pub fn run_with(
+    kernel: &Kernel,
+    dims: &[i64],
+    args: &mut [Argument<'_>],
+    evaluate: fn(Elementwise, &[Scalar]) -> Scalar,
+) -> Result<(), Error> {
     assert_eq!(dims.len(), kernel.dims.len(), "one value for each dim");
     let mut machine = Machine {
         kernel,
         dims,
         args,
+        evaluate,
         scratch: Vec::new(),
         tensors: Vec::new(),
         values: SecondaryMap::new(),
@@ -79,6 +90,7 @@ struct Machine<'a, 'b> {
     kernel: &'a Kernel,
     dims: &'a [i64],
     args: &'a mut [Argument<'b>],
+    evaluate: fn(Elementwise, &[Scalar]) -> Scalar,
     scratch: Vec<Vec<u8>>,
     /// By parameter.
     tensors: Vec<View>,
@@ -311,7 +323,7 @@ impl Machine<'_, '_> {
     fn map(&self, op: Elementwise, args: &[Value], dtype: DType) -> Result<Datum, Error> {
         if let Datum::Scalar(_) = self.datum(args[0]) {
             let operands: Axes<Scalar> = args.iter().map(|&arg| self.scalar(arg)).collect();
-            return Ok(Datum::Scalar(elementwise::evaluate(op, &operands)));
+            return Ok(Datum::Scalar((self.evaluate)(op, &operands)));
         }
         let tiles: Axes<Tile> = args.iter().map(|&arg| self.tile(arg)).collect::<Result<_, _>>()?;
         let shape = &tiles[0].view.shape;
@@ -322,7 +334,7 @@ impl Machine<'_, '_> {
             for (operand, stream) in operands.iter_mut().zip(&mut streams) {
                 *operand = stream.next()?;
             }
-            Some(elementwise::evaluate(op, &operands))
+            Some((self.evaluate)(op, &operands))
         });
         Datum::collect(dtype, shape, results)
     }
