@@ -1,10 +1,11 @@
 //! The way from elaborated XIR to machine code.
 
-use crate::{Emit, Error, ErrorKind, Result};
+use crate::codegen::{Generator, Product};
+use crate::{Error, ErrorKind, Result};
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use tilex_abi::{Addressing, Signature};
-use tilex_backends::{Lowered, Target, lower, packet};
+use tilex_backends::{Lowered, Target, lower};
 use tilex_planner::{Forced, Layout, Plan, PlanError, Problem, Resolved, Search};
 use tilex_runtime::with_default_floats;
 use tilex_xir::ir::{Kernel, Param};
@@ -20,17 +21,20 @@ pub enum Planning {
     Given(Plan),
 }
 
-/// A kernel with its dtypes known, and all else that decides its code.
+/// All that decides a kernel's code, besides its XIR.
 pub struct Job<'a> {
-    pub kernel: &'a Kernel,
     pub signature: &'a Signature,
     pub addressing: &'a Addressing,
     pub planning: &'a Planning,
+    /// As the [generator sees it](Generator::view_of).
+    pub target: Target,
+    pub generator: Generator,
 }
 
 /// What each step of the pipeline gave.
 pub struct Stages<'a> {
     pub target: &'a Target,
+    pub generator: Generator,
     pub problem: &'a Problem<'a>,
     pub plan: &'a Plan,
     /// `None` where the plan was given.
@@ -41,11 +45,11 @@ pub struct Stages<'a> {
 
 impl Job<'_> {
     /// Takes the kernel as far as packet IR, then lets `finish` make code or a report of it.
-    pub fn run<T>(&self, finish: impl FnOnce(&Stages) -> Result<T>) -> Result<T> {
+    pub fn run<T>(&self, kernel: &Kernel, finish: impl FnOnce(&Stages) -> Result<T>) -> Result<T> {
         let refused = |error: PlanError| Error::new(ErrorKind::Plan, error);
         pass("the compiler", || {
-            let target = &Target::host().map_err(|why| Error::new(ErrorKind::Unsupported, why))?;
-            let phased = &phases(self.kernel, &self.addressing.in_place)?;
+            let (target, generator) = (&self.target, self.generator);
+            let phased = &phases(kernel, &self.addressing.in_place)?;
             let problem =
                 &pass("the analyses", || Problem::new(phased, self.addressing, &target.machine))?;
 
@@ -67,7 +71,7 @@ impl Job<'_> {
                 .map_err(|error| Error::internal("the planner", error))?;
 
             let lowered = &pass("lowering", || lower(problem, resolved, self.signature))?;
-            let stages = Stages { target, problem, plan, search, resolved, lowered };
+            let stages = Stages { target, generator, problem, plan, search, resolved, lowered };
             if search.is_none() {
                 stages.require_layouts().map_err(refused)?;
             }
@@ -97,33 +101,9 @@ impl Stages<'_> {
         Ok(())
     }
 
-    /// A relocatable object for this machine.
-    pub fn object(&self) -> Result<Vec<u8>> {
-        llvm(&self.lowered.module, self.target, None)
+    pub fn make(&self, product: Product) -> Result<Vec<u8>> {
+        self.generator.make(product, &self.lowered.module, self.target)
     }
-
-    pub fn llvm_text(&self, form: Emit) -> Result<String> {
-        let bytes = llvm(&self.lowered.module, self.target, Some(form))?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
-    }
-}
-
-#[cfg(feature = "llvm")]
-fn llvm(module: &packet::Module, target: &Target, text: Option<Emit>) -> Result<Vec<u8>> {
-    use tilex_backends::llvm::{Output, compile};
-    let output = match text {
-        None => Output::Object,
-        Some(Emit::Asm) => Output::Assembly,
-        Some(_) => Output::Ir,
-    };
-    pass("the LLVM back end", || compile(module, target, output))?
-        .map_err(|error| Error::internal("the LLVM back end", error))
-}
-
-#[cfg(not(feature = "llvm"))]
-fn llvm(_: &packet::Module, _: &Target, _: Option<Emit>) -> Result<Vec<u8>> {
-    let message = "this tilex was built without LLVM; build it with the `llvm` cargo feature";
-    Err(Error::new(ErrorKind::Unsupported, message))
 }
 
 /// Cuts a kernel into phases, with these pairs of parameters in place.

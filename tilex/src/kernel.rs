@@ -1,43 +1,38 @@
-//! A kernel, and the code that it has compiled so far.
-#![allow(unsafe_code)]
+//! A kernel with its options: what can be asked of it, and the way from a call to its code.
 
 use crate::cache::Cache;
-use crate::compile::{Job, Planning, param, pass, phases, verified};
+use crate::codegen::{Generator, Product};
+use crate::compile::{Job, Planning, Stages, pass};
+use crate::disk::Disk;
+use crate::export::{Assembled, assemble};
 use crate::interpret::interpret;
+use crate::typed::{Origin, Typed};
 use crate::wording::list;
-use crate::{Backend, Call, Error, ErrorKind, Options, Parameter, Report, Result, Source, Tensor};
+use crate::{Backend, Call, Error, Object, Options, Parameter, Report, Result, Source, Tensor};
 use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 use tilex_abi::{Addressing, Bindings, DType, DTypeSpec, Signature};
-use tilex_runtime::{self as runtime, Code, Executable, Launch, Threads};
-use tilex_xir::{analysis, ir};
+use tilex_backends::aot::Symbol;
+use tilex_backends::{Target, packet};
+use tilex_runtime::{self as runtime, Launch, Threads};
 
 /// A kernel that is ready to call, from any number of threads at once. It prints as its signature.
 ///
 /// It compiles on first use, once for each set of dtypes and each kind of strides that it meets.
 /// One compilation serves every size of the dims that [`Options::set`] left open.
 pub struct Kernel {
-    source: Source,
-    /// Its place among the source's kernels.
-    position: usize,
+    origin: Origin,
     doc: Option<String>,
-    signature: Arc<Signature>,
     parameters: Vec<Parameter>,
     bindings: Bindings,
     planning: Planning,
     backend: Backend,
+    /// An error where tilex cannot compile for this machine.
+    target: Result<Target>,
+    symbol: Option<Symbol>,
     threads: Threads,
     typed: Cache<Typed>,
-}
-
-/// The kernel at one value of each dtype variable.
-struct Typed {
-    bindings: Bindings,
-    xir: ir::Kernel,
-    /// For pairs `(input, output)` met so far: whether they may be the same elements.
-    in_place: Cache<((usize, usize), bool)>,
-    code: Cache<(Addressing, Executable)>,
 }
 
 /// A form in which [`Kernel::emit`] can show a kernel. These are for reading, and may change
@@ -49,9 +44,11 @@ pub enum Emit {
     Xir,
     /// Loops over SIMD packets, as planned.
     Packet,
-    /// LLVM IR.
+    /// LLVM IR, whichever back end is chosen.
     Llvm,
-    /// Assembly for this machine.
+    /// Cranelift IR, whichever back end is chosen.
+    Clif,
+    /// The chosen back end's assembly for the target.
     Asm,
 }
 
@@ -65,15 +62,19 @@ impl Kernel {
         let declared = &source.module()?.kernels()[position];
         let signature = Arc::new(declared.signature.clone());
         let describe = |parameter| Parameter::new(&signature, parameter);
+        let disk = match options.skips_disk || options.backend == Backend::Interp {
+            true => Disk::OFF,
+            false => Disk::new(source.code(), position),
+        };
         let kernel = Self {
-            source: source.clone(),
             doc: declared.docstring.clone(),
-            position,
             parameters: signature.parameters.iter().map(describe).collect(),
             bindings: options.bindings(&signature)?,
-            signature,
+            origin: Origin { source: source.clone(), position, signature, disk },
             planning: options.planning()?,
             backend: options.backend,
+            target: options.chosen_target()?,
+            symbol: options.chosen_symbol()?,
             threads: options.thread_limit()?,
             typed: Cache::default(),
         };
@@ -85,7 +86,7 @@ impl Kernel {
 
     /// The name after `def`.
     pub fn name(&self) -> &str {
-        &self.signature.name
+        &self.signature().name
     }
 
     /// Its docstring.
@@ -110,31 +111,61 @@ impl Kernel {
     pub fn check(&self) -> Result<()> {
         let typed = self.typed_by_default()?;
         match self.backend {
-            Backend::Llvm => self.job(typed, &self.dense()).run(|_| Ok(())),
             Backend::Interp => Ok(()),
+            _ => self.inspect(typed, &self.dense(), |_| Ok(())),
         }
     }
 
     /// The plan for row-major tensors that do not overlap, and why. An open dtype variable is taken
     /// to be `f32`, or `i64` where it serves as an index. See also [`Call::explain`].
     pub fn explain(&self) -> Result<Report> {
-        self.report(self.typed_by_default()?, &self.dense())
+        let typed = self.typed_by_default()?;
+        self.inspect(typed, &self.dense(), |stages| Ok(self.report(&typed.bindings, stages)))
     }
 
     /// The kernel at one stage of compilation, under the assumptions of [`explain`](Self::explain).
+    /// With a [symbol](Options::symbol), this is the code that [`export`](Self::export) gives.
     pub fn emit(&self, form: Emit) -> Result<String> {
-        let (typed, dense) = (self.typed_by_default()?, self.dense());
-        let job = self.job(typed, &dense);
-        match form {
-            Emit::Xir => pass("the printer", || typed.xir.to_string()),
-            Emit::Packet => job.run(|stages| Ok(stages.lowered.module.to_string())),
-            Emit::Llvm | Emit::Asm => job.run(|stages| stages.llvm_text(form)),
+        let xir = self.typed_by_default()?.xir()?;
+        let (generator, product) = match form {
+            Emit::Xir => return pass("the printer", || xir.to_string()),
+            Emit::Packet => (Generator::of(self.backend), None),
+            Emit::Llvm => (Generator::Llvm, Some(Product::Ir)),
+            Emit::Clif => (Generator::Cranelift, Some(Product::Ir)),
+            Emit::Asm => (Generator::of(self.backend), Some(Product::Assembly)),
+        };
+        let show = |module: &packet::Module, target: &Target| match product {
+            None => pass("the printer", || module.to_string()),
+            Some(product) => {
+                Ok(String::from_utf8_lossy(&generator.make(product, module, target)?).into())
+            }
+        };
+        if self.symbol.is_some() {
+            let Assembled { module, target, .. } = &self.assemble(generator)?;
+            return show(module, target);
         }
+        let dense = self.dense();
+        self.job(&dense, generator)?.run(xir, |stages| show(&stages.lowered.module, stages.target))
+    }
+
+    /// Compiles ahead of time, to an object and a C header that need nothing of tilex. The code is
+    /// for row-major tensors, and dtypes are as [`explain`](Self::explain) takes them.
+    pub fn export(&self) -> Result<Object> {
+        let generator = Generator::of(self.backend);
+        let assembled = self.assemble(generator)?;
+        let bytes = generator.make(Product::Object, &assembled.module, &assembled.target)?;
+        Ok(Object::new(bytes, assembled))
+    }
+
+    fn assemble(&self, generator: Generator) -> Result<Assembled> {
+        let (typed, dense) = (self.typed_by_default()?, self.dense());
+        let job = self.job(&dense, generator)?;
+        assemble(self, typed.xir()?, &typed.bindings, self.symbol.as_ref(), &job)
     }
 
     #[inline]
     pub(crate) fn signature(&self) -> &Signature {
-        &self.signature
+        &self.origin.signature
     }
 
     #[inline]
@@ -143,7 +174,7 @@ impl Kernel {
     }
 
     pub(crate) fn source(&self) -> &Source {
-        &self.source
+        &self.origin.source
     }
 
     pub(crate) fn run(&self, call: &runtime::Call) -> Result<Vec<Tensor>> {
@@ -151,30 +182,58 @@ impl Kernel {
         let launch = self.prepare(typed, call)?;
         if !launch.is_empty() {
             let outcome = match self.backend {
-                Backend::Llvm => self.code(typed, &launch)?.run(&launch, self.threads),
-                Backend::Interp => pass("the interpreter", || interpret(&typed.xir, &launch))?,
+                Backend::Interp => {
+                    let xir = typed.xir()?;
+                    pass("the interpreter", || interpret(xir, &launch))?
+                }
+                _ => {
+                    let addressing = launch.addressing();
+                    let job = || self.job(addressing, Generator::of(self.backend));
+                    typed.code(addressing, job)?.run(&launch, self.threads)
+                }
             };
-            outcome.map_err(|error| self.source.locate(error))?;
+            outcome.map_err(|error| self.source().locate(error))?;
         }
         Ok(launch.into_outputs().into_iter().map(Tensor).collect())
     }
 
-    pub(crate) fn explain_call(&self, call: &runtime::Call) -> Result<Report> {
+    /// Compiles afresh as [`run`](Self::run) would, as far as packet IR, and lends `finish` the
+    /// bindings and each step's result.
+    pub(crate) fn inspect_call<T>(
+        &self,
+        call: &runtime::Call,
+        finish: impl FnOnce(&Bindings, &Stages) -> Result<T>,
+    ) -> Result<T> {
         let typed = self.typed(call.dtype_variables())?;
-        self.report(typed, self.prepare(typed, call)?.addressing())
+        let launch = self.prepare(typed, call)?;
+        self.inspect(typed, launch.addressing(), |stages| finish(&typed.bindings, stages))
     }
 
-    fn report(&self, typed: &Typed, addressing: &Addressing) -> Result<Report> {
-        let job = self.job(typed, addressing);
-        job.run(|stages| Ok(Report::new(self, &typed.bindings, &self.planning, stages)))
+    pub(crate) fn explain_call(&self, call: &runtime::Call) -> Result<Report> {
+        self.inspect_call(call, |bindings, stages| Ok(self.report(bindings, stages)))
+    }
+
+    fn inspect<T>(
+        &self,
+        typed: &Typed,
+        addressing: &Addressing,
+        finish: impl FnOnce(&Stages) -> Result<T>,
+    ) -> Result<T> {
+        self.job(addressing, Generator::of(self.backend))?.run(typed.xir()?, finish)
+    }
+
+    fn report(&self, bindings: &Bindings, stages: &Stages) -> Report {
+        Report::new(self, bindings, &self.planning, stages)
     }
 
     fn dense(&self) -> Addressing {
-        Addressing::dense(&self.signature)
+        Addressing::dense(self.signature())
     }
 
-    fn job<'a>(&'a self, typed: &'a Typed, addressing: &'a Addressing) -> Job<'a> {
-        Job { kernel: &typed.xir, signature: &self.signature, addressing, planning: &self.planning }
+    fn job<'a>(&'a self, addressing: &'a Addressing, generator: Generator) -> Result<Job<'a>> {
+        let target = generator.view_of(self.target.as_ref().map_err(Error::clone)?);
+        let (signature, planning) = (self.signature(), &self.planning);
+        Ok(Job { signature, addressing, planning, target, generator })
     }
 
     fn typed_by_default(&self) -> Result<&Typed> {
@@ -184,9 +243,9 @@ impl Kernel {
             return self.typed(&dtypes);
         }
         // The front end picks the defaults, and they show in the parameters' types.
-        let xir = self.elaborate(&self.bindings)?;
-        let mut dtypes = vec![DType::F32; self.signature.dtype_variables.len()];
-        for (declared, param) in self.signature.parameters.iter().zip(xir.params.values()) {
+        let xir = self.origin.elaborate(&self.bindings)?;
+        let mut dtypes = vec![DType::F32; self.signature().dtype_variables.len()];
+        for (declared, param) in self.signature().parameters.iter().zip(xir.params.values()) {
             if let DTypeSpec::Variable(variable) = declared.dtype {
                 dtypes[variable] = param.ty.dtype;
             }
@@ -205,16 +264,8 @@ impl Kernel {
         self.typed.find_or_make(fits, || {
             let bindings =
                 Bindings { dtype_variables: wanted().collect(), ..self.bindings.clone() };
-            let xir = self.elaborate(&bindings)?;
-            Ok(Typed { bindings, xir, in_place: Cache::default(), code: Cache::default() })
+            Typed::new(self.origin.clone(), bindings)
         })
-    }
-
-    fn elaborate(&self, bindings: &Bindings) -> Result<ir::Kernel> {
-        let module = self.source.module()?;
-        let xir = pass("the front end", || module.elaborate(self.position, bindings))?
-            .map_err(|diagnostic| self.source.render(ErrorKind::Source, &diagnostic))?;
-        verified("the front end", xir)
     }
 
     #[inline(always)]
@@ -230,38 +281,6 @@ impl Kernel {
             Some(error) => Err(error),
             None => launch.map_err(Error::runtime),
         }
-    }
-
-    #[inline]
-    fn code<'a>(&self, typed: &'a Typed, launch: &Launch) -> Result<&'a Executable> {
-        let addressing = launch.addressing();
-        let compile = || {
-            runtime::check_host().map_err(Error::runtime)?;
-            let (object, phases) = (self.job(typed, addressing))
-                .run(|stages| Ok((stages.object()?, stages.problem.phases.len())))?;
-            let code = Code::load(&object).map_err(Error::runtime)?;
-            let (signature, bindings) = (self.signature.clone(), typed.bindings.clone());
-            // SAFETY: the object was just compiled for the host from exactly these, out of verified
-            // XIR and a checked plan, and lowering keeps to the contract in `tilex_abi`.
-            let executable =
-                unsafe { Executable::new(code, signature, bindings, addressing.clone(), phases) };
-            Ok((addressing.clone(), executable))
-        };
-        // Code for looser strides would be right too, but slower.
-        let found = typed.code.find_or_make(|(assumed, _)| assumed == addressing, compile);
-        found.map(|(_, executable)| executable)
-    }
-}
-
-impl Typed {
-    fn allows_in_place(&self, input: usize, output: usize) -> Result<bool> {
-        let decide = || {
-            let phased = phases(&self.xir, &[])?;
-            let analyse = || analysis::allows_in_place(&phased, param(input), param(output));
-            Ok(((input, output), pass("the in-place analysis", analyse)?))
-        };
-        let found = self.in_place.find_or_make(|(pair, _)| *pair == (input, output), decide);
-        found.map(|&(_, allowed)| allowed)
     }
 }
 

@@ -16,7 +16,8 @@
 //! ```
 //!
 //! A [`Source`] and [`Options`] make a [`Kernel`]. A [`Call`] gives it [`View`]s and numbers, and
-//! either runs it or explains it in a [`Report`].
+//! either runs it or explains it in a [`Report`]. [`Kernel::export`] gives an [`Object`] for
+//! programs that have no tilex.
 #![deny(missing_docs)]
 
 mod cache;
@@ -24,9 +25,12 @@ mod call;
 // In the library so that another program, such as a Python package, can be the `tilex` command too.
 #[doc(hidden)]
 pub mod cli;
+mod codegen;
 mod compile;
+mod disk;
 mod dtype;
 mod error;
+mod export;
 mod interpret;
 mod kernel;
 mod library;
@@ -34,7 +38,9 @@ mod options;
 mod parameter;
 mod report;
 mod source;
+mod staged;
 mod tensor;
+mod typed;
 mod values;
 mod view;
 mod wording;
@@ -42,6 +48,7 @@ mod wording;
 pub use call::Call;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
+pub use export::Object;
 pub use half::{bf16, f16};
 pub use kernel::{Emit, Kernel};
 pub use library::library;

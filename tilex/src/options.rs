@@ -7,6 +7,8 @@ use crate::wording::alternatives;
 use crate::{Error, ErrorKind, Result, Setting};
 use std::path::Path;
 use tilex_abi::{Bindings, DTypeSpec, Number, ParameterKind, Signature, limits};
+use tilex_backends::Target;
+use tilex_backends::aot::Symbol;
 use tilex_planner::{Forced, Plan, PlanError};
 use tilex_runtime::Threads;
 
@@ -27,6 +29,10 @@ pub struct Options {
     plan: PlanRequest,
     pub(crate) backend: Backend,
     threads: Option<usize>,
+    target: Option<String>,
+    cpu: Option<String>,
+    symbol: Option<String>,
+    pub(crate) skips_disk: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -41,11 +47,13 @@ enum PlanRequest {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Backend {
-    /// Native code for this machine, through LLVM. Needs the `llvm` cargo feature.
+    /// The fastest code. Needs the `llvm` cargo feature.
     #[cfg_attr(feature = "llvm", default)]
     Llvm,
-    /// The reference interpreter: slow, on one thread, and with no use for a plan.
+    /// Compiles quicker than LLVM and is always built in, but keeps to 128-bit vectors.
     #[cfg_attr(not(feature = "llvm"), default)]
+    Cranelift,
+    /// The reference interpreter: slow, on one thread, and with no use for a plan.
     Interp,
 }
 
@@ -86,6 +94,46 @@ impl Options {
     /// else as many as the process's CPU quota and affinity allow.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
+    }
+
+    /// Compiles for another system, such as `aarch64-unknown-linux-gnu` or `arm64-apple-darwin`.
+    /// Such a kernel can be [exported](crate::Kernel::export) and explained, but not run here.
+    pub fn target(self, triple: impl Into<String>) -> Self {
+        Self { target: Some(triple.into()), ..self }
+    }
+
+    /// Compiles for a CPU such as `x86-64-v4`, `neoverse-v2` or `apple-m1`. The default is this
+    /// machine's or, with a [`target`](Self::target), the oldest that tilex supports there.
+    pub fn cpu(self, name: impl Into<String>) -> Self {
+        Self { cpu: Some(name.into()), ..self }
+    }
+
+    /// The C name to [export](crate::Kernel::export) the kernel under. The default is its own.
+    pub fn symbol(self, name: impl Into<String>) -> Self {
+        Self { symbol: Some(name.into()), ..self }
+    }
+
+    /// Whether to look for code in the disk cache, and to keep it there. The default is to do so,
+    /// unless `TILEX_CACHE_DIR` is `off`.
+    pub fn disk_cache(self, is_used: bool) -> Self {
+        Self { skips_disk: !is_used, ..self }
+    }
+
+    /// The inner error is for a machine that tilex cannot compile for, which can still interpret.
+    pub(crate) fn chosen_target(&self) -> Result<Result<Target>> {
+        match (self.target.as_deref(), self.cpu.as_deref()) {
+            (None, None) => {
+                Ok(Target::host().map_err(|why| Error::new(ErrorKind::Unsupported, why)))
+            }
+            (triple, cpu) => {
+                Target::new(triple, cpu).map(Ok).map_err(|why| Error::new(ErrorKind::Value, why))
+            }
+        }
+    }
+
+    pub(crate) fn chosen_symbol(&self) -> Result<Option<Symbol>> {
+        let symbol = self.symbol.as_deref().map(Symbol::new).transpose();
+        symbol.map_err(|why| Error::new(ErrorKind::Value, why))
     }
 
     pub(crate) fn thread_limit(&self) -> Result<Threads> {

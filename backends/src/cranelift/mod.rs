@@ -54,6 +54,10 @@ fn failed(message: impl ToString) -> Error {
     Error(message.to_string())
 }
 
+pub fn version() -> String {
+    cranelift_codegen::VERSION.into()
+}
+
 /// What the planner should assume of `machine` when Cranelift compiles for it.
 pub fn machine(machine: &Machine) -> Machine {
     Machine { vector_bytes: REGISTER_BYTES, masked_access: MaskedAccess::None, ..machine.clone() }

@@ -33,6 +33,11 @@ fn failed(message: impl ToString) -> Error {
     Error(message.to_string())
 }
 
+pub fn version() -> String {
+    let (major, minor, patch) = inkwell::support::get_llvm_version();
+    format!("{major}.{minor}.{patch}")
+}
+
 pub fn compile(module: &Module, target: &Target, output: Output) -> Result<Vec<u8>, Error> {
     let machine = target_machine(target)?;
     let context = Context::create();

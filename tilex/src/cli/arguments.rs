@@ -64,7 +64,7 @@ impl Invocation {
     /// Gives `work` a call of the kernel, compiled for these very dims where it can be.
     pub fn with_call<T>(&mut self, work: impl Fn(&Call) -> Result<T>) -> Result<T> {
         let arguments = (self.kernel.parameters().iter().zip(&mut self.values))
-            .map(|(parameter, value)| value.to_argument(parameter.kind()))
+            .map(|(parameter, value)| value.lend(parameter.kind()))
             .collect::<Result<Vec<_>>>()?;
         let open = call(&self.kernel, &arguments);
         let (dims, dtypes) =
@@ -97,7 +97,7 @@ impl Invocation {
 }
 
 impl Value {
-    fn to_argument(&mut self, kind: ParameterKind) -> Result<Argument<'_>> {
+    fn lend(&mut self, kind: ParameterKind) -> Result<Argument<'_>> {
         Ok(match self {
             Self::Missing => Argument::default(),
             Self::Number(number) => Argument((*number).into()),

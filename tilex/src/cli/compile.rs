@@ -1,37 +1,54 @@
 //! `tilex compile`.
 
-use super::syntax::Compile;
-use super::{Outcome, print};
-use crate::Error;
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use super::spec::new_kernel;
+use super::syntax::{Compile, Form};
+use super::{Failure, Outcome, print, tell};
+use crate::staged::Staged;
+use crate::{Backend, Emit, Error, Kernel};
+use std::fs;
 use std::path::Path;
 
 pub fn compile(command: &Compile) -> Outcome {
-    let text = command.subject.kernel()?.emit(command.emit)?;
-    match &command.output {
-        Some(path) if path != "-" => write_whole(path, text.as_bytes())
-            .map_err(|cause| Error::io("write", path, cause).into()),
-        _ => print(text.trim_end()),
+    let subject = &command.subject;
+    let mut options = subject.options(&subject.set)?;
+    if let Some(symbol) = &command.symbol {
+        options = options.symbol(symbol);
+    }
+    let (kernel, path) = (new_kernel(&subject.source()?, &options)?, command.output.as_deref());
+    match command.emit {
+        Form::Text(form) => show(&kernel, form, path),
+        _ if subject.backend == Some(Backend::Interp) => Err(Failure::Usage(
+            "the interpreter makes no machine code; use --backend llvm or cranelift".into(),
+        )),
+        Form::Object => export(&kernel, false, path),
+        Form::Shared => export(&kernel, true, path),
     }
 }
 
-/// Writes beside the target and then renames, so that the file appears whole or not at all.
-fn write_whole(path: &Path, contents: &[u8]) -> io::Result<()> {
-    // A device or a pipe is written to, not replaced.
-    if path.metadata().is_ok_and(|old| !old.is_file()) {
-        return fs::write(path, contents);
+fn show(kernel: &Kernel, form: Emit, path: Option<&Path>) -> Outcome {
+    let text = kernel.emit(form)?;
+    match path.filter(|&path| path != "-") {
+        None => print(text.trim_end()),
+        // A device or a pipe is written to, not replaced.
+        Some(path) if path.metadata().is_ok_and(|old| !old.is_file()) => {
+            fs::write(path, text).map_err(|cause| Error::io("write", path, cause).into())
+        }
+        Some(path) => Ok(Staged::new(path, text.as_bytes(), false)?.commit()?),
     }
-    let target = path.canonicalize().unwrap_or_else(|_| Path::new(".").join(path));
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".tilex-").permissions(Permissions::from_mode(0o666));
-    // The full error would name the temporary file.
-    let created = builder.tempfile_in(target.parent().unwrap_or(&target));
-    let mut file = created.map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => io::Error::other("its folder does not exist"),
-        kind => kind.into(),
-    })?;
-    file.as_file_mut().write_all(contents)?;
-    file.persist(&target).map(drop).map_err(|error| error.error)
+}
+
+fn export(kernel: &Kernel, is_shared: bool, path: Option<&Path>) -> Outcome {
+    if path.is_some_and(|path| path == "-") {
+        let message = "the code and its header are two files; give -o a file name";
+        return Err(Failure::Usage(message.into()));
+    }
+    let object = kernel.export()?;
+    let usual = object.file_name(is_shared);
+    let file = path.unwrap_or(&usual);
+    if is_shared { object.save_shared(file) } else { object.save(file) }?;
+    object.notes().for_each(|note| tell(format_args!("note: {note}")));
+    match path {
+        Some(_) => Ok(()),
+        None => print(format_args!("{}\n{}", file.display(), file.with_extension("h").display())),
+    }
 }

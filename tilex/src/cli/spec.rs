@@ -112,6 +112,12 @@ impl Subject {
         if let Some(plan) = &self.plan {
             options = options.plan(plan);
         }
+        if let Some(triple) = &self.target {
+            options = options.target(triple);
+        }
+        if let Some(cpu) = &self.cpu {
+            options = options.cpu(cpu);
+        }
         if let Some(threads) = self.threads {
             options = options.threads(threads);
         }

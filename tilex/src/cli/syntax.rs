@@ -43,10 +43,17 @@ Examples:
   tilex plan rmsnorm --set R=17 --set N=65
   tilex plan softmax --plan distribution=program,layout=soa --json > plan.json")]
     Plan(Plan),
-    /// Show a kernel at one stage of compilation
+    /// Compile a kernel for a C program, or show one stage of its compilation
+    #[command(after_help = "\
+Examples:
+  tilex compile rmsnorm --set N=4096 --emit so -o librmsnorm.so
+  tilex compile softmax --target aarch64-linux-gnu --cpu neoverse-v2 --emit obj -o softmax.o
+  tilex compile gelu --set T=bf16 --emit asm")]
     Compile(Compile),
     /// List the library's kernels, with their signatures
     List(List),
+    /// Show or clear the disk cache of compiled kernels
+    Cache(Cache),
 }
 
 /// What every command that takes a kernel has.
@@ -78,12 +85,23 @@ A key applies wherever it is legal, and a note says where it did not. A plan fil
 `tilex plan --json` writes, is strict: an illegal choice is an error.")]
     pub plan: Option<String>,
 
-    /// What runs the kernel. All give the same bits [default: llvm, if it is built in]
+    /// What runs the kernel. All give the same bits [default: llvm if built in, else cranelift]
     #[arg(long, value_parser = one_of(&[
-        ("llvm", Backend::Llvm, "Native code for this machine"),
+        ("llvm", Backend::Llvm, "The fastest code"),
+        ("cranelift", Backend::Cranelift, "Compiles quicker, and is in every build"),
         ("interp", Backend::Interp, "The reference interpreter, which is slow and ignores plans"),
     ]))]
     pub backend: Option<Backend>,
+
+    /// The system to compile for, as in aarch64-linux-gnu or arm64-apple-darwin [default: this one]
+    #[arg(long, value_name = "TRIPLE")]
+    pub target: Option<String>,
+
+    /// The CPU to compile for, as in x86-64-v3, x86-64-v4, neoverse-v2 or apple-m1
+    ///
+    /// The default is this machine's or, with --target, the oldest that tilex supports there.
+    #[arg(long, value_name = "NAME")]
+    pub cpu: Option<String>,
 
     /// The most threads to use [default: TILEX_NUM_THREADS, else the CPUs that this process may use]
     #[arg(long, value_name = "N", value_parser = spec::threads)]
@@ -142,18 +160,46 @@ pub struct Compile {
     #[command(flatten)]
     pub subject: Subject,
 
-    /// The stage to show
+    /// What to make
     #[arg(long, value_name = "FORM", value_parser = one_of(&[
-        ("xir", Emit::Xir, "Tile SSA, before any planning"),
-        ("packet", Emit::Packet, "Loops over SIMD packets, as planned"),
-        ("llvm", Emit::Llvm, "LLVM IR"),
-        ("asm", Emit::Asm, "Assembly for this machine"),
+        ("xir", Form::Text(Emit::Xir), "Tile SSA, before any planning"),
+        ("packet", Form::Text(Emit::Packet), "Loops over SIMD packets, as planned"),
+        ("llvm", Form::Text(Emit::Llvm), "LLVM IR"),
+        ("clif", Form::Text(Emit::Clif), "Cranelift IR"),
+        ("asm", Form::Text(Emit::Asm), "Assembly for the target"),
+        ("obj", Form::Object, "An object file and a C header"),
+        ("so", Form::Shared, "A shared library and a C header. Links with the target's cc, or CC"),
     ]))]
-    pub emit: Emit,
+    pub emit: Form,
 
-    /// Write to this file, not to standard output
+    /// The name of the C function [default: the kernel's]
+    #[arg(long, value_name = "NAME")]
+    pub symbol: Option<String>,
+
+    /// The file to write. A header goes beside it [default: standard output, NAME.o or libNAME.so]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Form {
+    Text(Emit),
+    Object,
+    Shared,
+}
+
+#[derive(Args)]
+pub struct Cache {
+    #[command(subcommand)]
+    pub action: Option<CacheAction>,
+}
+
+#[derive(Subcommand)]
+pub enum CacheAction {
+    /// Print its folder and how full it is. This is the default
+    Show,
+    /// Remove every entry
+    Clear,
 }
 
 #[derive(Args)]

@@ -1,0 +1,76 @@
+//! What the disk cache keeps of a kernel: its code, and the verdicts that lead to that code, so that
+//! a later process need not even elaborate it.
+
+use crate::compile::Job;
+use crate::{Error, Result};
+use tilex_abi::{Bindings, Number};
+use tilex_runtime::cache::{Cache, Key, KeyBuilder};
+
+/// One kernel's part of the cache. `None` where the options switch it off.
+#[derive(Clone)]
+pub struct Disk(Option<KeyBuilder>);
+
+/// What is asked about a kernel at some bindings. All of it goes into the key.
+pub enum Question<'a> {
+    /// The answer is empty. That there is one says that the front end accepts the kernel.
+    IsValid,
+    AllowsInPlace {
+        input: usize,
+        output: usize,
+    },
+    Code(&'a Job<'a>),
+}
+
+impl Disk {
+    pub const OFF: Self = Self(None);
+
+    /// For the kernel at `position` in `code`, which holds its helpers too.
+    pub fn new(code: &str, position: usize) -> Self {
+        let build = Key::builder().part(env!("TILEX_BUILD"));
+        Self(Some(build.part(code).part(position.to_le_bytes())))
+    }
+
+    /// The stored answer, or else that of `work`, which is then stored. An error never is.
+    pub fn recall(
+        &self,
+        bindings: &Bindings,
+        question: Question,
+        work: impl FnOnce() -> Result<Vec<u8>>,
+    ) -> Result<Vec<u8>> {
+        let Some(kernel) = &self.0 else { return work() };
+        // Opened each time, so that a kernel holds no descriptor and follows the environment.
+        let cache = Cache::from_environment().map_err(Error::runtime)?;
+        let key = question.add_to(add_bindings(kernel.clone(), bindings)).finish();
+        if let Some(answer) = cache.get(&key) {
+            return Ok(answer);
+        }
+        work().inspect(|answer| cache.put(&key, answer))
+    }
+}
+
+fn add_bindings(key: KeyBuilder, bindings: &Bindings) -> KeyBuilder {
+    // All NaNs print alike.
+    let float_bits = bindings.parameters.iter().filter_map(|bound| match bound {
+        Some(Number::Float(value)) => Some(value.to_bits()),
+        _ => None,
+    });
+    key.part(format!("{bindings:?} {:?}", float_bits.collect::<Vec<_>>()))
+}
+
+impl Question<'_> {
+    fn add_to(&self, key: KeyBuilder) -> KeyBuilder {
+        let job = match self {
+            Self::IsValid => return key.part("valid"),
+            Self::AllowsInPlace { input, output } => {
+                return key.part(format!("in place {input} {output}"));
+            }
+            Self::Code(job) => job,
+        };
+        // The signature follows from the source. Naming every field keeps a new one from being missed.
+        let Job { signature: _, addressing, planning, target, generator } = job;
+        key.part("code")
+            .part(format!("{addressing:?} {planning:?} {generator:?}"))
+            .part(generator.version())
+            .part(target.identity())
+    }
+}

@@ -1,0 +1,95 @@
+//! Plans a kernel for tensors apart and for tensors in place, and puts both behind the C ABI.
+
+use crate::compile::{Job, Planning, Stages, param, pass};
+use crate::{ErrorKind, Kernel, Report, Result};
+use tilex_abi::{Addressing, Bindings};
+use tilex_backends::aot::{self, Interface, Symbol};
+use tilex_backends::{Target, packet};
+use tilex_planner::Forced;
+use tilex_xir::{analysis, ir};
+
+pub struct Assembled {
+    pub module: packet::Module,
+    pub header: String,
+    pub symbol: String,
+    pub notes: Vec<String>,
+    pub target: Target,
+}
+
+/// `job` is for dense tensors that do not overlap.
+pub fn assemble(
+    kernel: &Kernel,
+    xir: &ir::Kernel,
+    bindings: &Bindings,
+    symbol: Option<&Symbol>,
+    job: &Job,
+) -> Result<Assembled> {
+    let (symbol, renaming) =
+        symbol.map_or_else(|| Symbol::for_kernel(kernel.name()), |given| (given.clone(), None));
+    let mut notes: Vec<String> = renaming.into_iter().collect();
+    let job = Job { target: job.target.portable(), ..*job };
+    job.run(xir, |apart| {
+        if matches!(job.planning, Planning::Search(forced) if *forced != Forced::default()) {
+            let report = Report::new(kernel, bindings, job.planning, apart);
+            notes.extend(report.notes().map(String::from));
+        }
+        let mut pairs = pass("the in-place analysis", || in_place_pairs(apart, &job))?;
+        let in_place = match lower_in_place(xir, &job, &pairs, apart) {
+            Err(error) if error.kind() == ErrorKind::Plan => {
+                notes.push(format!("no output may be an input, since then {error}"));
+                pairs.clear();
+                None
+            }
+            lowered => lowered?,
+        };
+        let interface = Interface {
+            symbol: &symbol,
+            signature: job.signature,
+            bindings,
+            target: &job.target,
+            phases: apart.problem.phases.len(),
+            in_place: &pairs,
+        };
+        pass("the C interface", || Assembled {
+            module: aot::export(&interface, &apart.lowered.module, in_place.as_ref()),
+            header: aot::header(&interface, kernel.doc()),
+            symbol: symbol.to_string(),
+            notes,
+            target: job.target.clone(),
+        })
+    })
+}
+
+fn in_place_pairs(apart: &Stages, job: &Job) -> Vec<(usize, usize)> {
+    let all = || 0..job.signature.parameters.len();
+    let pairs = all().flat_map(|input| all().map(move |output| (input, output)));
+    let is_allowed = |&(input, output): &(usize, usize)| {
+        analysis::allows_in_place(apart.problem.kernel, param(input), param(output))
+    };
+    pairs.filter(is_allowed).collect()
+}
+
+fn lower_in_place(
+    xir: &ir::Kernel,
+    job: &Job,
+    pairs: &[(usize, usize)],
+    apart: &Stages,
+) -> Result<Option<packet::Module>> {
+    if pairs.is_empty() {
+        return Ok(None);
+    }
+    let addressing = &Addressing { in_place: pairs.into(), ..job.addressing.clone() };
+    let lower = |planning| {
+        Job { addressing, planning, target: job.target.clone(), ..*job }.run(xir, |stages| {
+            let phases = [stages, apart].map(|each| each.problem.phases.len());
+            assert_eq!(phases[0], phases[1], "aliasing leaves the phases as they are");
+            Ok(Some(stages.lowered.module.clone()))
+        })
+    };
+    let search = Planning::Search(Forced::default());
+    match (lower(job.planning), job.planning) {
+        // A given plan was made for tensors apart, and may stream what must now be kept.
+        (Err(error), Planning::Given(_)) if error.kind() == ErrorKind::Plan => lower(&search),
+        (lowered, _) => lowered,
+    }
+}
