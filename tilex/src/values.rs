@@ -61,10 +61,12 @@ macro_rules! numbers {
 
 numbers! {
     bool => Number::Bool;
-    i32, i64, u32 => |value| Number::Int(i64::from(value));
+    i32, u32 => |value| Number::Int(i64::from(value));
+    i64 => Number::Int;
     // Past `i64::MAX` it must not wrap to something that an integer parameter would accept.
     usize => |value| i64::try_from(value).map_or(Number::Float(value as f64), Number::Int);
-    f32, f64 => |value| Number::Float(f64::from(value));
+    f32 => |value| Number::Float(f64::from(value));
+    f64 => Number::Float;
 }
 
 impl FromStr for Setting {

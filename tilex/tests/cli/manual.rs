@@ -57,7 +57,7 @@ fn command_line() {
 #[test]
 fn every_option_is_in_the_manual() {
     let (folder, page) = (Folder::new(), include_str!("../../../docs/command-line.md"));
-    for command in ["run", "check", "plan", "compile", "list"] {
+    for command in ["run", "check", "plan", "compile", "list", "cache"] {
         let help = folder.tilex_with(&[command, "-h"]).ok();
         let lines = help.lines().filter_map(|line| line.split_whitespace().next());
         for option in lines.filter(|word| word.starts_with('-') && *word != "-h,") {
