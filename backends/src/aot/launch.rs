@@ -42,7 +42,8 @@ pub fn launch(interface: &Interface, sets: &[Entries], measure: Func, exchange: 
 
     extents.push(Extent {
         parameter: None,
-        address: b.apply(Prim::Bitcast(DType::I64), &[workspace]),
+        // `apply` would fold this away, since a pointer counts as an `i64` there.
+        address: b.define(Expr::Prim(Prim::Bitcast(DType::I64), [workspace][..].into()), Ty::I64),
         bytes: read(b, measured, Measured::TOTAL_BYTES),
         alignment: WORKSPACE_ALIGN,
         is_written: true,
