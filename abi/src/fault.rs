@@ -14,6 +14,13 @@ pub enum FaultKind {
     LengthMismatch = 4,
     /// A range or a slice has step zero.
     ZeroStep = 5,
+    /// `value` is a negative count of a `repeat`.
+    NegativeCount = 6,
+    /// The counts of a `repeat` add up to `value`, which saturates, but its result has the length
+    /// `limit`. `position` is that of the first count that does not fit, or else the last.
+    CountMismatch = 7,
+    /// Along the axis `position`, an index of length `value` is longer than the `limit` of its tile.
+    IndexTooLong = 8,
 }
 
 /// The record that failing code leaves at the start of its workspace. Unused fields are zero.

@@ -73,5 +73,16 @@ fn describe(&Fault { kind, value, limit, position, .. }: &Fault) -> String {
         FaultKind::EmptyReduction => "this reduction has no value over an empty axis".into(),
         FaultKind::LengthMismatch => format!("tiles of lengths {value} and {limit} do not match"),
         FaultKind::ZeroStep => "a step cannot be zero".into(),
+        FaultKind::NegativeCount => format!("the count {value} at position {position} is negative"),
+        FaultKind::CountMismatch if value > limit => format!(
+            "the counts add up to {value}, and pass the output's length of {limit} at position \
+             {position}"
+        ),
+        FaultKind::CountMismatch => {
+            format!("the counts add up to {value}, short of the output's length of {limit}")
+        }
+        FaultKind::IndexTooLong => format!(
+            "the index has length {value} on axis {position}, where what it indexes has only {limit}"
+        ),
     }
 }

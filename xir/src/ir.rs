@@ -3,6 +3,10 @@
 //! Nothing is implicit: operands of one operation agree in dtype and, to the letter, in shape.
 //! Only [`Op::Check`] can fail, and every subscript is in range once the checks before it pass.
 
+mod index;
+
+pub use index::{Combine, Indices, Scatter};
+
 use crate::elementwise::Elementwise;
 use crate::sym::Sym;
 use cranelift_entity::{PrimaryMap, entity_impl};
@@ -269,16 +273,40 @@ pub enum Check {
     SameLength(Sym, Sym),
     /// The step is not zero.
     Step(Sym),
+    Indices(Indices),
+    /// Of `sources` counts, or of one scalar that stands for them all: none is negative, and then
+    /// that they add up to `len`.
+    Counts {
+        counts: Value,
+        sources: Sym,
+        len: Sym,
+    },
+    /// `len <= size`, for the lengths along `axis` of an index and of what it indexes.
+    Fits {
+        len: Sym,
+        size: Sym,
+        axis: usize,
+    },
+    /// A bool scalar is true. The fault's value, limit and position are the `details`.
+    Holds {
+        condition: Value,
+        fault: FaultKind,
+        details: [Sym; 3],
+    },
 }
 
 impl Check {
+    /// `Counts` may also report [`FaultKind::NegativeCount`].
     pub fn fault(&self) -> FaultKind {
         match self {
-            Self::Index { .. } => FaultKind::IndexOutOfRange,
+            Self::Index { .. } | Self::Indices(_) => FaultKind::IndexOutOfRange,
             Self::Divisor(_) => FaultKind::ZeroDivisor,
             Self::NonEmpty(_) => FaultKind::EmptyReduction,
             Self::SameLength(..) => FaultKind::LengthMismatch,
             Self::Step(_) => FaultKind::ZeroStep,
+            Self::Counts { .. } => FaultKind::CountMismatch,
+            Self::Fits { .. } => FaultKind::IndexTooLong,
+            Self::Holds { fault, .. } => *fault,
         }
     }
 }
@@ -321,6 +349,30 @@ pub enum Op {
         value: Value,
     },
     Reduce(Reduce),
+    /// The elements of `tile` at the positions along `axis` that `index` gives, a negative one
+    /// counting from the end. An index of the tile's rank gives the result its shape, and may be
+    /// shorter than the tile on the other axes. One of rank 1 is shared by all other axes.
+    Gather {
+        tile: Value,
+        index: Value,
+        axis: usize,
+    },
+    Scatter(Scatter),
+    /// Each position of `tile` along `axis`, as often as its count says. `counts` is an integer
+    /// scalar or has one element for each position, and they add up to `len`.
+    Repeat {
+        tile: Value,
+        counts: Value,
+        axis: usize,
+        len: Sym,
+    },
+    /// The `Gather` that is left in [phases](crate::transform::phases): `positions` are `i64`, never
+    /// negative, and of the tile's shape on every axis but `axis`.
+    Lookup {
+        tile: Value,
+        positions: Value,
+        axis: usize,
+    },
     Check(Check),
     /// Runs `body` for `0..count`, in order; a negative count means no trips. The body's parameters
     /// are the `i64` counter and the carried values; it yields their next values.
@@ -375,7 +427,25 @@ impl Op {
                 (vec![value], vec![])
             }
             Self::Check(Check::NonEmpty(sym) | Check::Step(sym)) => (vec![], vec![sym]),
-            Self::Check(Check::SameLength(a, b)) => (vec![], vec![a, b]),
+            Self::Check(Check::SameLength(a, b) | Check::Fits { len: a, size: b, .. }) => {
+                (vec![], vec![a, b])
+            }
+            Self::Check(Check::Indices(Indices { index, size, first, steps })) => {
+                (vec![index], [size, first].into_iter().chain(steps).collect())
+            }
+            Self::Check(Check::Counts { counts, sources, len }) => {
+                (vec![counts], vec![sources, len])
+            }
+            Self::Check(Check::Holds { condition, details, .. }) => {
+                (vec![condition], details.iter_mut().collect())
+            }
+            Self::Gather { tile, index, .. } | Self::Lookup { tile, positions: index, .. } => {
+                (vec![tile, index], vec![])
+            }
+            Self::Scatter(Scatter { tile, index, updates, .. }) => {
+                (vec![tile, index, updates], vec![])
+            }
+            Self::Repeat { tile, counts, len, .. } => (vec![tile, counts], vec![len]),
             Self::For { count, carried, .. } => (carried.iter_mut().collect(), vec![count]),
             Self::Parallel { extents, .. } => (vec![], extents.iter_mut().collect()),
         };
@@ -458,7 +528,15 @@ impl Kernel {
                 Type { dtype: self[*tensor].ty.dtype, shape: Subscript::shape(at) }
             }
             Op::Extract { tile, at } => like(*tile, Subscript::shape(at)),
-            Op::Insert { tile, .. } => self.ty(*tile).clone(),
+            Op::Insert { tile, .. } | Op::Scatter(Scatter { tile, .. }) => self.ty(*tile).clone(),
+            Op::Gather { tile, index, axis } | Op::Lookup { tile, positions: index, axis } => {
+                like(*tile, self.indexed_shape(*tile, *index, *axis))
+            }
+            Op::Repeat { tile, axis, len, .. } => {
+                let mut ty = self.ty(*tile).clone();
+                ty.shape[*axis] = len.clone();
+                ty
+            }
             Op::Reduce(reduce) => {
                 let mut ty = self.ty(reduce.value).clone();
                 ty.shape.remove(reduce.axis);

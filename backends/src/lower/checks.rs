@@ -101,6 +101,12 @@ impl Lowering<'_> {
                 let (first, second) = (frame.sym(b, first), frame.sym(b, second));
                 (b.ne(first, second), [first, second, zero])
             }
+            Check::Holds { condition, details, .. } => {
+                (b.not(frame.scalars[condition]), details.each_ref().map(|sym| frame.sym(b, sym)))
+            }
+            Check::Indices(_) | Check::Counts { .. } | Check::Fits { .. } => {
+                unreachable!("{check:?} is gone once a kernel is in phases")
+            }
         };
         self.fail_where(inst, fails, |_| details);
     }

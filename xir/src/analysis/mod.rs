@@ -8,6 +8,7 @@ mod prover;
 mod ranges;
 mod region;
 mod relation;
+mod route;
 mod span;
 #[cfg(test)]
 mod tests;
@@ -23,5 +24,6 @@ pub use independence::{Independence, independence};
 pub use prover::End;
 pub use ranges::Facts;
 pub use relation::{Relation, relation};
+pub use route::{Pattern, Route, routes};
 pub use uses::{User, Uses};
 pub use varying::Varying;

@@ -32,6 +32,9 @@ enum Action {
     Full,
     Arange,
     Len,
+    Gather,
+    Scatter,
+    Repeat,
 }
 
 macro_rules! builtins {
@@ -71,6 +74,9 @@ builtins! {
     "full" => Full,
     "arange" => Arange,
     "len" => Len,
+    "gather" => Gather,
+    "scatter" => Scatter,
+    "repeat" => Repeat,
 }
 
 /// What to write in place of a name that Python, NumPy or PyTorch has.
@@ -87,6 +93,11 @@ pub fn advice(name: &str) -> Option<&'static str> {
         "dot" => "write `sum(a * b)`",
         "ones" => "write `full(shape, 1, dtype)`",
         "empty" | "zeros_like" | "empty_like" => "write `zeros(x.shape, x.dtype)`",
+        "take" | "take_along_axis" | "index_select" => "write `gather(x, index, axis=...)`",
+        "scatter_add" | "scatter_reduce" | "index_add" | "index_copy" | "put_along_axis" => {
+            "write `scatter(x, index, src, axis=..., reduce=...)`"
+        }
+        "repeat_interleave" => "write `repeat(x, counts, axis=...)`",
         "isinf" => "write `abs(x) == inf`",
         "pi" => "define a constant: `PI = 3.141592653589793`",
         "print" => "store the value in an `Out` parameter to see it",
@@ -111,6 +122,9 @@ impl Builtin {
             Action::Zeros => (&["shape", "dtype"], 1),
             Action::Full => (&["shape", "value", "dtype"], 2),
             Action::Arange => (&["start", "stop", "step"], 1),
+            Action::Gather => (&["x", "index", "axis"], 2),
+            Action::Scatter => (&["x", "index", "src", "axis", "reduce", "include_self"], 3),
+            Action::Repeat => (&["x", "counts", "axis", "output_size"], 2),
             _ => (&["x"], 1),
         }
     }
@@ -118,9 +132,17 @@ impl Builtin {
 
 /// An evaluated argument.
 #[derive(Clone)]
-struct Given<'m> {
-    item: Item<'m>,
-    site: Site,
+pub struct Given<'m> {
+    pub item: Item<'m>,
+    pub site: Site,
+}
+
+/// The value of the argument `name`, which is a literal bool.
+pub fn flag(given: Option<Given<'_>>, name: &str, default: bool) -> Result<bool> {
+    given.map_or(Ok(default), |Given { item, site }| match item {
+        Item::Operand(Operand::Weak(Number::Bool(flag))) => Ok(flag),
+        _ => Err(Diagnostic::new(site, format!("`{name}` must be `True` or `False`"))),
+    })
 }
 
 impl<'m> Elaborator<'m> {
@@ -136,7 +158,7 @@ impl<'m> Elaborator<'m> {
         let (parameters, required) = builtin.parameters();
         let positions =
             self.match_arguments(builtin.name, parameters, |each| each < required, arguments)?;
-        let mut given = [const { None }; 4];
+        let mut given = [const { None }; 6];
         let mut summand = None;
         for (Argument { value, .. }, position) in arguments.iter().zip(positions) {
             let item = match (builtin.action, position) {
@@ -149,12 +171,12 @@ impl<'m> Elaborator<'m> {
                 given[position] = Some(Given { item, site: value.site });
             }
         }
-        let [first, second, third, fourth] = given;
+        let [first, second, third, fourth, fifth, sixth] = given;
         let first = first.expect("every function requires an argument");
         Ok(match builtin.action {
             Action::Reduce(reduction) => {
                 let operand = summand.unwrap_or(Addend::Plain(self.given(first)?));
-                let (axis, keepdims) = (self.axis(second)?, self.keepdims(third)?);
+                let (axis, keepdims) = (self.axis(second)?, flag(third, "keepdims", false)?);
                 let init = self.maybe_given(fourth)?;
                 self.reduction(Request { reduction, operand, axis, keepdims, init })?.into()
             }
@@ -166,6 +188,14 @@ impl<'m> Elaborator<'m> {
             Action::Full => self.full(first, second.expect("it is required"), third)?.into(),
             Action::Arange => self.arange(first, second, third)?.into(),
             Action::Len => self.len(first.item)?,
+            Action::Gather => self.gather(first, second.expect("it is required"), third)?.into(),
+            Action::Scatter => {
+                let [index, src] = [second, third].map(|given| given.expect("it is required"));
+                self.scatter([first, index, src], fourth, fifth, sixth)?.into()
+            }
+            Action::Repeat => {
+                self.repeat(first, second.expect("it is required"), third, fourth)?.into()
+            }
             action => {
                 let rest = [self.maybe_given(second)?, self.maybe_given(third)?];
                 let first = self.given(first)?;
@@ -203,7 +233,7 @@ impl<'m> Elaborator<'m> {
         }
     }
 
-    fn given(&mut self, given: Given<'m>) -> Result<Operand> {
+    pub fn given(&mut self, given: Given<'m>) -> Result<Operand> {
         self.at(given.site, |this| this.operand_of(given.item))
     }
 
@@ -211,7 +241,7 @@ impl<'m> Elaborator<'m> {
         given.map(|given| self.given(given)).transpose()
     }
 
-    fn given_integer(&mut self, given: Given<'m>, what: &str) -> Result<Value> {
+    pub fn given_integer(&mut self, given: Given<'m>, what: &str) -> Result<Value> {
         let operand = self.given(given.clone())?;
         self.at(given.site, |this| this.integer(operand, what))
     }
@@ -232,13 +262,6 @@ impl<'m> Elaborator<'m> {
                 .with_help("leave it out to reduce everything, or reduce one axis at a time")),
         };
         given.map(axis).transpose()
-    }
-
-    fn keepdims(&self, given: Option<Given<'m>>) -> Result<bool> {
-        given.map_or(Ok(false), |Given { item, site }| match item {
-            Item::Operand(Operand::Weak(Number::Bool(keepdims))) => Ok(keepdims),
-            _ => Err(Diagnostic::new(site, "`keepdims` must be `True` or `False`")),
-        })
     }
 
     fn new_shape(&mut self, Given { item, site }: Given<'m>) -> Result<Vec<Sym>> {

@@ -107,6 +107,7 @@ impl<'m> Elaborator<'m> {
         let fresh = self.call_chains.len() + 1;
         let chain = *self.call_chains.entry((self.frame.call_chain, site)).or_insert(fresh);
         self.callers.push(std::mem::replace(&mut self.frame, Frame::of(function, chain)));
+        self.frame.called_at = site;
         let result = self.enter_helper(function, items);
         self.frame = self.callers.pop().expect("the caller waits");
         result.map_err(|error| match error.related.len() < CALLS_SHOWN || self.is_in_kernel() {

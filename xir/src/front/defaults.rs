@@ -109,6 +109,10 @@ impl Defaults {
         self.attempt.history_of.insert(value, history);
     }
 
+    pub fn discard_attempt(&mut self) {
+        self.attempt = Attempt::default();
+    }
+
     /// Judges an attempt at the kernel. `false` asks for another, with the new [`Self::dtypes`].
     pub fn accept(&mut self, kernel: &Kernel, outcome: Result<()>) -> Result<bool> {
         for index in self.origins(kernel, self.attempt.indices.clone(), DType::is_integer) {

@@ -3,6 +3,7 @@
 use super::Module;
 use super::defaults::Defaults;
 use super::loops::Solutions;
+use super::repeats::Lengths;
 use super::scope::Frame;
 use crate::analysis::Facts;
 use crate::builder::Builder;
@@ -30,6 +31,7 @@ pub struct Elaborator<'m> {
     /// Numbers each chain of calls, given its caller's number and its last call.
     pub call_chains: FxHashMap<(usize, Site), usize>,
     pub solutions: Solutions<'m>,
+    pub repeat_lengths: Lengths,
     /// Stand-ins for literals whose type a loop has yet to settle. They promote as literals do.
     pub unsettled: FxHashSet<Value>,
     /// Whether a constant size may have come from a binding rather than from the source.
@@ -59,6 +61,7 @@ impl<'m> Elaborator<'m> {
             callers: Vec::new(),
             call_chains: FxHashMap::default(),
             solutions: Solutions::default(),
+            repeat_lengths: Lengths::default(),
             unsettled: FxHashSet::default(),
             has_bound_sizes: false,
             is_in_parallel: false,

@@ -98,7 +98,7 @@ impl<'m> Elaborator<'m> {
                 let operand = self.operand(base)?;
                 Item::DType(self.dtype(operand))
             }
-            ExprKind::Text(_) => return Err(self.error("a string can only be a docstring")),
+            ExprKind::Text(text) => Item::Text(text),
             ExprKind::Ellipsis | ExprKind::Slice(_) => {
                 return Err(self.error("this can only stand in a subscript of a tensor or a tile"));
             }

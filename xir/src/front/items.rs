@@ -26,6 +26,8 @@ pub enum Item<'m> {
     DType(DType),
     Function(&'m Function),
     Builtin(&'static Builtin),
+    /// Names a way to combine, for `scatter`.
+    Text(&'m str),
     None,
 }
 
@@ -75,6 +77,7 @@ impl Item<'_> {
             Self::Tuple(items) => format!("a tuple of {}", items.len()),
             Self::DType(dtype) => format!("the dtype {dtype}"),
             Self::Function(_) | Self::Builtin(_) => "a function".into(),
+            Self::Text(_) => "a string".into(),
             Self::None => "None".into(),
         }
     }
@@ -92,6 +95,7 @@ impl Item<'_> {
             (Self::DType(a), Self::DType(b)) => a == b,
             (Self::Function(a), Self::Function(b)) => std::ptr::eq(*a, *b),
             (Self::Builtin(a), Self::Builtin(b)) => a.name == b.name,
+            (Self::Text(a), Self::Text(b)) => a == b,
             (Self::None, Self::None) => true,
             _ => false,
         }
@@ -160,6 +164,7 @@ impl<'m> Elaborator<'m> {
                 Err(match other {
                     Item::Tuple(_) => error.with_help("unpack it, as in `a, b = pair`"),
                     Item::None => error.with_help("a helper with no `return` gives None"),
+                    Item::Text(_) => error.with_help("only `reduce=` of `scatter` takes a string"),
                     _ => error.with_help("call it on a value"),
                 })
             }

@@ -3,6 +3,7 @@
 use super::defaults::Defaults;
 use super::elaborator::Elaborator;
 use super::items::{Item, Operand};
+use super::repeats::Lengths;
 use super::scope::Frame;
 use super::{Declaration, Module, signature};
 use crate::analysis::{Facts, Independence, independence};
@@ -52,7 +53,7 @@ pub fn elaborate(module: &Module, declared: &Declaration, bindings: &Bindings) -
     })
 }
 
-/// Elaborates the kernel until `defaults` has no other dtypes to try.
+/// Elaborates the kernel until `defaults` has no other dtypes to try, and each `repeat` has a length.
 fn attempts(
     module: &Module,
     declared: &Declaration,
@@ -62,13 +63,18 @@ fn attempts(
 ) -> Result<Kernel> {
     let (function, signature) = (&module.functions[declared.function], &declared.signature);
     let dims = dims(declared, bindings)?;
+    let mut lengths = Lengths::default();
     loop {
         let builder = builder(function, signature, &dims, defaults.dtypes())?;
         let mut elaborator = Elaborator::new(module, builder, std::mem::take(defaults), *work);
+        elaborator.repeat_lengths = lengths;
         let outcome = elaborator.kernel(function, signature, bindings, &dims);
         (*defaults, *work) = (elaborator.defaults, elaborator.work);
-        let kernel = elaborator.builder.finish();
-        if defaults.accept(&kernel, outcome)? {
+        lengths = elaborator.repeat_lengths;
+        let (kernel, settled) = (elaborator.builder.finish(), lengths.settle());
+        if settled == Ok(false) {
+            defaults.discard_attempt();
+        } else if defaults.accept(&kernel, outcome.and(settled.map(drop)))? {
             return Ok(kernel);
         }
     }

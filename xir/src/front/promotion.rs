@@ -158,8 +158,16 @@ impl Elaborator<'_> {
             let shape = self.show_shape(self.shape(operand));
             return Err(self
                 .error(format!("{what} must be a scalar, but this is a tile of shape {shape}"))
-                .with_help("take one element at a time, in a loop"));
+                .with_help(
+                    "take one element at a time in a loop, or index with `gather` or `scatter`",
+                ));
         }
+        let value = self.integers(operand, what)?;
+        Ok(self.cast(value.into(), DType::I64))
+    }
+
+    /// A scalar or a tile of any integer dtype, to serve as `what`.
+    pub fn integers(&mut self, operand: Operand, what: &str) -> Result<Value> {
         let dtype = self.dtype(operand);
         if !dtype.is_integer() {
             let help = match dtype {
@@ -169,7 +177,7 @@ impl Elaborator<'_> {
             let error = self.error(format!("{what} must be an integer, but this is {dtype}"));
             return Err(self.blame(operand, error.with_help(help)));
         }
-        let value = self.cast(operand, DType::I64);
+        let value = self.materialise(operand);
         self.defaults.note_index(value);
         Ok(value)
     }

@@ -93,7 +93,7 @@ impl Elaborator<'_> {
     }
 
     /// The axes to reduce. A scalar counts as having one, with nothing to do along it.
-    fn axes(&self, axis: Option<(i64, Site)>, shape: &[Sym]) -> Result<Range<usize>> {
+    pub fn axes(&self, axis: Option<(i64, Site)>, shape: &[Sym]) -> Result<Range<usize>> {
         let Some((axis, site)) = axis else { return Ok(0..shape.len()) };
         let rank = shape.len().max(1) as i64;
         if !(-rank..rank).contains(&axis) {

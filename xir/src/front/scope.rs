@@ -29,6 +29,7 @@ pub struct Frame<'m> {
     pub function: Option<&'m Function>,
     /// Tells this call from the other calls of the function.
     pub call_chain: usize,
+    pub called_at: Site,
     variables: FxHashMap<&'m str, Slot<'m>>,
     /// What each assignment replaced, so that a branch is undone at the cost of its own size.
     trail: Vec<(&'m str, Option<Slot<'m>>)>,
@@ -119,11 +120,6 @@ impl<'m> Elaborator<'m> {
     }
 
     fn undefined(&self, name: &str) -> Diagnostic {
-        if matches!(name, "gather" | "scatter" | "repeat") {
-            return self
-                .error(format!("`{name}` is not supported yet"))
-                .with_help("use a loop with a computed subscript, such as `x[index[i]]`");
-        }
         let error = self.error(format!("`{name}` is not defined"));
         if self.callers.iter().any(|caller| caller.get(name).is_some()) {
             return error

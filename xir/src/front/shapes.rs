@@ -93,6 +93,7 @@ impl Elaborator<'_> {
             let wanted = target.map_or(1.into(), |target| shape[target].clone());
             if *length != wanted && !length.is(1) {
                 self.spend_on_proofs([length, &wanted])?;
+                self.repeat_lengths.meet(length, &wanted);
                 if self.facts().is_equal(length, &wanted) {
                     // Only the spelling differs.
                 } else if self.is_one_or_empty(length) {

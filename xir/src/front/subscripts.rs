@@ -284,7 +284,14 @@ impl<'m> Elaborator<'m> {
     }
 
     /// Where a faulty index is said to be: in what it was read from, else in the innermost loop.
-    fn position(&mut self, mut index: Value) -> Sym {
+    fn position(&mut self, index: Value) -> Sym {
+        let trip = self.counter.map_or(0.into(), Sym::from);
+        self.origin(index).map_or(trip, |(first, _)| first)
+    }
+
+    /// Where `index` lies in the tensor or tile that it was read from, if it was: the row-major
+    /// position of its first element, and the step along each of its axes.
+    pub fn origin(&mut self, mut index: Value) -> Option<(Sym, Vec<Sym>)> {
         let kernel = self.builder.kernel();
         // An index is cast at most a few times; a longer trail is not worth following.
         for _ in 0..limits::RANK {
@@ -293,17 +300,25 @@ impl<'m> Elaborator<'m> {
                 _ => break,
             }
         }
-        let (at, shape) = match kernel.definition(index) {
-            Some(Op::Load { tensor, at }) => (at.clone(), kernel[*tensor].ty.shape.clone()),
-            Some(Op::Extract { tile, at }) => (at.clone(), kernel.ty(*tile).shape.clone()),
-            _ => return self.counter.map_or(0.into(), Sym::from),
+        let (at, shape) = match kernel.definition(index)? {
+            Op::Load { tensor, at } => (at.clone(), kernel[*tensor].ty.shape.clone()),
+            Op::Extract { tile, at } => (at.clone(), kernel.ty(*tile).shape.clone()),
+            _ => return None,
         };
-        let mut position = Sym::default();
-        for (subscript, size) in at.iter().zip(&shape) {
-            if let Subscript::Point(point) = subscript {
-                position = self.lighten(position * size + point);
+        Some(self.row_major(&at, &shape))
+    }
+
+    /// The row-major position in `shape` of the first element that `at` takes, and its steps.
+    pub fn row_major(&mut self, at: &[Subscript], shape: &[Sym]) -> (Sym, Vec<Sym>) {
+        let (mut first, mut steps) = (Sym::default(), Vec::new());
+        for (subscript, size) in at.iter().zip(shape) {
+            steps = steps.into_iter().map(|step| self.lighten(step * size)).collect();
+            let (Subscript::Point(start) | Subscript::Range { start, .. }) = subscript;
+            first = self.lighten(first * size + start);
+            if let Subscript::Range { step, .. } = subscript {
+                steps.push(step.clone());
             }
         }
-        position
+        (first, steps)
     }
 }

@@ -1,5 +1,6 @@
 //! The reference interpreter: the definition of what a kernel computes.
 
+mod index;
 mod last_uses;
 mod reduce;
 #[cfg(test)]
@@ -15,7 +16,7 @@ use smallvec::{SmallVec, smallvec};
 use std::fmt;
 use std::rc::Rc;
 use tile::{Axes, Datum, Pick, Tile, View, element_count, temporary_bytes};
-use tilex_abi::{DType, Fault, Role, Scalar, limits};
+use tilex_abi::{DType, Fault, FaultKind, Role, Scalar, limits};
 
 /// Scratch tensors start out full of this, so that reading one too early shows.
 const POISON: u8 = 0xa5;
@@ -306,10 +307,22 @@ impl Machine<'_, '_> {
                 let times = op.times.map(|times| self.tile(times)).transpose()?;
                 Some(reduce::reduce(op, &self.tile(op.value)?, times.as_ref())?)
             }
-            Op::Check(check) => match self.failure(check) {
-                Some([value, limit, position]) => {
+            Op::Gather { tile, index, axis } | Op::Lookup { tile, positions: index, axis } => {
+                let wraps = matches!(kernel[inst].op, Op::Gather { .. });
+                Some(index::gather(&self.tile(*tile)?, &self.tile(*index)?, *axis, wraps)?.into())
+            }
+            Op::Scatter(op) => {
+                let (tile, index) = (self.tile(op.tile)?, self.tile(op.index)?);
+                Some(index::scatter(op, &tile, &index, &self.tile(op.updates)?)?.into())
+            }
+            Op::Repeat { tile, counts, axis, len } => {
+                let (tile, counts) = (self.tile(*tile)?, self.tile(*counts)?);
+                Some(index::repeat(&tile, &counts, *axis, self.integer(len) as usize)?.into())
+            }
+            Op::Check(check) => match self.failure(check)? {
+                Some((kind, [value, limit, position])) => {
                     let (line, column) = (kernel[inst].site.line, kernel[inst].site.column);
-                    let fault = Fault { kind: check.fault(), line, column, value, limit, position };
+                    let fault = Fault { kind, line, column, value, limit, position };
                     return Err(Error::Fault(fault));
                 }
                 None => None,
@@ -339,9 +352,9 @@ impl Machine<'_, '_> {
         Datum::collect(dtype, shape, results)
     }
 
-    /// The value, limit and position of the fault, if the check fails.
-    fn failure(&self, check: &Check) -> Option<[i64; 3]> {
-        match check {
+    /// The kind, value, limit and position of the fault, if the check fails.
+    fn failure(&self, check: &Check) -> Result<Option<(FaultKind, [i64; 3])>, Error> {
+        let details = match check {
             Check::Index { index, size, position } => {
                 let (index, size) = (self.scalar(*index).as_i64(), self.integer(size));
                 (!(-size..size).contains(&index)).then(|| [index, size, self.integer(position)])
@@ -357,6 +370,22 @@ impl Machine<'_, '_> {
                 (a != b).then_some([a, b, 0])
             }
             Check::Step(step) => (self.integer(step) == 0).then_some([0; 3]),
-        }
+            Check::Indices(check) => {
+                let (index, size) = (self.tile(check.index)?, self.integer(&check.size));
+                let steps: Vec<i64> = check.steps.iter().map(|step| self.integer(step)).collect();
+                index::first_outside(&index, size, self.integer(&check.first), &steps)
+            }
+            Check::Counts { counts, sources, len } => {
+                let (sources, len) = (self.integer(sources), self.integer(len));
+                return Ok(index::miscount(&self.tile(*counts)?, sources, len));
+            }
+            Check::Fits { len, size, axis } => {
+                let (len, size) = (self.integer(len), self.integer(size));
+                (len > size).then_some([len, size, *axis as i64])
+            }
+            Check::Holds { condition, details, .. } => (self.scalar(*condition).bits() == 0)
+                .then(|| details.each_ref().map(|detail| self.integer(detail))),
+        };
+        Ok(details.map(|details| (check.fault(), details)))
     }
 }

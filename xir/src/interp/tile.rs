@@ -82,6 +82,17 @@ impl View {
         Places { view: self, index, place: self.offset, left }
     }
 
+    /// The place of the element at `point`.
+    ///
+    /// # Panics
+    /// If there is no such element.
+    pub fn place(&self, point: &[usize]) -> isize {
+        let is_inside = point.iter().zip(&self.shape).all(|(position, len)| position < len);
+        assert!(is_inside, "compiler bug: {point:?} in the shape {:?}", self.shape);
+        let distance = |(&position, stride): (&usize, &isize)| position as isize * stride;
+        self.offset + point.iter().zip(&self.strides).map(distance).sum::<isize>()
+    }
+
     /// Whether no two elements share a place.
     fn is_injective(&self) -> bool {
         self.strides.iter().zip(&self.shape).all(|(&stride, &len)| stride != 0 || len <= 1)

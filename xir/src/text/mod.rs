@@ -29,7 +29,7 @@ pub use parse::{ParseError, parse};
 
 use crate::ir::{Order, ParamKind, ReduceKind};
 use crate::sym::PairOp;
-use tilex_abi::Role;
+use tilex_abi::{FaultKind, Role};
 
 const PARAM_KINDS: &[(ParamKind, &str)] = &[
     (ParamKind::Scalar, "scalar"),
@@ -47,6 +47,16 @@ const REDUCE_KINDS: &[(ReduceKind, &str)] = &[
     (ReduceKind::ArgMin, "argmin"),
 ];
 const ORDERS: &[(Order, &str)] = &[(Order::Striped, "striped"), (Order::Sequential, "sequential")];
+const FAULTS: &[(FaultKind, &str)] = &[
+    (FaultKind::IndexOutOfRange, "index_out_of_range"),
+    (FaultKind::ZeroDivisor, "zero_divisor"),
+    (FaultKind::EmptyReduction, "empty_reduction"),
+    (FaultKind::LengthMismatch, "length_mismatch"),
+    (FaultKind::ZeroStep, "zero_step"),
+    (FaultKind::NegativeCount, "negative_count"),
+    (FaultKind::CountMismatch, "count_mismatch"),
+    (FaultKind::IndexTooLong, "index_too_long"),
+];
 const PAIR_OPS: &[(PairOp, &str)] =
     &[(PairOp::Min, "min"), (PairOp::Max, "max"), (PairOp::Div, "div")];
 

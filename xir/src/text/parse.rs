@@ -1,9 +1,10 @@
 //! Reads the text form. It checks spelling only; [`verify`](crate::verify) judges the rest.
 
+mod operations;
+
 use super::lex::{Token, tokens};
-use super::{ORDERS, PAIR_OPS, PARAM_KINDS, REDUCE_KINDS, is_digits, is_value};
+use super::{PAIR_OPS, PARAM_KINDS, is_digits, is_value};
 use crate::builder::Builder;
-use crate::elementwise::Elementwise;
 use crate::ir::*;
 use crate::sym::Sym;
 use cranelift_entity::PrimaryMap;
@@ -311,89 +312,6 @@ impl<'a> Parser<'a> {
             };
             number.to_scalar(dtype)
         })
-    }
-
-    fn check(&mut self) -> Parsed<Check> {
-        Ok(if self.eat_word("index") {
-            let (index, size) = (self.value()?, self.after(',', Self::sym)?);
-            Check::Index { index, size, position: self.after(',', Self::sym)? }
-        } else if self.eat_word("divisor") {
-            Check::Divisor(self.value()?)
-        } else if self.eat_word("nonempty") {
-            Check::NonEmpty(self.sym()?)
-        } else if self.eat_word("same_length") {
-            Check::SameLength(self.sym()?, self.after(',', Self::sym)?)
-        } else if self.eat_word("step") {
-            Check::Step(self.sym()?)
-        } else {
-            return self.expected("a kind of check");
-        })
-    }
-
-    fn reduce(&mut self) -> Parsed<Reduce> {
-        let kind = self.word("a kind of reduction", |word| look_up(REDUCE_KINDS, word))?;
-        let value = self.value()?;
-        let times = if self.eat_word("times") { Some(self.value()?) } else { None };
-        self.keyword("axis")?;
-        let axis = self.number()?;
-        let order = self.word("`striped` or `sequential`", |word| look_up(ORDERS, word))?;
-        Ok(Reduce { kind, value, times, axis, order })
-    }
-
-    /// An operation with its site and its blocks. Some take part of their meaning from `result`.
-    fn op(&mut self, result: Option<&Type>) -> Parsed<(Op, Site)> {
-        let start = self.next;
-        let name = self.word("an operation", Some)?;
-        let op = match (name, result) {
-            ("const", Some(ty)) => Op::Const(self.constant(ty.dtype)?),
-            ("cast", Some(ty)) => Op::Map(Elementwise::Cast(ty.dtype), self.list(Self::value)?),
-            ("broadcast", Some(ty)) => {
-                let (value, axes) = (self.value()?, self.bracketed(Self::number)?);
-                Op::Broadcast { value, axes, shape: ty.shape.clone() }
-            }
-            ("const" | "cast" | "broadcast", None) => {
-                return self
-                    .error(format!("`{name}` needs a result, as in `v0: f32 = {name} ...`"));
-            }
-            ("arg", _) => Op::Arg(self.param()?),
-            ("size", _) => Op::Size(self.sym()?),
-            ("iota", _) => Op::Iota(self.sym()?),
-            ("load", _) => Op::Load { tensor: self.param()?, at: self.subscripts()? },
-            ("store", _) => {
-                let (tensor, at) = (self.param()?, self.subscripts()?);
-                Op::Store { tensor, at, value: self.after(',', Self::value)? }
-            }
-            ("extract", _) => Op::Extract { tile: self.value()?, at: self.subscripts()? },
-            ("insert", _) => {
-                let (tile, at) = (self.value()?, self.subscripts()?);
-                Op::Insert { tile, at, value: self.after(',', Self::value)? }
-            }
-            ("reduce", _) => Op::Reduce(self.reduce()?),
-            ("check", _) => Op::Check(self.check()?),
-            ("for", _) => {
-                let count = self.sym()?;
-                let carried = if self.eat_word("carry") { self.list(Self::value)? } else { vec![] };
-                let site = self.site()?;
-                return Ok((Op::For { count, carried, body: self.inner_block()? }, site));
-            }
-            ("if", _) => {
-                let (condition, site, then) = (self.value()?, self.site()?, self.inner_block()?);
-                self.keyword("else")?;
-                return Ok((Op::If { condition, then, otherwise: self.inner_block()? }, site));
-            }
-            ("parallel", _) => {
-                let (extents, site) = (self.bracketed(Self::sym)?, self.site()?);
-                return Ok((Op::Parallel { extents, body: self.inner_block()? }, site));
-            }
-            _ if let Some(op) = look_up(Elementwise::NAMED, name) => {
-                Op::Map(op, self.list(Self::value)?)
-            }
-            _ => {
-                self.next = start;
-                return self.expected("an operation");
-            }
-        };
-        Ok((op, self.site()?))
     }
 
     fn inst(&mut self) -> Parsed<Inst> {

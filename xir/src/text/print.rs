@@ -1,7 +1,7 @@
 //! Writes the text form.
 
-use super::{ORDERS, PAIR_OPS, PARAM_KINDS, REDUCE_KINDS, is_value, is_word_character};
-use crate::ir::{Block, Check, Inst, Kernel, Op, Param, Reduce, Site, Subscript, Type, Value};
+use super::{FAULTS, ORDERS, PAIR_OPS, PARAM_KINDS, REDUCE_KINDS, is_value, is_word_character};
+use crate::ir::*;
 use crate::sym::{Atom, Sym};
 use std::fmt::{self, Write};
 use tilex_abi::Scalar;
@@ -156,6 +156,35 @@ impl Printer<'_> {
                 format!("check same_length {}, {}", self.sym(a), self.sym(b))
             }
             Op::Check(Check::Step(step)) => format!("check step {}", self.sym(step)),
+            Op::Check(Check::Indices(Indices { index, size, first, steps })) => {
+                let (size, first, steps) = (self.sym(size), self.sym(first), self.syms(steps));
+                format!("check indices {index}, {size}, {first}, {steps}")
+            }
+            Op::Check(Check::Counts { counts, sources, len }) => {
+                format!("check counts {counts}, {}, {}", self.sym(sources), self.sym(len))
+            }
+            Op::Check(Check::Fits { len, size, axis }) => {
+                format!("check fits {}, {} axis {axis}", self.sym(len), self.sym(size))
+            }
+            Op::Check(Check::Holds { condition, fault, details }) => {
+                format!(
+                    "check holds {condition} {} {}",
+                    spelling(FAULTS, *fault),
+                    self.syms(details)
+                )
+            }
+            Op::Gather { tile, index, axis } => format!("gather {tile}, {index} axis {axis}"),
+            Op::Lookup { tile, positions, axis } => {
+                format!("lookup {tile}, {positions} axis {axis}")
+            }
+            Op::Scatter(Scatter { tile, index, updates, axis, combine, include_self }) => {
+                let combine = combine.map_or("replace", Combine::name);
+                let own = if *include_self { "" } else { " without_self" };
+                format!("scatter {combine} {tile}, {index}, {updates} axis {axis}{own}")
+            }
+            Op::Repeat { tile, counts, axis, len } => {
+                format!("repeat {tile}, {counts}, {} axis {axis}", self.sym(len))
+            }
             Op::For { count, carried, .. } if carried.is_empty() => {
                 format!("for {}", self.sym(count))
             }

@@ -77,6 +77,8 @@ macro_rules! require {
     };
 }
 
+mod index;
+
 struct Verifier<'a> {
     kernel: &'a Kernel,
     errors: Vec<VerifyError>,
@@ -312,7 +314,13 @@ impl Verifier<'_> {
             Op::Check(Check::Divisor(value)) => {
                 require!(kernel.ty(*value).dtype.is_integer(), "the divisor is not an integer");
             }
-            Op::Check(_) => {}
+            Op::Check(check) => self.index_check(check)?,
+            Op::Gather { tile, index, axis } => self.index(*tile, *index, *axis)?,
+            Op::Lookup { tile, positions, axis } => self.lookup(*tile, *positions, *axis)?,
+            Op::Scatter(scatter) => self.scatter(scatter)?,
+            Op::Repeat { tile, counts, axis, .. } => {
+                self.counts(*counts, self.length(*tile, *axis)?)?
+            }
             Op::For { carried, body, .. } => {
                 let carried = self.types(carried);
                 self.signature(*body, &[&[counter], &carried[..]].concat(), Some(&carried))?;
