@@ -1,0 +1,92 @@
+//! Every library kernel, exported, gives the interpreter's bits: on ARM64 under QEMU, and here.
+//! Calls take turns at being whole, in place, and shared among a C program's threads.
+
+use crate::support::{BACKENDS, Driver, Subject, System};
+use tilex::{Backend, Source};
+use tilex_abi::DType::{BF16, F16, F32, F64};
+
+const PAIRS: [&str; 4] = [
+    "distribution=program,layout=aos",
+    "distribution=program,layout=soa",
+    "distribution=local,layout=aos",
+    "distribution=local,layout=soa",
+];
+
+fn under_every_pair(backend: Backend) {
+    let mut driver = Driver::new(System::Arm64);
+    for name in tilex::library() {
+        let subject = Subject::library(&name, F32);
+        let cases = subject.cases();
+        for pair in PAIRS {
+            // With nothing in a temporary, the layouts would not differ.
+            let plan = format!("{pair},materialise=snapshot");
+            driver.add(&subject, &cases, System::Arm64.options(backend).plan(plan));
+        }
+    }
+    driver.check();
+}
+
+#[test]
+fn arm64_through_llvm_under_every_distribution_and_layout() {
+    under_every_pair(Backend::Llvm);
+}
+
+#[test]
+fn arm64_through_cranelift_under_every_distribution_and_layout() {
+    under_every_pair(Backend::Cranelift);
+}
+
+/// Dtypes, back ends and CPUs take turns.
+#[test]
+fn the_default_plan_in_every_float_dtype() {
+    let [mut arm64, mut host] = [System::Arm64, System::Host].map(Driver::new);
+    for (turn, name) in tilex::library().iter().enumerate() {
+        let subject = Subject::library(name, [BF16, F16, F32, F64][turn % 4]);
+        let (cases, cpu) = (subject.cases(), ["apple-m1", "neoverse-v2", "generic"][turn % 3]);
+        let [first, second] = [0, 1].map(|step| BACKENDS[(turn / 4 + step) % 2]);
+        arm64.add(&subject, &cases, System::Arm64.options(first).cpu(cpu));
+        host.add(&subject, &cases, System::Host.options(second));
+    }
+    arm64.check();
+    host.check();
+}
+
+const PHASED: &str = "
+def centre(x: f32[R, N], y: Out[f32[R, N]], by: f32):
+    sums = zeros(R)
+    for r in parallel(R):
+        sums[r] = sum(x[r, :])
+    total = sum(sums)
+    for r in parallel(R):
+        y[r, :] = (x[r, :] - total) * by
+";
+
+/// ARM64 has one instruction for each of these, which must treat zeros and NaNs as the language does.
+const EXTREMES: &str = "
+def extremes(a: T[R, N], b: T[R, N], low: Out[T[R, N]], high: Out[T[R, N]], ends: Out[T[R, 2]]):
+    for r in parallel(R):
+        p, q = where(a[r, :] > 1, 0.0, a[r, :]), where(b[r, :] > 0, -0.0, b[r, :])
+        low[r, :] = minimum(p, q)
+        high[r, :] = maximum(p, q)
+        ends[r, 0] = min(abs(p) * sign_of(q))
+        ends[r, 1] = max(-abs(p) * sign_of(q))
+
+
+def sign_of(v):
+    return where(v == 0, 1.0, -0.0)
+";
+
+#[test]
+fn kernels_of_several_phases_and_of_extremes() {
+    for system in [System::Arm64, System::Host] {
+        let mut driver = Driver::new(system);
+        for (code, floats) in [(PHASED, F32), (EXTREMES, F32), (EXTREMES, F64)] {
+            let subject = Subject::new(Source::text("test.tile", code), floats);
+            let cases = subject.cases();
+            for backend in BACKENDS {
+                driver.add(&subject, &cases, system.options(backend).plan("grain=1"));
+            }
+        }
+        driver.check();
+    }
+}

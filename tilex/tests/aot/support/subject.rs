@@ -1,0 +1,160 @@
+//! Makes up arguments for any kernel from its signature alone, so a new one needs no new test.
+#![allow(unsafe_code)]
+
+use fastrand::Rng;
+use tilex::{Argument, Call, Kernel, Options, Setting, Source, View};
+use tilex_abi::{Affine, Bindings, DType, DTypeSpec, Number, ParameterKind, Role};
+use tilex_abi::{Scalar, Signature};
+
+/// What an `Out` tensor's bytes are before a call.
+const UNWRITTEN: u64 = u64::from_le_bytes([0xA5; 8]);
+
+pub struct Subject {
+    pub source: Source,
+    pub signature: Signature,
+    /// By parameter.
+    pub dtypes: Vec<DType>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Filling {
+    /// Floats are between -3 and 3, and integers are below every dim, so that they can be indices.
+    Tame,
+    /// Likewise, but some floats are NaN, infinite, zero, huge or tiny.
+    Wild,
+    /// As `Tame`, but integers are 1, so that they can be counts.
+    Ones,
+}
+
+#[derive(Clone)]
+pub struct Tensor {
+    pub parameter: usize,
+    pub role: Role,
+    pub dtype: DType,
+    shape: Vec<usize>,
+    /// Words, for their alignment.
+    words: Vec<u64>,
+}
+
+impl Subject {
+    pub fn library(name: &str, floats: DType) -> Self {
+        Self::new(Source::library(name).unwrap(), floats)
+    }
+
+    /// Each dtype variable that would be `f32` is `floats`.
+    pub fn new(source: Source, floats: DType) -> Self {
+        let kernel = Kernel::new(&source, &Options::new().disk_cache(false)).unwrap();
+        let module = tilex_xir::Module::parse(source.code()).unwrap();
+        let names = source.kernels().unwrap();
+        let position = names.iter().position(|each| each == kernel.name()).unwrap();
+        let signature = module.kernels()[position].signature.clone();
+        let xir = module.elaborate(position, &Bindings::open(&signature)).unwrap();
+        let dtypes = (signature.parameters.iter().zip(xir.params.values()))
+            .map(|(declared, param)| match (declared.dtype, param.ty.dtype) {
+                (DTypeSpec::Variable(_), DType::F32) => floats,
+                (_, dtype) => dtype,
+            })
+            .collect();
+        Self { source, signature, dtypes }
+    }
+
+    /// `options`, with the dtype variables set.
+    pub fn typed(&self, mut options: Options) -> Options {
+        for (declared, dtype) in self.signature.parameters.iter().zip(&self.dtypes) {
+            if let DTypeSpec::Variable(variable) = declared.dtype {
+                let dtype: Setting = dtype.name().parse().unwrap();
+                options = options.set(&self.signature.dtype_variables[variable], dtype);
+            }
+        }
+        options
+    }
+
+    /// `options`, with the dims set.
+    pub fn bound(&self, options: Options, dims: &[i64]) -> Options {
+        let dims = self.signature.dims.iter().zip(dims);
+        dims.fold(options, |options, (dim, &size)| options.set(&dim.name, size))
+    }
+
+    pub fn kernel(&self, options: Options) -> Kernel {
+        Kernel::new(&self.source, &self.typed(options)).unwrap()
+    }
+
+    /// What a scalar parameter is given.
+    pub fn scalar(&self, parameter: usize) -> Option<Number> {
+        let ParameterKind::Scalar { default } = self.signature.parameters[parameter].kind else {
+            return None;
+        };
+        Some(default.unwrap_or(match self.dtypes[parameter] {
+            DType::Bool => Number::Bool(true),
+            dtype if dtype.is_float() => Number::Float(1.5),
+            _ => Number::Int(0),
+        }))
+    }
+
+    /// `None` if some tensor would have a negative size, or more than `most` elements.
+    pub fn tensors(&self, dims: &[i64], filling: Filling, most: usize) -> Option<Vec<Tensor>> {
+        let mut random = Rng::with_seed(dims.iter().sum::<i64>() as u64);
+        let least_dim = dims.iter().copied().min().unwrap_or(1).max(1);
+        let size = |axis: &Affine| {
+            let terms = axis.terms.iter().map(|&(dim, factor)| dims[dim] * factor);
+            usize::try_from(axis.constant + terms.sum::<i64>()).ok()
+        };
+        let mut tensors = Vec::new();
+        for (parameter, declared) in self.signature.parameters.iter().enumerate() {
+            let ParameterKind::Tensor { role, shape } = &declared.kind else { continue };
+            let shape: Vec<usize> = shape.iter().map(size).collect::<Option<_>>()?;
+            let count = shape.iter().try_fold(1usize, |count, &axis| count.checked_mul(axis));
+            let (count, dtype) = (count.filter(|&count| count <= most)?, self.dtypes[parameter]);
+            let mut words = vec![UNWRITTEN; (count * dtype.size()).div_ceil(8)];
+            if *role != Role::Out {
+                words.fill(0);
+                for byte in (0..count).map(|index| index * dtype.size()) {
+                    let bits = element(dtype, filling, least_dim, &mut random).bits();
+                    words[byte / 8] |= bits << (byte % 8 * 8);
+                }
+            }
+            tensors.push(Tensor { parameter, role: *role, dtype, shape, words });
+        }
+        Some(tensors)
+    }
+
+    pub fn call<'a>(&self, kernel: &'a Kernel, tensors: &'a mut [Tensor]) -> Call<'a> {
+        let (mut call, mut tensors) = (kernel.call(), tensors.iter_mut());
+        for parameter in 0..self.dtypes.len() {
+            call.arg(match self.scalar(parameter) {
+                None => Argument::from(tensors.next().unwrap().view()),
+                Some(Number::Bool(value)) => value.into(),
+                Some(Number::Int(value)) => value.into(),
+                Some(Number::Float(value)) => value.into(),
+            });
+        }
+        call
+    }
+}
+
+fn element(dtype: DType, filling: Filling, least_dim: i64, random: &mut Rng) -> Scalar {
+    const INF: f64 = f64::INFINITY;
+    const WILD: [f64; 10] = [f64::NAN, INF, -INF, 0.0, -0.0, 3e38, -6e4, 1e-40, 1e-7, -95.0];
+    match (dtype, filling) {
+        (DType::Bool, _) => Scalar::bool(random.bool()),
+        (_, Filling::Wild) if dtype.is_float() && random.usize(..24) == 0 => {
+            Scalar::float(dtype, WILD[random.usize(..WILD.len())])
+        }
+        _ if dtype.is_float() => Scalar::float(dtype, 6.0 * random.f64() - 3.0),
+        (_, Filling::Ones) => Scalar::int(dtype, 1),
+        _ => Scalar::int(dtype, random.i64(0..least_dim)),
+    }
+}
+
+impl Tensor {
+    pub fn bytes(&self) -> Vec<u8> {
+        let count = self.shape.iter().product::<usize>() * self.dtype.size();
+        self.words.iter().flat_map(|word| word.to_le_bytes()).take(count).collect()
+    }
+
+    fn view(&mut self) -> View<'_> {
+        let (first, dtype) = (self.words.as_mut_ptr().cast(), self.dtype.name().parse().unwrap());
+        // SAFETY: the words cover the shape, and stay borrowed for as long as the view lives.
+        unsafe { View::from_raw_parts(first, dtype, &self.shape, None, true) }.unwrap()
+    }
+}
