@@ -4,6 +4,7 @@
 
 pub mod aot;
 pub mod cranelift;
+mod extremes;
 mod layout;
 mod legalise;
 #[cfg(feature = "llvm")]

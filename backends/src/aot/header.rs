@@ -20,6 +20,12 @@ const CODES: [(&str, i32, &str); 13] = [
     ("WORKSPACE_LIMIT", Rejection::Memory as i32, "the temporaries would be past the limit"),
 ];
 
+/// Whether a file that starts with `start` is a header that some version of tilex wrote.
+pub fn is_header(start: &str) -> bool {
+    let line = start.lines().next().unwrap_or_default();
+    line.contains("/* The kernel ") && line.contains(", compiled by tilex ")
+}
+
 pub fn header(interface: &Interface, docstring: Option<&str>) -> String {
     let (name, target) = (interface.symbol, interface.target);
     let opening = comment(&format!(
@@ -214,7 +220,7 @@ fn harmless(line: &str) -> String {
         }
         let reorders = matches!(
             character,
-            '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
         );
         match character {
             '\t' => safe.push(' '),

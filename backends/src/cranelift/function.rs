@@ -1,6 +1,7 @@
 //! Translates a legalised function to Cranelift IR, statement by statement.
 
 use super::REGISTER_BYTES;
+use crate::extremes::{Extreme, native_extremes};
 use crate::packet::{Expr, Func, Function, Stmt, Ty, Val, Var};
 use cranelift_codegen::ir::{
     self, AbiParam, Block, Endianness, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind,
@@ -61,6 +62,7 @@ pub struct Translator<'a> {
     definitions: SecondaryMap<Val, Option<&'a Expr>>,
     translations: SecondaryMap<Val, Translation>,
     vars: PrimaryMap<Var, Variable>,
+    extremes: SecondaryMap<Val, Option<Extreme>>,
 }
 
 /// Adds the function's parameters and result to an empty signature.
@@ -87,7 +89,9 @@ pub fn translate(
         translations[param] = Translation::Value(value);
     }
     let definitions = SecondaryMap::with_capacity(function.vals.len());
-    let mut this = Translator { b, arch, function, object, ids, definitions, translations, vars };
+    let extremes = native_extremes(function, arch);
+    let mut this =
+        Translator { extremes, b, arch, function, object, ids, definitions, translations, vars };
     this.enter(entry);
     this.block(&function.body);
     this.b.finalize(this.object.target_config());
@@ -111,6 +115,14 @@ impl<'a> Translator<'a> {
 
     fn stmt(&mut self, stmt: &'a Stmt) -> bool {
         match stmt {
+            Stmt::Def(val, _)
+                if let Some(Extreme { is_minimum, operands }) = self.extremes[*val] =>
+            {
+                let [x, y] = operands.map(|operand| self.value(operand));
+                let value =
+                    if is_minimum { self.b.ins().fmin(x, y) } else { self.b.ins().fmax(x, y) };
+                self.translations[*val] = Translation::Value(value);
+            }
             Stmt::Def(val, expr) => {
                 self.definitions[*val] = Some(expr);
                 self.translations[*val] = self.definition(expr, self.ty(*val));

@@ -1,6 +1,7 @@
 //! Spells packet IR as LLVM assembly, statement by statement.
 
 use crate::Target;
+use crate::extremes::{Extreme, native_extremes};
 use crate::packet::{Expr, Function, Module, Stmt, Ty, Val, walk};
 use cranelift_entity::SecondaryMap;
 use std::collections::BTreeSet;
@@ -25,6 +26,7 @@ pub fn translate(module: &Module, target: &Target) -> String {
             text: &mut text,
             declarations: &mut declarations,
             names: SecondaryMap::new(),
+            extremes: native_extremes(function, target.machine.arch),
             counter: 0,
         };
         writer.function(target.machine.arch);
@@ -103,6 +105,7 @@ struct Writer<'a> {
     declarations: &'a mut BTreeSet<String>,
     /// A register or a constant.
     names: SecondaryMap<Val, String>,
+    extremes: SecondaryMap<Val, Option<Extreme>>,
     counter: usize,
 }
 
@@ -156,6 +159,13 @@ impl Writer<'_> {
     fn block(&mut self, block: &[Stmt]) {
         for stmt in block {
             match stmt {
+                Stmt::Def(val, _) if let Some(extreme) = self.extremes[*val] => {
+                    let (ty, name) =
+                        (self.ty(*val), if extreme.is_minimum { "minimum" } else { "maximum" });
+                    let name = format!("{name}.{}", suffix(ty));
+                    let call = self.intrinsic(&spell(ty), &name, &extreme.operands, "");
+                    self.names[*val] = self.emit(call);
+                }
                 Stmt::Def(val, expr) => self.names[*val] = self.expr(expr, self.ty(*val)),
                 Stmt::Set(var, val) => line!(self, "  store {}, ptr %{var}", self.typed(*val)),
                 Stmt::Store { pointer, value } => {

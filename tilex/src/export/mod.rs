@@ -8,8 +8,10 @@ pub use assemble::{Assembled, assemble};
 use crate::staged::Staged;
 use crate::{Error, ErrorKind, Result};
 use std::fmt;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
-use tilex_backends::Target;
+use tilex_backends::{Target, aot};
 
 /// A relocatable object with a C ABI, and its header. [`Kernel::export`](crate::Kernel::export)
 /// makes one.
@@ -50,7 +52,7 @@ impl Object {
     }
 
     /// Writes the object, and beside it the header, with the extension `h`. Each appears whole or
-    /// not at all.
+    /// not at all. A header that tilex did not write is not replaced.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.save_with_header(path.as_ref(), false)
     }
@@ -82,6 +84,7 @@ impl Object {
             );
             return Err(Error::new(ErrorKind::Value, message));
         };
+        protect(&header_path)?;
         let code = match is_shared {
             true => Staged::new(path, &link::link(&self.bytes, &self.target, name)?, true)?,
             false => Staged::new(path, &self.bytes, false)?,
@@ -89,6 +92,24 @@ impl Object {
         let header = Staged::new(&header_path, self.header.as_bytes(), false)?;
         header.commit().and_then(|()| code.commit())
     }
+}
+
+/// The user never named the header, and `ops.o` may well have an `ops.h` of their own beside it.
+fn protect(header: &Path) -> Result<()> {
+    const LONGEST_LINE: u64 = 2 * tilex_abi::limits::SOURCE_BYTES as u64;
+    if !header.metadata().is_ok_and(|old| old.is_file() && old.len() > 0) {
+        return Ok(());
+    }
+    let mut line = Vec::new();
+    File::open(header)
+        .and_then(|file| BufReader::new(file.take(LONGEST_LINE)).read_until(b'\n', &mut line))
+        .and_then(|_| match aot::is_header(&String::from_utf8_lossy(&line)) {
+            true => Ok(()),
+            false => {
+                Err(io::Error::other("tilex did not write it; move it, or choose another name"))
+            }
+        })
+        .map_err(|cause| Error::io("replace", header, cause))
 }
 
 impl fmt::Debug for Object {

@@ -109,7 +109,8 @@ fn damage_is_noticed_and_mended() {
     ];
     let user = User::new();
     user.run("k.tile:first");
-    let contents = || Vec::from_iter(user.entries().iter().map(|(path, _)| fs::read(path).unwrap()));
+    let contents =
+        || Vec::from_iter(user.entries().iter().map(|(path, _)| fs::read(path).unwrap()));
     let sound = contents();
     for damage in damages {
         for ((path, _), mut bytes) in user.entries().into_iter().zip(contents()) {
@@ -154,7 +155,10 @@ fn processes_may_race_with_each_other_and_with_clearing() {
     for (turn, child) in Vec::from_iter((0..16).map(start)).into_iter().enumerate() {
         Finished::from(child.wait_with_output().unwrap()).ok();
         if turn % 4 != 3 {
-            assert_eq!(user.0.load::<f32>(&format!("{turn}.npy"), None), [(turn % 3 * 2) as f32; 4]);
+            assert_eq!(
+                user.0.load::<f32>(&format!("{turn}.npy"), None),
+                [(turn % 3 * 2) as f32; 4]
+            );
         }
     }
 }
@@ -164,14 +168,19 @@ fn the_command_shows_bounds_and_clears_it() {
     let user = User::new();
     user.run("k.tile:first");
     let count = user.entries().len();
-    assert_contains(&user.tilex("cache show").ok(), &["cache/tilex-", &format!("entries: {count}\n")]);
+    assert_contains(
+        &user.tilex("cache show").ok(),
+        &["cache/tilex-", &format!("entries: {count}\n")],
+    );
     assert_contains(&user.tilex("cache clear").ok(), &[&format!("removed {count} entries")]);
     assert_eq!(user.entries(), []);
 
     let bounded = |bytes: &str, line: &str| -> Finished {
         user.command(line).env("TILEX_CACHE_MAX_BYTES", bytes).output().unwrap().into()
     };
-    (0..3).for_each(|by| drop(bounded("8192", &format!("run k.tile:first x=w.npy --set by={by}")).ok()));
+    (0..3).for_each(|by| {
+        drop(bounded("8192", &format!("run k.tile:first x=w.npy --set by={by}")).ok())
+    });
     assert!((1..=2).contains(&user.entries().len()));
     bounded("lots", "run k.tile:first x=w.npy").fails(1, &["TILEX_CACHE_MAX_BYTES is `lots`"]);
 }

@@ -14,15 +14,16 @@ fn the_rust_program() {
 #[test]
 fn the_c_program_prints_the_same_here_and_on_arm64() {
     let cross = ["TARGET=aarch64-linux-gnu", "CC=aarch64-linux-gnu-gcc"];
-    let [here, there] = [(System::Host, &[][..]), (System::Arm64, &cross)].map(|(system, settings)| {
-        let folder = Folder::new();
-        folder.write("Makefile", include_str!("../../../examples/c/Makefile"));
-        folder.write("main.c", include_str!("../../../examples/c/main.c"));
-        folder.write("embed.tile", include_str!("../../../examples/c/embed.tile"));
-        text_of(folder.command("make").arg(format!("TILEX={TILEX}")).args(settings));
-        std::fs::rename(folder.path("embed"), folder.path("a.out")).unwrap();
-        text_of(&mut system.launcher(&folder))
-    });
+    let [here, there] =
+        [(System::Host, &[][..]), (System::Arm64, &cross)].map(|(system, settings)| {
+            let folder = Folder::new();
+            folder.write("Makefile", include_str!("../../../examples/c/Makefile"));
+            folder.write("main.c", include_str!("../../../examples/c/main.c"));
+            folder.write("embed.tile", include_str!("../../../examples/c/embed.tile"));
+            text_of(folder.command("make").arg(format!("TILEX={TILEX}")).args(settings));
+            std::fs::rename(folder.path("embed"), folder.path("a.out")).unwrap();
+            text_of(&mut system.launcher(&folder))
+        });
     assert_eq!(here, there);
     let lines = ["on 4 threads: the same bits", "line 4: token 1000 is not in a table of 100 rows"];
     assert_contains(&here, &lines);

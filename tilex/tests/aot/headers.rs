@@ -5,9 +5,28 @@ use crate::support::{STRICT, System, export, succeed};
 use tilex::{Backend, ErrorKind, Kernel, Source};
 
 const NAMES: [&str; 22] = [
-    "int", "register", "template", "new", "namespace", "restrict", "typeof", "main", "exp", "free",
-    "errno", "NULL", "EOF", "linux", "int64_t", "std", "_Bool", "__cplusplus", "TILEX_OK",
-    "tilex_fault", "workspace", "tasks",
+    "int",
+    "register",
+    "template",
+    "new",
+    "namespace",
+    "restrict",
+    "typeof",
+    "main",
+    "exp",
+    "free",
+    "errno",
+    "NULL",
+    "EOF",
+    "linux",
+    "int64_t",
+    "std",
+    "_Bool",
+    "__cplusplus",
+    "TILEX_OK",
+    "tilex_fault",
+    "workspace",
+    "tasks",
 ];
 
 const DOCSTRINGS: [&str; 6] = [

@@ -98,7 +98,8 @@ fn cc_chooses_the_linker_and_an_object_needs_none() {
         command.args(["compile", "double.tile", "--emit", form, "-o", "k; x.out"]);
         command.env_remove("CC").env(variable, value).output().unwrap().into()
     };
-    compile("so", "CC", "no-such-cc -O2").fails(1, &["`no-such-cc` cannot be run", "needs no tool"]);
+    compile("so", "CC", "no-such-cc -O2")
+        .fails(1, &["`no-such-cc` cannot be run", "needs no tool"]);
     compile("so", "CC", "false").fails(1, &["`false` could not link"]);
     compile("so", "CC", "true").fails(1, &["wrote no library"]);
     compile("so", "PATH", "/nowhere").fails(1, &["`cc` cannot be run"]);

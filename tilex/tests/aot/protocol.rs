@@ -22,13 +22,16 @@ const DTYPES: [&str; 10] = ["bool", "u8", "i8", "i16", "i32", "i64", "f16", "bf1
 /// Takes a scalar of each dtype, and writes it as an `f64`.
 fn mixed() -> String {
     let parameters = DTYPES.map(|dtype| format!("a_{dtype}: {dtype}")).join(", ");
-    let lines = DTYPES.iter().enumerate().map(|(at, dtype)| format!("    z[{at}] = f64(a_{dtype})\n"));
+    let lines =
+        DTYPES.iter().enumerate().map(|(at, dtype)| format!("    z[{at}] = f64(a_{dtype})\n"));
     format!("def mixed(z: Out[f64[N]], {parameters}):\n{}", lines.collect::<String>())
 }
 
 #[test]
 fn both_back_ends_keep_it_on_both_architectures() {
-    for (system, backend) in [System::Host, System::Arm64].iter().flat_map(|s| BACKENDS.map(|b| (*s, b))) {
+    for (system, backend) in
+        [System::Host, System::Arm64].iter().flat_map(|s| BACKENDS.map(|b| (*s, b)))
+    {
         let (folder, options) = (Folder::new(), system.options(backend));
         let objects = [
             export(SCALE, &options),

@@ -61,7 +61,8 @@ fn supported_knows_each_generation() {
         System::Host.build(&folder, ["main.c", "v3.o", "v4.o"]);
         let here = text_of(&mut System::Host.launcher(&folder));
         assert_eq!(here, if has_avx512() { "11" } else { "10" });
-        let cpus = [("Nehalem", "00"), ("IvyBridge", "00"), ("Haswell,-fma", "00"), ("Haswell", "10")];
+        let cpus =
+            [("Nehalem", "00"), ("IvyBridge", "00"), ("Haswell,-fma", "00"), ("Haswell", "10")];
         for (cpu, answers) in cpus {
             let found = text_of(folder.command("qemu-x86_64").args(["-cpu", cpu, "./a.out"]));
             assert_eq!(found, answers, "{cpu}");

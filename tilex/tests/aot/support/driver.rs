@@ -24,7 +24,8 @@ impl Subject {
         let count = self.signature.dims.len();
         let mut shapes = Vec::from([0, 1, 5, 19].map(|size| vec![size; count]));
         for (long, short) in [(67, 3), (35, 18), (4133, 2)] {
-            let shape = |chosen| (0..count).map(|dim| [short, long][usize::from(dim == chosen)]).collect();
+            let shape =
+                |chosen| (0..count).map(|dim| [short, long][usize::from(dim == chosen)]).collect();
             shapes.extend((0..count).map(shape));
         }
         let interpreter = self.kernel(Options::new().backend(Backend::Interp));
@@ -158,8 +159,10 @@ impl Expectation {
                 let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
                 Scalar::from_bits(*dtype, bits)
             };
-            let [wanted, found] = [wanted, found].map(|bytes| bytes.chunks(dtype.size()).map(scalar));
-            let differs = |(_, (wanted, found)): &(usize, (Scalar, Scalar))| !wanted.same_as(*found);
+            let [wanted, found] =
+                [wanted, found].map(|bytes| bytes.chunks(dtype.size()).map(scalar));
+            let differs =
+                |(_, (wanted, found)): &(usize, (Scalar, Scalar))| !wanted.same_as(*found);
             let (at, (wanted, found)) = wanted.zip(found).enumerate().find(differs)?;
             Some(format!("element {at} is {found}, not {wanted}"))
         })
@@ -168,11 +171,14 @@ impl Expectation {
 
 /// The positions of an input and a later `Out` tensor that the header allows to be the same.
 fn in_place(subject: &Subject, case: &Case, header: &str) -> Option<(usize, usize)> {
-    let name = |position: usize| &subject.signature.parameters[case.before[position].parameter].name;
+    let name =
+        |position: usize| &subject.signature.parameters[case.before[position].parameter].name;
     let outputs = (0..case.before.len()).filter(|&output| case.before[output].role == Role::Out);
-    outputs.flat_map(|output| (0..output).map(move |input| (input, output))).find(|&(input, output)| {
-        header.contains(&format!(" {} may be exactly {}.", name(output), name(input)))
-    })
+    outputs.flat_map(|output| (0..output).map(move |input| (input, output))).find(
+        |&(input, output)| {
+            header.contains(&format!(" {} may be exactly {}.", name(output), name(input)))
+        },
+    )
 }
 
 /// C that calls the kernel's functions with the arguments of a `struct call`.
@@ -186,7 +192,8 @@ fn adapter(subject: &Subject, symbol: &str) -> String {
             Some(Number::Float(value)) => write!(arguments, "{value:e}, "),
         };
     }
-    let dims: String = (0..subject.signature.dims.len()).map(|dim| format!("c->dims[{dim}], ")).collect();
+    let dims: String =
+        (0..subject.signature.dims.len()).map(|dim| format!("c->dims[{dim}], ")).collect();
     let only_dims = dims.trim_end_matches(", ");
     format!(
         "#include \"{symbol}.h\"
