@@ -10,7 +10,9 @@ demo:
 
 # The runtime's tests include the loom model of its thread pool.
 test: lint
+	scripts/cross-tools.sh
 	$(WITH_LLVM) cargo test --workspace
+	$(WITH_LLVM) scripts/test-without-llvm.sh
 
 lint:
 	$(WITH_LLVM) scripts/lint-rust.sh

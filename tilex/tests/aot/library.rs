@@ -38,13 +38,14 @@ fn arm64_through_cranelift_under_every_distribution_and_layout() {
 
 /// Dtypes, back ends and CPUs take turns.
 #[test]
-fn the_default_plan_in_every_float_dtype() {
+fn the_default_plan_in_every_float_dtype_with_open_and_bound_dims() {
     let [mut arm64, mut host] = [System::Arm64, System::Host].map(Driver::new);
     for (turn, name) in tilex::library().iter().enumerate() {
         let subject = Subject::library(name, [BF16, F16, F32, F64][turn % 4]);
         let (cases, cpu) = (subject.cases(), ["apple-m1", "neoverse-v2", "generic"][turn % 3]);
         let [first, second] = [0, 1].map(|step| BACKENDS[(turn / 4 + step) % 2]);
         arm64.add(&subject, &cases, System::Arm64.options(first).cpu(cpu));
+        arm64.add_bound(&subject, &cases, System::Arm64.options(second).cpu(cpu));
         host.add(&subject, &cases, System::Host.options(second));
     }
     arm64.check();

@@ -60,9 +60,15 @@ fn supported_knows_each_generation() {
         folder.write("main.c", program);
         System::Host.build(&folder, ["main.c", "v3.o", "v4.o"]);
         let here = text_of(&mut System::Host.launcher(&folder));
-        assert_eq!(here, if has_avx512() { "11" } else { "10" });
-        let cpus =
-            [("Nehalem", "00"), ("IvyBridge", "00"), ("Haswell,-fma", "00"), ("Haswell", "10")];
+        // Cranelift's code is the same for both levels.
+        let with_avx2 = if backend == Backend::Llvm { "10" } else { "11" };
+        assert_eq!(here, if has_avx512() { "11" } else { with_avx2 });
+        let cpus = [
+            ("Nehalem", "00"),
+            ("IvyBridge", "00"),
+            ("Haswell,-fma", "00"),
+            ("Haswell", with_avx2),
+        ];
         for (cpu, answers) in cpus {
             let found = text_of(folder.command("qemu-x86_64").args(["-cpu", cpu, "./a.out"]));
             assert_eq!(found, answers, "{cpu}");

@@ -72,12 +72,34 @@ impl Driver {
 
     /// Exports the subject to `SYMBOL.o`, to be called with each case. Returns the symbol.
     pub fn add(&mut self, subject: &Subject, cases: &[Case], options: Options) -> String {
+        self.add_with_dims(subject, cases, options, subject.signature.dims.len())
+    }
+
+    /// Likewise with every dim bound, to those of one of the cases that succeed.
+    pub fn add_bound(&mut self, subject: &Subject, cases: &[Case], options: Options) {
+        let sound: Vec<&Case> = cases.iter().filter(|case| case.after.is_ok()).collect();
+        let case = sound[sound.len() - 1 - self.symbols.len() % sound.len().div_ceil(2)];
+        self.add_with_dims(
+            subject,
+            std::slice::from_ref(case),
+            subject.bound(options, &case.dims),
+            0,
+        );
+    }
+
+    fn add_with_dims(
+        &mut self,
+        subject: &Subject,
+        cases: &[Case],
+        options: Options,
+        open_dims: usize,
+    ) -> String {
         let (kernel, symbol) = (self.symbols.len(), format!("kernel{}", self.symbols.len()));
         let label = format!("{} with {:?} and {options:?}", subject.signature.name, subject.dtypes);
         let object = subject.kernel(options.symbol(&symbol)).export();
         let object = object.unwrap_or_else(|error| panic!("{label}: {error}"));
         object.save(self.folder.path(&format!("{symbol}.o"))).unwrap();
-        self.adapters += &adapter(subject, &symbol);
+        self.adapters += &adapter(subject, &symbol, open_dims);
 
         for (index, case) in cases.iter().enumerate() {
             let in_place = in_place(subject, case, object.header()).filter(|_| index % 2 == 1);
@@ -182,7 +204,7 @@ fn in_place(subject: &Subject, case: &Case, header: &str) -> Option<(usize, usiz
 }
 
 /// C that calls the kernel's functions with the arguments of a `struct call`.
-fn adapter(subject: &Subject, symbol: &str) -> String {
+fn adapter(subject: &Subject, symbol: &str, open_dims: usize) -> String {
     let (mut arguments, mut tensors) = (String::new(), 0..);
     for parameter in 0..subject.dtypes.len() {
         _ = match subject.scalar(parameter) {
@@ -192,8 +214,7 @@ fn adapter(subject: &Subject, symbol: &str) -> String {
             Some(Number::Float(value)) => write!(arguments, "{value:e}, "),
         };
     }
-    let dims: String =
-        (0..subject.signature.dims.len()).map(|dim| format!("c->dims[{dim}], ")).collect();
+    let dims: String = (0..open_dims).map(|dim| format!("c->dims[{dim}], ")).collect();
     let only_dims = dims.trim_end_matches(", ");
     format!(
         "#include \"{symbol}.h\"
