@@ -70,7 +70,8 @@ fn run() {
                 call.run().unwrap();
                 let (start, mut calls) = (Instant::now(), 0);
                 while start.elapsed() < Duration::from_millis(1) {
-                    calls += (0..10).map(|_| call.run().unwrap()).count();
+                    (0..10).for_each(|_| drop(call.run().unwrap()));
+                    calls += 10;
                 }
                 samples.push(1e3 * milliseconds(start) / calls as f64);
             }

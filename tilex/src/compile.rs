@@ -145,8 +145,9 @@ mod tests {
 
     #[test]
     fn a_panic_becomes_an_error_that_names_the_pass() {
-        let error = pass("the example", || panic!("lane {} is lost", std::hint::black_box(3)));
-        let error: Error = error.map(|()| ()).unwrap_err();
+        let error: Result<()> =
+            pass("the example", || panic!("lane {} is lost", std::hint::black_box(3)));
+        let error = error.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Internal);
         assert!(error.to_string().starts_with("internal error in the example: lane 3 is lost"));
     }
