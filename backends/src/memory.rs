@@ -226,6 +226,17 @@ impl Access {
         }
     }
 
+    /// Stores whole chunks of one aligned, contiguous run past the caches.
+    pub fn stream(&self, b: &mut Builder, values: &[Val]) {
+        let [run] = self.runs[..] else { unreachable!("one run") };
+        assert!(b.is(run.step, 1) && self.count.is_none(), "only whole, contiguous chunks stream");
+        for (chunk, &value) in values.iter().enumerate() {
+            let (pointer, value) =
+                (self.element(b, run, chunk * self.lanes), b.widen(value, self.lanes));
+            b.push(Stmt::StreamStore { pointer, value });
+        }
+    }
+
     fn store_run(&self, b: &mut Builder, run: Run, chunk: usize, value: Val, first_lane: usize) {
         let start = self.element(b, run, chunk * self.lanes);
         let step = b.as_int(run.step);

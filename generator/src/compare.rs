@@ -10,7 +10,8 @@ use std::fmt;
 use tilex::{Backend, ErrorKind, Kernel, Options, Source};
 
 /// The compiled back ends, and whether this build has each.
-const BACKENDS: &[(&str, Backend, bool)] = &[("llvm", Backend::Llvm, cfg!(feature = "llvm"))];
+const BACKENDS: &[(&str, Backend, bool)] =
+    &[("llvm", Backend::Llvm, cfg!(feature = "llvm")), ("cranelift", Backend::Cranelift, true)];
 
 pub fn backends() -> impl Iterator<Item = &'static str> {
     BACKENDS.iter().filter(|(.., is_built)| *is_built).map(|(name, ..)| *name)

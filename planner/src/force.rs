@@ -20,9 +20,12 @@ pub struct Forced {
     pub materialise: Option<Policy>,
     pub grain: Option<i64>,
     pub unroll: Option<usize>,
+    pub prefetch: Option<bool>,
+    pub streaming_stores: Option<bool>,
 }
 
-const KEYS: &str = "distribution, local_lanes, layout, materialise, width, grain and unroll";
+const KEYS: &str =
+    "distribution, local_lanes, layout, materialise, width, grain, unroll, prefetch and stores";
 
 impl Forced {
     /// Whether a packet has the width and distribution asked for.
@@ -61,6 +64,12 @@ impl Forced {
             }
             ("width", _) => self.width = Some(one_of(&Packet::WIDTHS, "1, 2, 4, 8 or 16")?),
             ("unroll", _) => self.unroll = Some(one_of(&Packet::UNROLLS, "1, 2, 4 or 8")?),
+            ("prefetch", "on" | "off") => self.prefetch = Some(value == "on"),
+            ("prefetch", _) => return Err(bad("`on` or `off`")),
+            ("stores", "streaming" | "cached") => {
+                self.streaming_stores = Some(value == "streaming")
+            }
+            ("stores", _) => return Err(bad("`cached` or `streaming`")),
             ("grain", _) => {
                 let grain = value.parse().ok().filter(|grain| (1..=limits::DIM).contains(grain));
                 self.grain =

@@ -21,6 +21,8 @@ pub struct Machine {
     pub arch: Arch,
     pub vector_bytes: usize,
     pub masked_access: MaskedAccess,
+    /// Whether stores can go past the caches, and so need not read what they overwrite.
+    pub has_streaming_stores: bool,
     /// Simple vector operations started in a cycle.
     pub vector_issue: f64,
     /// Vector multiplications started in a cycle.
@@ -44,6 +46,7 @@ impl Machine {
         arch: Arch::X86_64,
         vector_bytes: 32,
         masked_access: MaskedAccess::WideLoads,
+        has_streaming_stores: true,
         vector_issue: 3.0,
         multiply_issue: 2.0,
         fma_latency: 4.0,
@@ -66,6 +69,7 @@ impl Machine {
         arch: Arch::Aarch64,
         vector_bytes: 16,
         masked_access: MaskedAccess::None,
+        has_streaming_stores: false,
         vector_issue: 4.0,
         multiply_issue: 4.0,
         caches: [(128.0 * KIB, 26.0), (12.0 * MIB, 20.0), (20.0 * MIB, 17.0)],

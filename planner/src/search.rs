@@ -227,6 +227,8 @@ fn search_phase(
             width: entry.candidate.packet.width,
             local_lanes: entry.candidate.packet.local_lanes,
             unroll: entry.unroll,
+            prefetch: forced.prefetch.unwrap_or(false),
+            stream_from: forced.streaming_stores.unwrap_or(false).then_some(0),
             merge: entry.candidate.merge,
             grain: forced.grain,
             fuse: option.policy != Policy::Snapshot,

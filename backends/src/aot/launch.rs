@@ -3,8 +3,7 @@
 use super::sizes::{Measured, axis_size, is_past_limit};
 use super::{Entries, Interface, Rejection, WORD, any, give, read, reject_if, write};
 use crate::packet::{Builder, Emit, Expr, Func, Function, Stmt, Ty, Val};
-use tilex_abi::{DType, Fault, Query, Role, WORKSPACE_ALIGN};
-use tilex_xir::basic::Prim;
+use tilex_abi::{Fault, Query, Role, WORKSPACE_ALIGN};
 
 /// The last word of the record's reserved bytes says whether a task is writing the record.
 const CLAIM_WORD: usize = Fault::RESERVED_BYTES / WORD - 1;
@@ -43,7 +42,7 @@ pub fn launch(interface: &Interface, sets: &[Entries], measure: Func, exchange: 
     extents.push(Extent {
         parameter: None,
         // `apply` would fold this away, since a pointer counts as an `i64` there.
-        address: b.define(Expr::Prim(Prim::Bitcast(DType::I64), [workspace][..].into()), Ty::I64),
+        address: b.address_of(workspace),
         bytes: read(b, measured, Measured::TOTAL_BYTES),
         alignment: WORKSPACE_ALIGN,
         is_written: true,

@@ -171,7 +171,11 @@ impl<'a> Translator<'a> {
                 self.b.ins().return_(value.as_slice());
                 return false;
             }
-            Stmt::MaskedStore { .. } | Stmt::StoreLanes { .. } => {
+            Stmt::MaskedStore { .. }
+            | Stmt::StoreLanes { .. }
+            | Stmt::StreamStore { .. }
+            | Stmt::Fence
+            | Stmt::Prefetch(_) => {
                 unreachable!("an earlier pass removes this")
             }
         }

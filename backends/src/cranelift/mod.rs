@@ -60,7 +60,12 @@ pub fn version() -> String {
 
 /// What the planner should assume of `machine` when Cranelift compiles for it.
 pub fn machine(machine: &Machine) -> Machine {
-    Machine { vector_bytes: REGISTER_BYTES, masked_access: MaskedAccess::None, ..machine.clone() }
+    Machine {
+        vector_bytes: REGISTER_BYTES,
+        masked_access: MaskedAccess::None,
+        has_streaming_stores: false,
+        ..machine.clone()
+    }
 }
 
 pub fn compile(module: &Module, target: &Target, output: Output) -> Result<Vec<u8>, Error> {

@@ -3,7 +3,7 @@
 //!
 //! In the result every vector fills exactly one register. A wider one has become several, and a
 //! narrower one sits in the low lanes of a register whose other lanes are arbitrary. No vector holds
-//! bools and no access is masked. A few expressions mean more than they did:
+//! bools, no access is masked, and nothing prefetches. A few expressions mean more than they did:
 //!
 //! - A vector comparison gives integers of its operands' size, each 0 or -1. The vector `Select` and
 //!   `MaskBits` take such a mask.

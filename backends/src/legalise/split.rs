@@ -206,6 +206,10 @@ impl<'a> Splitter<'a> {
                 Stmt::Return(value) => {
                     self.b.push(Stmt::Return(value.map(|value| self.scalar(value))));
                 }
+                Stmt::Prefetch(_) => {}
+                Stmt::StreamStore { .. } | Stmt::Fence => {
+                    unreachable!("the machine has no streaming stores")
+                }
                 Stmt::MaskedStore { .. } | Stmt::StoreLanes { .. } => {
                     unreachable!("an earlier pass removes this")
                 }

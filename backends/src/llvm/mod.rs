@@ -62,11 +62,28 @@ pub fn compile(module: &Module, target: &Target, output: Output) -> Result<Vec<u
     Ok(buffer.as_slice()[..buffer.get_size()].to_vec())
 }
 
+/// These are global to our own static copy of LLVM.
+#[allow(unsafe_code)]
+fn set_options() {
+    // Lowering has chosen the form of each address already, and choosing again is a third of the
+    // compile time.
+    let arguments = [c"tilex", c"-disable-lsr"].map(std::ffi::CStr::as_ptr);
+    // SAFETY: the array holds as many C strings as the count says, and all of them are static.
+    unsafe {
+        inkwell::llvm_sys::support::LLVMParseCommandLineOptions(
+            arguments.len() as i32,
+            arguments.as_ptr(),
+            c"".as_ptr(),
+        );
+    }
+}
+
 fn target_machine(target: &Target) -> Result<TargetMachine, Error> {
     static INITIALISED: Once = Once::new();
     INITIALISED.call_once(|| {
         targets::Target::initialize_x86(&InitializationConfig::default());
         targets::Target::initialize_aarch64(&InitializationConfig::default());
+        set_options();
     });
     let (cpu, features) = match &target.cpu {
         Some(_) => (target.baseline().into(), String::new()),

@@ -39,7 +39,8 @@ pub fn translate(module: &Module, target: &Target) -> String {
     _ = writeln!(
         text,
         r#"attributes #0 = {{ nounwind {tuning}{frames}"no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
-!0 = !{{!"branch_weights", i32 1, i32 2000}}"#
+!0 = !{{!"branch_weights", i32 1, i32 2000}}
+!1 = !{{i32 1}}"#
     );
     text
 }
@@ -175,6 +176,28 @@ impl Writer<'_> {
                         self.typed(*value),
                         self.typed(*pointer),
                         self.ty(*value).dtype().size()
+                    );
+                }
+                Stmt::StreamStore { pointer, value } => {
+                    let (stored, bytes) = (self.typed(*value), self.ty(*value).bytes());
+                    line!(
+                        self,
+                        "  store {stored}, {}, align {bytes}, !nontemporal !1",
+                        self.typed(*pointer)
+                    );
+                }
+                Stmt::Fence => {
+                    let call = self.intrinsic("void", "x86.sse.sfence", &[], "");
+                    line!(self, "  {call}");
+                }
+                Stmt::Prefetch(pointer) => {
+                    self.declarations
+                        .insert("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)\n".into());
+                    // For reading, into every level, as data.
+                    line!(
+                        self,
+                        "  call void @llvm.prefetch.p0({}, i32 0, i32 3, i32 1)",
+                        self.typed(*pointer)
                     );
                 }
                 Stmt::MaskedStore { pointer, value, mask } => {

@@ -121,7 +121,6 @@ impl Lowering<'_> {
     ) {
         let is_zero = self.b.eq(divisors, 0);
         let fails = self.tail_mask(trip).map_or(is_zero, |tail| self.b.and(tail, is_zero));
-        self.refresh_active();
         self.fail_where(inst, fails, |this| {
             let (zero, strides) = (this.b.int(0), this.frame.dense_strides(&mut this.b, shape, 1));
             let flat = this.total(&index.iter().copied().zip(strides).collect());

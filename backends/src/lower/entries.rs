@@ -1,7 +1,7 @@
 //! The two exported functions: one sizes the workspaces and the tasks, the other runs a task.
 
 use super::frame::{Frame, Workspace};
-use crate::packet::{Builder, Emit, Expr, Func, Function, Stmt, Ty, Val};
+use crate::packet::{Builder, Emit, Expr, Func, Function, Module, Stmt, Ty, Val, walk};
 use tilex_abi::{DType, Query, Scalar, Signature, WORKSPACE_ALIGN, symbols};
 use tilex_planner::schedule::Step;
 use tilex_planner::{Phase, Problem, Resolved, ResolvedPhase, Variant};
@@ -46,7 +46,14 @@ fn select(
     }
 }
 
+fn has_streaming_stores(function: &Function) -> bool {
+    let mut found = false;
+    walk(&function.body, &mut |stmt| found |= matches!(stmt, Stmt::StreamStore { .. }));
+    found
+}
+
 pub fn run(
+    module: &Module,
     problem: &Problem,
     resolved: &Resolved,
     signature: &Signature,
@@ -67,6 +74,9 @@ pub fn run(
                     Expr::Call(bodies[index][variant].0, vec![slots, shared, local, begin, end]),
                     Ty::I32,
                 );
+                if has_streaming_stores(&module.functions[bodies[index][variant].0]) {
+                    b.push(Stmt::Fence);
+                }
                 b.push(Stmt::Return(Some(status)));
                 Vec::new()
             });

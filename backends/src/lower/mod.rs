@@ -5,6 +5,7 @@
 //! local lanes. A value that is the same in all lanes stays a scalar.
 
 mod bundle;
+mod caches;
 mod checks;
 mod combine;
 mod control;
@@ -20,10 +21,11 @@ mod tiles;
 use crate::layout::{self, Refusal};
 use crate::packet::{Builder, Emit, Function, Module, Stmt, Ty, Val, remove_unused};
 use frame::{Frame, Workspace};
+use rustc_hash::FxHashMap;
 use tilex_abi::Signature;
 use tilex_planner::schedule::{Schedule, Temp};
 use tilex_planner::{Choice, Layout, Packet, Phase, Problem, Resolved, Variant};
-use tilex_xir::ir::{Dim, Kernel};
+use tilex_xir::ir::{Dim, Kernel, Param};
 
 pub struct Lowered {
     pub module: Module,
@@ -69,7 +71,8 @@ pub fn lower(problem: &Problem, resolved: &Resolved, signature: &Signature) -> L
         bodies.push(phase_bodies);
     }
     module.functions.push(entries::query(problem, resolved, signature, &bodies));
-    module.functions.push(entries::run(problem, resolved, signature, &bodies));
+    let run = entries::run(&module, problem, resolved, signature, &bodies);
+    module.functions.push(run);
     module.functions.values_mut().for_each(remove_unused);
     Lowered { module, temporaries }
 }
@@ -91,6 +94,8 @@ struct Lowering<'a> {
     masks: checks::Masks,
     /// Under `merge`, the part of the one long loop that this call covers.
     span: Option<(Val, Val)>,
+    /// The outputs that may be written past the caches, each with a bool that says whether it is.
+    streamed_outputs: FxHashMap<Param, Val>,
 }
 
 impl Emit for Lowering<'_> {
@@ -134,7 +139,9 @@ impl<'a> Lowering<'a> {
             programs,
             masks,
             span: None,
+            streamed_outputs: FxHashMap::default(),
         };
+        this.find_streamed_outputs();
         this.work_items(begin, end);
         let success = this.b.zero(Ty::I32);
         this.b.push(Stmt::Return(Some(success)));

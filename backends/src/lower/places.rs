@@ -68,14 +68,24 @@ impl Lowering<'_> {
     }
 
     /// The first program's address, moved by `offset` elements. Outer axes come first, so that what
-    /// does not change in a loop is hoisted out of it.
+    /// does not change in a loop is hoisted out of it. The offset comes last, so that all programs
+    /// share one base register, and tensors with equal strides share their offsets.
     fn start(&mut self, tensor: Param, terms: &Terms, offset: Val) -> Val {
         let (b, size) = (&mut self.b, self.kernel[tensor].ty.dtype.size());
-        let first = b.offset(self.frame.tensors[tensor].pointer, offset, size);
-        terms.iter().fold(first, |pointer, &(position, stride)| {
-            let distance = b.mul(position.base, stride);
-            b.offset(pointer, distance, size)
-        })
+        let first = terms.iter().fold(
+            self.frame.tensors[tensor].pointer,
+            |pointer, &(position, stride)| {
+                let distance = b.mul(position.base, stride);
+                b.offset(pointer, distance, size)
+            },
+        );
+        b.offset(first, offset, size)
+    }
+
+    /// The address of the first lane's element, if strides describe the access.
+    pub(super) fn address(&mut self, tensor: Param, at: &[Position]) -> Option<Val> {
+        let (terms, zero) = (self.terms(tensor, at)?, self.b.int(0));
+        Some(self.start(tensor, &terms, zero))
     }
 
     pub(super) fn total(&mut self, terms: &Terms) -> Position {
@@ -201,7 +211,9 @@ impl Lowering<'_> {
     ) {
         let values = self.encode(values, trip);
         self.with_access(tensor, at, trip, |this, access, chunks| {
-            access.store(&mut this.b, &values[chunks]);
+            let values = &values[chunks];
+            let streams = trip.streams.unwrap_or_else(|| this.b.zero(Ty::Data(DType::Bool, 1)));
+            this.b.either(streams, |b| access.stream(b, values), |b| access.store(b, values));
             Vec::new()
         });
     }

@@ -28,10 +28,15 @@ pub struct Trip {
     pub count: Option<Val>,
     /// A mask that has one value throughout the trip, and that value.
     pub settled: Option<(Value, Val)>,
+    /// Whether this is the unrolled loop, which does most of the work.
+    pub is_main: bool,
+    /// A bool that says whether stores go past the caches. They are aligned if it holds.
+    pub streams: Option<Val>,
 }
 
 impl Trip {
-    pub const SINGLE: Self = Self { chunks: 1, count: None, settled: None };
+    pub const SINGLE: Self =
+        Self { chunks: 1, count: None, settled: None, is_main: false, streams: None };
 }
 
 impl Position {

@@ -6,6 +6,7 @@
 use super::Lowering;
 use super::position::Position;
 use crate::packet::{Emit, Val};
+use tilex_abi::{DType, Scalar};
 use tilex_xir::ir::{Dim, Value};
 
 /// The programs of the current packet.
@@ -18,6 +19,10 @@ pub struct Programs {
     pub offset_lanes: Option<Val>,
     /// Whether no program is repeated.
     pub is_full: Option<Val>,
+    /// Whether this copy of the body is only for the packet that ends a run, and so is kept small.
+    pub is_last_few: bool,
+    /// Whether another packet follows in this run.
+    pub has_next: Option<Val>,
     /// Counters that run over a batch of several axes, each with its position along all of them.
     pub coordinates: Vec<(Dim, Position, Vec<Position>)>,
 }
@@ -88,7 +93,7 @@ impl Lowering<'_> {
                 let wraps = b.eq(next, sizes[axis]);
                 let next = b.select(wraps, zero, next);
                 b.set(digits[axis], next);
-                carry = b.convert(wraps, tilex_abi::DType::I64);
+                carry = b.convert(wraps, DType::I64);
             }
             let left = b.sub(wanted, stop);
             b.set(remaining, left);
@@ -96,21 +101,66 @@ impl Lowering<'_> {
         });
     }
 
-    /// The programs from `begin` to `end` along the last axis.
+    /// The programs from `begin` to `end` along the last axis: full packets, then the last few.
     fn run_of_programs(&mut self, extents: &[Extent], outer: &[Val], begin: Val, end: Val) {
+        let together = self.packet.programs() as i64;
+        if together == 1 {
+            let one = self.b.int(1);
+            return self.packets(extents, outer, (begin, end), one, false);
+        }
+        let count = self.b.sub(end, begin);
+        let in_full = self.b.and(count, -together);
+        let (middle, all) = (self.b.add(begin, in_full), self.b.int(together));
+        let few = self.b.sub(count, in_full);
+        if self.choice.up_to.is_none() {
+            // With a copy to themselves, full packets find their programs at fixed distances.
+            self.packets(extents, outer, (begin, middle), all, false);
+            return self.packets(extents, outer, (middle, end), few, true);
+        }
+        // One choice of several is not worth two copies, so one copy runs twice.
+        let next = self.b.variable(begin);
+        self.repeat(|this| {
+            let from = this.b.get(next);
+            let is_full = this.b.lt(from, middle);
+            let (to, each) =
+                (this.b.select(is_full, middle, end), this.b.select(is_full, all, few));
+            this.packets(extents, outer, (from, to), each, false);
+            this.b.set(next, to);
+            this.b.lt(to, end)
+        });
+    }
+
+    /// Packets from `begin` to `end`, with `each` programs in each.
+    fn packets(
+        &mut self,
+        extents: &[Extent],
+        outer: &[Val],
+        (begin, end): (Val, Val),
+        each: Val,
+        is_last_few: bool,
+    ) {
         let (together, lanes) = (self.packet.programs(), self.packet.local_lanes);
         self.count(begin, end, together, |this, first| {
             let b = &mut this.b;
-            let left = b.sub(end, first);
-            let last = b.sub(left, 1);
+            let (last, next) = (b.sub(each, 1), b.add(first, together as i64));
             let offsets: Vec<Val> = (0..together as i64)
                 .map(|program| if program == 0 { b.int(0) } else { b.min(last, program) })
                 .collect();
             let by_lane: Vec<Val> =
                 (0..this.packet.width).map(|lane| offsets[lane / lanes]).collect();
-            let (offset_lanes, is_full) =
-                (Some(b.vector(&by_lane)), Some(b.le(together as i64, left)));
-            this.programs = Programs { offsets, offset_lanes, is_full, ..Programs::default() };
+            let is_full = if is_last_few {
+                b.constant(Scalar::bool(false))
+            } else {
+                b.le(together as i64, each)
+            };
+            this.programs = Programs {
+                offsets,
+                offset_lanes: Some(b.vector(&by_lane)),
+                is_full: Some(is_full),
+                is_last_few,
+                has_next: Some(b.lt(next, end)),
+                ..Programs::default()
+            };
 
             let mut places: Vec<Position> =
                 outer.iter().map(|&digit| Position::at(b, digit)).collect();

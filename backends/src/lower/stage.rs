@@ -49,8 +49,8 @@ impl Lowering<'_> {
                 this.outer_loops(stage, axis + 1, index);
             }),
             _ => {
-                let (begin, end) = self.span.unwrap_or((zero, length));
-                self.chunks(stage, begin, end, &mut |this, position, trip| {
+                let (span, outer) = (self.span.unwrap_or((zero, length)), index.clone());
+                self.aligned_chunks(stage, &outer, span, &mut |this, position, trip| {
                     index[last] = position;
                     match walk {
                         Some(walk) => this.reduction(stage, walk, index, trip),
@@ -62,7 +62,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn unroll(&self, stage: &Stage) -> usize {
-        if let [Sink::Check(_)] = stage.sinks[..] {
+        if self.programs.is_last_few || matches!(stage.sinks[..], [Sink::Check(_)]) {
             1
         } else {
             stage.unroll(self.kernel, self.choice.unroll)
@@ -89,7 +89,8 @@ impl Lowering<'_> {
 
         let mut done = self.b.int(0);
         for chunks in sizes {
-            let (step, trip) = (chunks * lanes, Trip { chunks, ..Trip::SINGLE });
+            let (step, trip) =
+                (chunks * lanes, Trip { chunks, is_main: chunks == unroll, ..Trip::SINGLE });
             let covered = if step == 1 { length } else { self.b.and(length, -(step as i64)) };
             let (from, to) = (self.b.add(begin, done), self.b.add(begin, covered));
             match (self.b.as_int(done), self.b.as_int(covered)) {
@@ -162,6 +163,7 @@ impl Lowering<'_> {
         accumulators: &mut [Accumulator],
     ) {
         let kernel = self.kernel;
+        self.prefetch(stage, index, trip);
         let (elements, mut accumulators, mut writes) =
             (&mut Elements::new(trip, index), accumulators.iter_mut(), Vec::new());
         for &sink in &stage.sinks {
@@ -189,6 +191,8 @@ impl Lowering<'_> {
                             continue;
                         }
                         Op::Check(Check::Divisor(divisor)) => {
+                            // An earlier trip may have stopped some programs.
+                            self.refresh_active();
                             let values = self.elements(*divisor, index, elements);
                             self.check_divisors(inst, values[0], &stage.shape, index, trip);
                             continue;

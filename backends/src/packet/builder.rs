@@ -380,6 +380,11 @@ impl Builder {
         }
     }
 
+    /// A pointer as an `i64`.
+    pub fn address_of(&mut self, pointer: Val) -> Val {
+        self.define(Expr::Prim(Prim::Bitcast(DType::I64), [pointer][..].into()), Ty::I64)
+    }
+
     pub fn load(&mut self, pointer: Val, ty: Ty) -> Val {
         self.define(Expr::Load(pointer), ty)
     }

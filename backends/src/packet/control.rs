@@ -3,31 +3,31 @@
 use super::builder::ScopeKind;
 use super::{Builder, Expr, Stmt, Ty, Val};
 
+fn giving_nothing<E>(side: impl FnOnce(&mut E)) -> impl FnOnce(&mut E) -> Vec<Val> {
+    |this| {
+        side(this);
+        Vec::new()
+    }
+}
+
 pub trait Emit: Sized {
     fn builder(&mut self) -> &mut Builder;
 
     fn when(&mut self, condition: Val, then: impl FnOnce(&mut Self)) {
-        self.branch(
-            condition,
-            false,
-            |this| {
-                then(this);
-                Vec::new()
-            },
-            |_| Vec::new(),
-        );
+        self.either(condition, then, |_| {});
+    }
+
+    fn either(
+        &mut self,
+        condition: Val,
+        then: impl FnOnce(&mut Self),
+        otherwise: impl FnOnce(&mut Self),
+    ) {
+        self.branch(condition, false, giving_nothing(then), giving_nothing(otherwise));
     }
 
     fn rarely(&mut self, condition: Val, then: impl FnOnce(&mut Self)) {
-        self.branch(
-            condition,
-            true,
-            |this| {
-                then(this);
-                Vec::new()
-            },
-            |_| Vec::new(),
-        );
+        self.branch(condition, true, giving_nothing(then), |_| Vec::new());
     }
 
     /// The values of the side that runs. Where only one side has a vector, the other's is widened.

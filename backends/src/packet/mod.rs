@@ -183,6 +183,15 @@ pub enum Stmt {
         value: Val,
         limits: Limits,
     },
+    /// A store that goes past the caches, to an address aligned to the value's size. Other threads
+    /// see it only after a `Fence`.
+    StreamStore {
+        pointer: Val,
+        value: Val,
+    },
+    Fence,
+    /// Asks for a cache line. Any address will do.
+    Prefetch(Val),
     /// `is_rare` says that `then` is seldom taken.
     If {
         condition: Val,
@@ -253,10 +262,14 @@ impl Stmt {
     pub fn operands_mut(&mut self) -> SmallVec<[&mut Val; 4]> {
         match self {
             Self::Def(_, expr) => expr.operands_mut(),
-            Self::Set(_, a) | Self::If { condition: a, .. } | Self::Loop { again: a, .. } => {
-                [a].into_iter().collect()
+            Self::Set(_, a)
+            | Self::Prefetch(a)
+            | Self::If { condition: a, .. }
+            | Self::Loop { again: a, .. } => [a].into_iter().collect(),
+            Self::Fence => SmallVec::new(),
+            Self::Store { pointer, value } | Self::StreamStore { pointer, value } => {
+                [pointer, value].into_iter().collect()
             }
-            Self::Store { pointer, value } => [pointer, value].into_iter().collect(),
             Self::MaskedStore { pointer, value, mask } => {
                 [pointer, value, mask].into_iter().collect()
             }

@@ -66,6 +66,11 @@ impl Printer<'_> {
                 }
                 Stmt::Set(var, val) => writeln!(f, "{var} <- {val}")?,
                 Stmt::Store { pointer, value } => writeln!(f, "store {pointer}, {value}")?,
+                Stmt::StreamStore { pointer, value } => {
+                    writeln!(f, "stream_store {pointer}, {value}")?
+                }
+                Stmt::Fence => writeln!(f, "fence")?,
+                Stmt::Prefetch(pointer) => writeln!(f, "prefetch {pointer}")?,
                 Stmt::MaskedStore { pointer, value, mask } => {
                     writeln!(f, "masked_store {pointer}, {value}, {mask}")?
                 }

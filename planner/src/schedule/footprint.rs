@@ -56,6 +56,12 @@ impl Access {
         }
     }
 
+    /// Whether the stage's last axis takes consecutive positions of the place's last axis.
+    pub fn is_along_row(&self) -> bool {
+        matches!(self.at.last(), Some(Subscript::Range { step, .. }) if step.is(1))
+            && self.lane_axis == Some(self.at.len() - 1)
+    }
+
     /// Whether its position depends on a value that `test` selects.
     pub fn mentions(&self, test: impl Fn(Value) -> bool) -> bool {
         self.at.iter().any(|subscript| match subscript {

@@ -7,15 +7,17 @@ mod build;
 mod footprint;
 mod homes;
 mod open_stage;
+mod prefetch;
 
 pub use build::{Hazard, Unschedulable, build};
 pub use footprint::{Access, Footprint, Place};
+pub use prefetch::{Prefetch, Reach};
 
 use crate::Packet;
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
-use tilex_abi::DType;
-use tilex_xir::ir::{Inst, Kernel, Op, Order, Reduce, ReduceKind, Value};
+use tilex_abi::{DType, Role};
+use tilex_xir::ir::{Inst, Kernel, Op, Order, Param, ParamKind, Reduce, ReduceKind, Value};
 use tilex_xir::sym::Sym;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -54,6 +56,15 @@ pub struct Schedule {
     pub steps: Vec<Step>,
 }
 
+impl Schedule {
+    /// The stages that are in no loop or branch.
+    pub fn outermost_stages(&self) -> impl Iterator<Item = &Stage> {
+        self.steps
+            .iter()
+            .filter_map(|step| if let Step::Stage(stage) = step { Some(stage) } else { None })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// An instruction with a scalar result, or a check of scalars.
@@ -84,6 +95,8 @@ pub struct Stage {
     pub sinks: Vec<Sink>,
     pub footprint: Footprint,
     pub writes: Vec<Access>,
+    /// What it asks for ahead of time, if the plan prefetches.
+    pub prefetches: Vec<Prefetch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,6 +151,24 @@ impl Stage {
     /// All reductions of a stage walk alike.
     pub fn walk(&self, kernel: &Kernel) -> Option<Walk> {
         self.reductions(kernel).next().map(|(_, reduce)| Walk::of(kernel, reduce))
+    }
+
+    /// Whether it only fills rows of outputs from other tensors. Then it may start anywhere along the
+    /// row, as streaming stores need, and does not read back what it writes.
+    pub fn can_stream(&self, kernel: &Kernel) -> bool {
+        let is_from_elsewhere = |read: &Access| read.place.is_constant(kernel);
+        let fills_output = |write: &Access| {
+            let is_output = |tensor: Param| {
+                kernel[tensor].kind == ParamKind::Tensor(Role::Out)
+                    && kernel.in_place.iter().all(|&(_, output)| output != tensor)
+            };
+            matches!(write.place, Place::Tensor(tensor) if is_output(tensor))
+                && write.is_along_row()
+        };
+        self.sinks.iter().all(|sink| matches!(sink, Sink::Store(_)))
+            && self.shape.iter().all(Sym::is_static)
+            && self.footprint.reads.iter().all(is_from_elsewhere)
+            && self.writes.iter().all(fills_output)
     }
 
     /// Packets in one trip. Long bodies have enough to overlap without copies of themselves.

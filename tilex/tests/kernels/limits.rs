@@ -71,15 +71,15 @@ fn inlined_size() {
         format!("def h0(v):\n    return v + 1\n{chain}{HEAD}    y[:] = h{n}(x)\n")
     };
     assert_eq!(run(&doubling(8)).unwrap(), 259.0);
-    for levels in [17, 100] {
-        assert_refused(run(&doubling(levels)), ErrorKind::Source, "limit of 50000 operations");
+    for (levels, limit) in [(17, "limit of 50000 operations"), (100, "limit of 2500000 steps")] {
+        assert_refused(run(&doubling(levels)), ErrorKind::Source, limit);
     }
 }
 
 /// Its tile is written at a computed position, so no plan can do without it.
 const LARGE_TILE: &str = "
-def f(x: f32[N], k: i64, y: Out[f32[1]]):
-    tile = x[:]
+def f(empty: f32[0, N], k: i64, y: Out[f32[1]]):
+    tile = full(N, 2.0, f32)
     tile[k] = 1
     y[0] = sum(tile)
 ";
@@ -97,10 +97,7 @@ fn temporary_memory_at_compile_time() {
 fn temporary_memory_at_launch() {
     for backend in [Backend::Llvm, Backend::Interp] {
         let kernel = Kernel::new(&text(LARGE_TILE), &Options::new().backend(backend)).unwrap();
-        let run = |len| {
-            let twos = View::new(&[2.0f32], &[1])?.strided(0, &[len], &[0])?;
-            kernel.call().arg(twos).arg(5).run()
-        };
+        let run = |len| kernel.call().arg(View::new(&[0.0f32; 0], &[0, len])?).arg(5).run();
         for len in [1 << 30, 1 << 48] {
             assert_refused(run(len), ErrorKind::Memory, "limit of 2");
         }
