@@ -3,6 +3,7 @@
 //! [`search`] picks a [`Plan`], a plain value. [`resolve`] works out what a plan means for one
 //! kernel, and [`check`] confirms that, sharing no logic with either.
 
+mod caches;
 mod check;
 mod cost;
 mod force;

@@ -41,10 +41,10 @@ pub struct Choice {
     pub local_lanes: usize,
     /// The most packets that one trip of a loop handles.
     pub unroll: usize,
-    /// Whether a loop asks for the memory that later loops will need.
-    #[serde(default)]
-    pub prefetch: bool,
-    /// A loop that writes at least so many bytes, over all programs, writes past the caches.
+    /// From so many bytes of tensors in the phase, loops ask for memory ahead of time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefetch_from: Option<i64>,
+    /// From so many bytes of tensors in the phase, outputs are written past the caches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stream_from: Option<i64>,
     /// Whether to run all programs as one element-wise loop.

@@ -1,5 +1,6 @@
 //! Lists the candidates for each phase, costs the legal ones and picks the cheapest.
 
+use crate::caches::Thresholds;
 use crate::cost::{Profile, Rates, Shape};
 use crate::schedule::{self, Hazard, Place, Schedule, Step, Temp, Unschedulable};
 use crate::{Choice, Forced, Layout, Packet, Phase, PhasePlan, Plan, PlanError, Policy, Problem};
@@ -221,14 +222,18 @@ fn search_phase(
         let (entry, middle) = (&entries[winner], (samples.start + samples.end) / 2);
         let option = &options[entry.option];
         let layout = |origin| Some((problem.key(origin), entry.candidate.layout?));
+        let thresholds = Thresholds::of(problem, &option.schedule, entry.candidate.packet, &forced);
+        notes.extend(
+            thresholds.notes.into_iter().filter(|note| !notes.contains(note)).collect::<Vec<_>>(),
+        );
         choices.push(Choice {
             up_to: (samples.end < lengths.len()).then(|| lengths[samples.end - 1]),
             min_programs: None,
             width: entry.candidate.packet.width,
             local_lanes: entry.candidate.packet.local_lanes,
             unroll: entry.unroll,
-            prefetch: forced.prefetch.unwrap_or(false),
-            stream_from: forced.streaming_stores.unwrap_or(false).then_some(0),
+            prefetch_from: thresholds.prefetch_from,
+            stream_from: thresholds.stream_from,
             merge: entry.candidate.merge,
             grain: forced.grain,
             fuse: option.policy != Policy::Snapshot,

@@ -17,10 +17,14 @@ macro_rules! line {
     }};
 }
 
+/// Several of LLVM's passes are quadratic in the length of a basic block, so longer ones are cut.
+const BLOCK_STATEMENTS: usize = 400;
+
 pub fn translate(module: &Module, target: &Target) -> String {
     let (mut text, mut declarations) = (String::new(), BTreeSet::new());
     for function in module.functions.values() {
         let mut writer = Writer {
+            arch: target.machine.arch,
             module,
             function,
             text: &mut text,
@@ -29,7 +33,7 @@ pub fn translate(module: &Module, target: &Target) -> String {
             extremes: native_extremes(function, target.machine.arch),
             counter: 0,
         };
-        writer.function(target.machine.arch);
+        writer.function();
     }
     text.extend(declarations);
     let bits = 8 * target.machine.vector_bytes;
@@ -99,7 +103,21 @@ fn literal(value: Scalar) -> String {
     }
 }
 
+/// The instruction that is exactly `Min` or `Max` of a vector of floats. Left to find it, LLVM
+/// sometimes settles for a comparison and a blend.
+fn x86_extreme(prim: Prim, ty: Ty) -> Option<String> {
+    let operation = if prim == Prim::Min { "min" } else { "max" };
+    match (ty.dtype(), ty.bytes()) {
+        (DType::F32, 16) => Some(format!("x86.sse.{operation}.ps")),
+        (DType::F64, 16) => Some(format!("x86.sse2.{operation}.pd")),
+        (DType::F32, 32) => Some(format!("x86.avx.{operation}.ps.256")),
+        (DType::F64, 32) => Some(format!("x86.avx.{operation}.pd.256")),
+        _ => None,
+    }
+}
+
 struct Writer<'a> {
+    arch: Arch,
     module: &'a Module,
     function: &'a Function,
     text: &'a mut String,
@@ -131,7 +149,7 @@ impl Writer<'_> {
         register
     }
 
-    fn function(&mut self, arch: Arch) {
+    fn function(&mut self) {
         let function = self.function;
         function.params.iter().for_each(|&param| self.names[param] = format!("%{param}"));
         let params: Vec<String> = function.params.iter().map(|&param| self.typed(param)).collect();
@@ -140,15 +158,18 @@ impl Writer<'_> {
         let head = format!("define {linkage}{returns} @{}({})", function.name, params.join(", "));
         if let Some(code) = &function.machine_code {
             line!(self, "{head} naked noinline #0 {{");
-            line!(self, r#"  call void asm sideeffect "{}", ""()"#, directive(code, arch));
+            line!(self, r#"  call void asm sideeffect "{}", ""()"#, directive(code, self.arch));
             return line!(self, "  unreachable\n}}");
         }
         line!(self, "{head} #0 {{");
+        // Only in the first block is an `alloca` a fixed part of the frame.
         let mut vars = BTreeSet::new();
-        walk(&function.body, &mut |stmt| {
-            if let Stmt::Set(var, _) | Stmt::Def(_, Expr::Get(var)) = stmt {
-                vars.insert(*var);
+        walk(&function.body, &mut |stmt| match stmt {
+            Stmt::Set(var, _) | Stmt::Def(_, Expr::Get(var)) => _ = vars.insert(*var),
+            Stmt::Def(val, expr @ Expr::Stack(_)) => {
+                self.names[*val] = self.expr(expr, Ty::Pointer)
             }
+            _ => {}
         });
         for var in vars {
             line!(self, "  %{var} = alloca {}", spell(function.vars[var]));
@@ -158,7 +179,23 @@ impl Writer<'_> {
     }
 
     fn block(&mut self, block: &[Stmt]) {
+        let mut length = 0;
         for stmt in block {
+            length = match stmt {
+                Stmt::If { .. } | Stmt::Loop { .. } => 0,
+                Stmt::Def(_, Expr::Const(_) | Expr::Get(_)) | Stmt::Set(..) => length,
+                Stmt::Def(_, Expr::Splat(scalar)) if !self.names[*scalar].starts_with('%') => {
+                    length
+                }
+                _ => length + 1,
+            };
+            if length > BLOCK_STATEMENTS {
+                // A plain branch would be merged away again. This one is no instruction at all.
+                let label = self.fresh();
+                line!(self, r#"  callbr void asm sideeffect "", ""() to label %cut{label} []"#);
+                line!(self, "cut{label}:");
+                length = 0;
+            }
             match stmt {
                 Stmt::Def(val, _) if let Some(extreme) = self.extremes[*val] => {
                     let (ty, name) =
@@ -167,6 +204,7 @@ impl Writer<'_> {
                     let call = self.intrinsic(&spell(ty), &name, &extreme.operands, "");
                     self.names[*val] = self.emit(call);
                 }
+                Stmt::Def(_, Expr::Stack(_)) => {}
                 Stmt::Def(val, expr) => self.names[*val] = self.expr(expr, self.ty(*val)),
                 Stmt::Set(var, val) => line!(self, "  store {}, ptr %{var}", self.typed(*val)),
                 Stmt::Store { pointer, value } => {
@@ -337,6 +375,7 @@ impl Writer<'_> {
         let (is_float, is_unsigned) = (operand.dtype().is_float(), operand.dtype() == DType::U8);
         let (result, a, b) =
             (spell(ty), self.typed(args[0]), self.names[args[args.len() - 1]].clone());
+        let is_x86 = self.arch == Arch::X86_64;
         let by_kind = |float, signed, unsigned| {
             if is_float {
                 float
@@ -375,6 +414,9 @@ impl Writer<'_> {
             Prim::Round => return call("roundeven", ""),
             Prim::Min if !is_float => return call(by_kind("", "smin", "umin"), ""),
             Prim::Max if !is_float => return call(by_kind("", "smax", "umax"), ""),
+            Prim::Min | Prim::Max if let Some(name) = x86_extreme(prim, ty).filter(|_| is_x86) => {
+                return self.intrinsic(&result, &name, args, "");
+            }
             Prim::Min | Prim::Max => {
                 let holds = self.emit(format!(
                     "fcmp {} {a}, {b}",

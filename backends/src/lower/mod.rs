@@ -21,11 +21,10 @@ mod tiles;
 use crate::layout::{self, Refusal};
 use crate::packet::{Builder, Emit, Function, Module, Stmt, Ty, Val, remove_unused};
 use frame::{Frame, Workspace};
-use rustc_hash::FxHashMap;
 use tilex_abi::Signature;
 use tilex_planner::schedule::{Schedule, Temp};
 use tilex_planner::{Choice, Layout, Packet, Phase, Problem, Resolved, Variant};
-use tilex_xir::ir::{Dim, Kernel, Param};
+use tilex_xir::ir::{Dim, Kernel};
 
 pub struct Lowered {
     pub module: Module,
@@ -94,8 +93,7 @@ struct Lowering<'a> {
     masks: checks::Masks,
     /// Under `merge`, the part of the one long loop that this call covers.
     span: Option<(Val, Val)>,
-    /// The outputs that may be written past the caches, each with a bool that says whether it is.
-    streamed_outputs: FxHashMap<Param, Val>,
+    caches: caches::Uses,
 }
 
 impl Emit for Lowering<'_> {
@@ -124,6 +122,7 @@ impl<'a> Lowering<'a> {
         frame.place_scratch(&mut b, shared);
         let storage = frame::Storage::new(&mut b, &frame, phase, variant, local);
         let masks = checks::Masks::new(&mut b, problem, phase, choice.packet());
+        let caches = caches::Uses::new(&mut b, &frame, problem, variant);
         let (kernel, packet, programs) = (problem.kernel, choice.packet(), Default::default());
         let mut this = Self {
             b,
@@ -139,9 +138,8 @@ impl<'a> Lowering<'a> {
             programs,
             masks,
             span: None,
-            streamed_outputs: FxHashMap::default(),
+            caches,
         };
-        this.find_streamed_outputs();
         this.work_items(begin, end);
         let success = this.b.zero(Ty::I32);
         this.b.push(Stmt::Return(Some(success)));

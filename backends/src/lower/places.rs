@@ -212,7 +212,8 @@ impl Lowering<'_> {
         let values = self.encode(values, trip);
         self.with_access(tensor, at, trip, |this, access, chunks| {
             let values = &values[chunks];
-            let streams = trip.streams.unwrap_or_else(|| this.b.zero(Ty::Data(DType::Bool, 1)));
+            let streams = trip.streams.unwrap_or_else(|| this.b.int(0));
+            let streams = this.b.ne(streams, 0);
             this.b.either(streams, |b| access.stream(b, values), |b| access.store(b, values));
             Vec::new()
         });

@@ -30,7 +30,7 @@ pub struct Trip {
     pub settled: Option<(Value, Val)>,
     /// Whether this is the unrolled loop, which does most of the work.
     pub is_main: bool,
-    /// A bool that says whether stores go past the caches. They are aligned if it holds.
+    /// An `i64` with a bit for each of the stage's writes, set if it is aligned and streams.
     pub streams: Option<Val>,
 }
 

@@ -228,7 +228,10 @@ impl Lowering<'_> {
                     self.write_tensor(tensor, &at, &values, Trip { chunks: values.len(), ..trip });
                     next += 1;
                 }
-                (_, &Place::Tensor(tensor)) => self.write_tensor(tensor, at, values, trip),
+                (_, &Place::Tensor(tensor)) => {
+                    let streams = trip.streams.map(|bits| self.b.and(bits, 1i64 << next));
+                    self.write_tensor(tensor, at, values, Trip { streams, ..trip });
+                }
             }
             next += 1;
         }

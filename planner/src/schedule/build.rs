@@ -55,7 +55,8 @@ pub fn build(
         hazards: Vec::new(),
     };
     builder.schedule.steps = builder.block(phase.body)?;
-    super::prefetch::assign(problem, phase, &mut builder.schedule.steps);
+    builder.schedule.tensor_bytes =
+        super::prefetch::assign(problem, phase, &mut builder.schedule.steps);
     if builder.hazards.is_empty() {
         Ok(builder.schedule)
     } else {

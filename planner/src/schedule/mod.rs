@@ -54,6 +54,8 @@ pub struct Schedule {
     pub temps: PrimaryMap<Temp, TempData>,
     pub homes: FxHashMap<Value, Temp>,
     pub steps: Vec<Step>,
+    /// What the outermost stages of all programs touch of the rows that each has to itself.
+    pub tensor_bytes: Sym,
 }
 
 impl Schedule {

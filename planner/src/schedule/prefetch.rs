@@ -31,21 +31,27 @@ pub enum Reach {
     Ahead,
 }
 
-pub fn assign(problem: &Problem, phase: &Phase, steps: &mut [Step]) {
+/// Fills in each stage's prefetches. Returns the bytes of the rows in question, over all programs.
+pub fn assign(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
     let mut stages: Vec<&mut Stage> = (steps.iter_mut())
         .filter_map(|step| if let Step::Stage(stage) = step { Some(stage) } else { None })
         .collect();
     let load =
         |stage: &Stage| stage.footprint.operations(problem.kernel) as usize + stage.writes.len();
     let loads: Vec<usize> = stages.iter().map(|stage| load(stage)).collect();
-    let mut touched = FxHashSet::default();
+    let (mut touched, mut bytes) = (FxHashSet::default(), Sym::from(0));
     for own in 0..stages.len() {
+        if !stages[own].shape.iter().chain(&phase.extents).all(Sym::is_static) {
+            continue;
+        }
+        let elements = Sym::product(phase.extents.iter().chain(&stages[own].shape));
         let accesses = stages[own].footprint.reads.iter().chain(&stages[own].writes);
         let first_touches: Vec<_> = accesses
             .filter(|access| touched.insert((access.place, access.at.clone())))
             .filter_map(|access| next_program(problem, phase, access))
             .collect();
         for prefetch in first_touches {
+            bytes = bytes + &(&elements * problem.kernel[prefetch.tensor].ty.dtype.size() as i64);
             // Looking only at the neighbours keeps the time linear in a long kernel.
             let nearby = own.saturating_sub(8)..stages.len().min(own + 8);
             let host = nearby
@@ -62,6 +68,7 @@ pub fn assign(problem: &Problem, phase: &Phase, steps: &mut [Step]) {
             }
         }
     }
+    bytes
 }
 
 /// The access as the next program makes it, if it is a row that each program has to itself and whose

@@ -80,6 +80,8 @@ Force some factors of the plan, or follow a whole plan from a file
   materialise=snapshot|stream   keep tile values, or reload and recompute them
   grain=N                       work items in one task
   unroll=1|2|4|8                the most packets in one trip of a loop
+  prefetch=on|off               ask for memory ahead of time, at any size or at none
+  stores=streaming|cached       write outputs past the caches, at any size or at none
 
 A key applies wherever it is legal, and a note says where it did not. A plan file, which
 `tilex plan --json` writes, is strict: an illegal choice is an error.")]

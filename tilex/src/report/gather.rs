@@ -155,13 +155,20 @@ fn choice(stages: &Stages, phase: usize, position: usize) -> Choice {
 
 fn lengths(plan: &PhasePlan, position: usize) -> Option<String> {
     let dim = plan.by.as_ref()?;
-    let above = plan.choices[..position].iter().filter_map(|earlier| earlier.up_to).max();
-    match (above, plan.choices[position].up_to) {
-        (None, None) => None,
-        (None, Some(most)) => Some(format!("{dim} <= {most}")),
-        (Some(above), Some(most)) => Some(format!("{above} < {dim} <= {most}")),
-        (Some(above), None) => Some(format!("{dim} > {above}")),
-    }
+    let (earlier, choice) = (&plan.choices[..position], &plan.choices[position]);
+    let range = match (earlier.iter().filter_map(|each| each.up_to).max(), choice.up_to) {
+        (None, None) => return None,
+        (None, Some(most)) => format!("{dim} <= {most}"),
+        (Some(above), Some(most)) => format!("{above} < {dim} <= {most}"),
+        (Some(above), None) => format!("{dim} > {above}"),
+    };
+    Some(match choice.min_programs {
+        Some(least) => format!("{range}, with {least} or more programs"),
+        None if earlier.iter().any(|each| each.min_programs.is_some()) => {
+            format!("{range}, or few programs")
+        }
+        None => range,
+    })
 }
 
 fn temporary(

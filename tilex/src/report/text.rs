@@ -97,6 +97,18 @@ impl Page {
         self.field(2, "packet", packet);
         let merged = if planned.merge { "; all programs merge into one loop" } else { "" };
         self.field(2, "loops", format!("unroll up to {unroll}{merged}"));
+        let from = |what: &str, bytes: Option<i64>| match bytes? {
+            0 => Some(what.to_string()),
+            bytes => Some(format!("{what} from {} KiB of tensors", (bytes as u64).div_ceil(1024))),
+        };
+        let memory = [
+            from("prefetch", planned.prefetch_from),
+            from("streaming stores", planned.stream_from),
+        ];
+        let memory: Vec<String> = memory.into_iter().flatten().collect();
+        if !memory.is_empty() {
+            self.field(2, "memory", memory.join("; "));
+        }
         let tasks = match planned.grain {
             Some(grain) => format!("grain {grain}"),
             None if ordered => "one".into(),
