@@ -138,6 +138,10 @@ impl Progress {
         );
         let foreign = count(self.foreign_arms, "peer or traffic arm");
         add(self.foreign_arms > 0, &format!("the code and outputs of {foreign}, never replayed"));
+        add(
+            self.stage >= Stage::Figures && self.counts.report_figures == 0,
+            "any figure in the report: it marks none that could be confirmed",
+        );
         list.extend(NEVER_VERIFIED.map(String::from));
         list
     }
