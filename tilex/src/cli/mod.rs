@@ -1,6 +1,7 @@
 //! The `tilex` command: its exit statuses and its two output streams.
 
 mod arguments;
+mod audit;
 mod cache;
 mod check;
 mod compile;
@@ -27,6 +28,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(Command::Plan(command)) => plan::plan(&command),
         Ok(Command::Compile(command)) => compile::compile(&command),
         Ok(Command::List(command)) => list::list(&command),
+        Ok(Command::Audit(command)) => audit::audit(&command),
         Ok(Command::Cache(command)) => cache::cache(&command),
         Err(help) if !help.use_stderr() => print(help.to_string().trim_end()),
         Err(mistake) => {

@@ -52,6 +52,8 @@ Examples:
     Compile(Compile),
     /// List the library's kernels, with their signatures
     List(List),
+    /// Check a bundle of measurements: its files, its visits and every figure
+    Audit(super::audit::Audit),
     /// Show or clear the disk cache of compiled kernels
     Cache(Cache),
 }
