@@ -16,7 +16,15 @@ CPUS = {
     "neoverse-n1": "Neoverse N1",
     "neoverse-v2": "Neoverse V2",
 }
-KERNELS = ["rmsnorm", "layernorm", "softmax", "swiglu", "gelu_tanh", "rope"]
+# How many passes each makes over its data. Any later loop is for what is left over.
+KERNELS = {
+    "rmsnorm": 2,
+    "layernorm": 3,
+    "softmax": 3,
+    "swiglu": 1,
+    "gelu_tanh": 1,
+    "rope": 1,
+}
 ITERATIONS = 200
 # Bytes by the first letter of a vector register's name.
 SIZES = {"q": 16, "d": 8, "s": 4}
@@ -61,9 +69,9 @@ def estimate(tilex: str, kernel: str, cpu: str) -> str:
         # In these kernels a loop writes each element once, or else reads it once.
         if elements := floats_moved(loop, "st") or floats_moved(loop, "ld"):
             figures.append(f"{16 * cycles_per_trip(loop, cpu) / elements:.1f}")
-    if not figures:
-        sys.exit(f"found no loop in {kernel} for {cpu}")
-    return " + ".join(figures)
+    if len(figures) < KERNELS[kernel]:
+        sys.exit(f"found too few loops in {kernel} for {cpu}")
+    return " + ".join(figures[: KERNELS[kernel]])
 
 
 def main() -> None:

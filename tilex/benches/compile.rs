@@ -59,13 +59,15 @@ fn hit() {
 fn run() {
     table("A call on one thread with bound dims, us", ["llvm", "cranelift", "ratio"], |name| {
         let subject = Subject::library(name, DType::F32);
-        let (dims, mut tensors) = arguments(&subject, ROW, OTHER_DIMS);
+        let (dims, fresh) = arguments(&subject, ROW, OTHER_DIMS);
         let kernels = BACKENDS.map(|(_, backend)| {
             subject.kernel(subject.bound(Options::new().backend(backend).threads(1), &dims))
         });
         let mut samples = [const { Vec::new() }; 2];
         for _ in 0..15 {
             for (kernel, samples) in kernels.iter().zip(&mut samples) {
+                // What is updated in place would drift to subnormals and infinities.
+                let mut tensors = fresh.clone();
                 let call = subject.call(kernel, &mut tensors);
                 call.run().unwrap();
                 let (start, mut calls) = (Instant::now(), 0);
