@@ -3,8 +3,8 @@
 use crate::caches::Thresholds;
 use crate::cost::{Profile, Rates, Shape};
 use crate::schedule::{self, Hazard, Place, Schedule, Step, Temp, Unschedulable};
+use crate::{Arch, Machine, legality, materialise};
 use crate::{Choice, Forced, Layout, Packet, Phase, PhasePlan, Plan, PlanError, Policy, Problem};
-use crate::{legality, materialise};
 use rustc_hash::FxHashSet;
 use tilex_xir::ir::{Dim, Value};
 use tilex_xir::sym::Atom;
@@ -172,8 +172,7 @@ fn search_phase(
         for packet in Packet::all().filter(|&packet| forced.admits(packet)) {
             let refusal = (one_program.clone().filter(|_| packet.programs() > 1))
                 .or_else(|| legality::why_too_large(problem, &option.schedule, packet));
-            let native_lanes = problem.machine.vector_bytes / 4;
-            let unroll = forced.unroll.unwrap_or(if packet.width > native_lanes { 2 } else { 4 });
+            let unroll = forced.unroll.unwrap_or_else(|| usual_unroll(problem.machine, packet));
             for &layout in &layouts {
                 let merge = mergeable && packet.programs() == 1;
                 let candidate = Candidate { packet, policy: option.policy, layout, merge };
@@ -363,4 +362,14 @@ fn partition(costs: &[Vec<f64>]) -> Vec<(std::ops::Range<usize>, usize)> {
         }
     }
     runs.into_iter().map(|run| (run.clone(), best(&run).0)).collect()
+}
+
+fn usual_unroll(machine: &Machine, packet: Packet) -> usize {
+    let native_lanes = machine.vector_bytes / 4;
+    match machine.arch {
+        _ if packet.width > native_lanes => 2,
+        // A sum's 32 partials fill eight registers, and a shorter trip would have to rotate them.
+        Arch::Aarch64 if packet.local_lanes == native_lanes => 8,
+        _ => 4,
+    }
 }

@@ -95,7 +95,8 @@ fn shared_definitions() -> String {
     let define = |&(name, code, meaning): &(&str, i32, &str)| {
         format!("#define TILEX_ERROR_{name:<18} {code:>2} /* {meaning} */\n")
     };
-    let (faults, rejections) = CODES.split_at(CODES.len() / 2);
+    let (faults, rejections) =
+        CODES.split_at(CODES.partition_point(|each| each.1 < Rejection::Overlap as i32));
     let [faults, rejections] =
         [faults, rejections].map(|codes| codes.iter().map(define).collect::<String>());
     format!(

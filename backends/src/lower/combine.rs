@@ -3,6 +3,7 @@
 use super::bundle::apply_once;
 use crate::packet::{Builder, Val};
 use tilex_abi::DType;
+use tilex_planner::Arch;
 use tilex_xir::basic::Prim;
 use tilex_xir::elementwise::Elementwise;
 use tilex_xir::ir::ReduceKind;
@@ -14,6 +15,7 @@ pub type Partial = Vec<Val>;
 pub struct Combiner {
     pub kind: ReduceKind,
     pub dtype: DType,
+    pub arch: Arch,
 }
 
 impl Combiner {
@@ -21,9 +23,9 @@ impl Combiner {
         matches!(self.kind, ReduceKind::ArgMax | ReduceKind::ArgMin)
     }
 
-    /// A float minimum takes fewer operations than a maximum, so maxima run on negated values.
+    /// On x86 a float minimum takes fewer operations than a maximum, so maxima run negated.
     fn is_negated(self) -> bool {
-        self.kind == ReduceKind::Max && self.dtype.is_float()
+        self.kind == ReduceKind::Max && self.dtype.is_float() && self.arch == Arch::X86_64
     }
 
     /// Within a block, a position counts from the block's start and is an `i32`.

@@ -47,11 +47,15 @@ impl Lowering<'_> {
         index: &mut [Position],
         trip: Trip,
     ) {
-        let kernel = self.kernel;
+        let (kernel, arch) = (self.kernel, self.problem.machine.arch);
         let reductions: Vec<_> = stage.reductions(kernel).collect();
         let combiners: Vec<_> = reductions
             .iter()
-            .map(|(_, reduce)| Combiner { kind: reduce.kind, dtype: kernel.ty(reduce.value).dtype })
+            .map(|(_, reduce)| Combiner {
+                kind: reduce.kind,
+                dtype: kernel.ty(reduce.value).dtype,
+                arch,
+            })
             .collect();
         let block_of = |(&(_, reduce), combiner): (&(_, &Reduce), &Combiner)| {
             is_order_sensitive(kernel, reduce)

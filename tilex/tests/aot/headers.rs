@@ -97,3 +97,16 @@ fn a_symbol_that_c_cannot_take_is_refused_with_one_that_it_can() {
         assert_eq!(new(instead).unwrap().export().unwrap().symbol(), instead, "{message}");
     }
 }
+
+#[test]
+fn the_header_and_the_manual_group_the_codes_alike() {
+    let object = export(DOUBLE, &System::Host.options(Backend::Cranelift));
+    let (of_data, of_calls) = object.header().split_once("Errors in the call").unwrap();
+    let page = include_str!("../../../docs/c.md").split_once("An error in the call").unwrap();
+    for (header, manual) in [(of_data, page.0), (of_calls, page.1)] {
+        let codes = header.lines().filter_map(|line| line.strip_prefix("#define TILEX_ERROR_"));
+        let rows =
+            Vec::from_iter(codes.map(|line| format!("| `{}` |", line.split(' ').next().unwrap())));
+        assert!(rows.len() >= 5 && rows.iter().all(|row| manual.contains(row)), "{rows:?}");
+    }
+}

@@ -43,7 +43,7 @@ fn arm64_code_is_neon_and_keeps_off_apples_register() {
         let has = |start: &str| {
             assembly.lines().any(|line| line.trim().starts_with(start) && line.contains(".4s"))
         };
-        assert!(has("fmla") && (has("fmin") || has("fmax")), "{assembly}");
+        assert!(has("fmla") && has("fmax"), "{assembly}");
         let mut words = assembly.split(|character: char| !character.is_alphanumeric());
         assert!(!words.any(|word| word == "x18" || word == "w18"), "{assembly}");
     }
