@@ -6,7 +6,7 @@ use crate::packet::{Expr, Function, Module, Stmt, Ty, Val, walk};
 use cranelift_entity::SecondaryMap;
 use std::collections::BTreeSet;
 use std::fmt::Write;
-use tilex_abi::{DType, Scalar};
+use tilex_abi::{DType, Scalar, symbols};
 use tilex_planner::Arch;
 use tilex_xir::basic::Prim;
 
@@ -40,9 +40,12 @@ pub fn translate(module: &Module, target: &Target) -> String {
     let tuning = target.tuning().map_or(String::new(), |cpu| format!(r#""tune-cpu"="{cpu}" "#));
     // Apple's ABI wants a chain of frames.
     let frames = if target.is_macos() { r#""frame-pointer"="non-leaf" "# } else { "" };
+    // A C program's debugger and profiler unwind by tables. The runtime's loader has no use for them.
+    let is_for_c = module.functions.values().all(|function| function.name != symbols::RUN);
+    let tables = if is_for_c { "uwtable " } else { "" };
     _ = writeln!(
         text,
-        r#"attributes #0 = {{ nounwind {tuning}{frames}"no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
+        r#"attributes #0 = {{ nounwind {tables}{tuning}{frames}"no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
 !0 = !{{!"branch_weights", i32 1, i32 2000}}
 !1 = !{{i32 1}}"#
     );

@@ -53,8 +53,8 @@ fn the_default_plan_in_every_float_dtype_with_open_and_bound_dims() {
 }
 
 const PHASED: &str = "
-def centre(x: f32[R, N], y: Out[f32[R, N]], by: f32):
-    sums = zeros(R)
+def centre(x: T[R, N], y: Out[T[R, N]], by: f32):
+    sums = zeros(R, T)
     for r in parallel(R):
         sums[r] = sum(x[r, :])
     total = sum(sums)
@@ -81,11 +81,12 @@ def sign_of(v):
 fn kernels_of_several_phases_and_of_extremes() {
     for system in [System::Arm64, System::Host] {
         let mut driver = Driver::new(system);
-        for (code, floats) in [(PHASED, F32), (EXTREMES, F32), (EXTREMES, F64)] {
+        for (code, floats) in [(PHASED, F32), (PHASED, F64), (EXTREMES, F32), (EXTREMES, F64)] {
             let subject = Subject::new(Source::text("test.tile", code), floats);
             let cases = subject.cases();
             for backend in BACKENDS {
-                driver.add(&subject, &cases, system.options(backend).plan("grain=1"));
+                let plan = if floats == F32 { "grain=1" } else { "stores=streaming,prefetch=on" };
+                driver.add(&subject, &cases, system.options(backend).plan(plan));
             }
         }
         driver.check();

@@ -29,6 +29,8 @@ fn each_target_gets_its_format_and_exports_five_functions() {
             let about = read("llvm-readobj", &["--all", "--macho-version-min"]);
             let mark = if prefix.is_empty() { ".note.GNU-stack" } else { "Version: 11.0" };
             assert_contains(&about, &[&format!("Format: {format}"), mark]);
+            let unwinds = about.contains("eh_frame") || about.contains("compact_unwind");
+            assert_eq!(unwinds, backend == "llvm", "{target} {backend}");
             // This applies every relocation as a linker would.
             read("llvm-jitlink", &["-noexec", &format!("-entry={prefix}softmax")]);
         }

@@ -33,7 +33,8 @@ fn code_for_avx512_gives_the_same_bits() {
     let mut driver = Driver::new(System::Host);
     for (turn, name) in tilex::library().iter().enumerate() {
         let subject = Subject::library(name, [F32, BF16, F32, F16, F64][turn % 5]);
-        let options = avx512().plan(["distribution=local", "local_lanes=4"][turn % 3 / 2]);
+        let options =
+            avx512().plan(["local_lanes=16", "stores=streaming", "local_lanes=4"][turn % 3]);
         let symbol = driver.add(&subject, &subject.cases(), options.clone());
         if !has_avx512() {
             let ir = subject.kernel(options.symbol(&symbol)).emit(Emit::Llvm).unwrap();
