@@ -34,11 +34,11 @@ impl Thresholds {
 
         let hosts = || stages().filter(|stage| !stage.prefetches.is_empty());
         let is_busy = |stage: &Stage| stage.footprint.operations(kernel) >= BUSY_OPERATIONS;
-        let (second, last) = (machine.caches[1].0, machine.caches[2].0);
+        let (second, last) = (machine.cache_bytes[1], machine.cache_bytes[2]);
         let prefetch_from = decide(
             hosts().next().is_some(),
             forced.prefetch,
-            if hosts().any(is_busy) { 2.0 * second } else { last / 2.0 },
+            if hosts().any(is_busy) { 2.0 * second } else { last },
             "the forced prefetch does not apply: no packet works along the rows of one program",
         );
         let stream_from = decide(

@@ -4,6 +4,7 @@
 //! kernel, and [`check`] confirms that, sharing no logic with either.
 
 mod caches;
+mod calibration;
 mod check;
 mod cost;
 mod force;
@@ -16,8 +17,9 @@ mod resolve;
 pub mod schedule;
 mod search;
 
+pub use calibration::Calibration;
 pub use check::{CheckError, check};
-pub use cost::Work;
+pub use cost::{Costs, Sample, Work, fit};
 pub use force::{Distribution, Forced};
 pub use machine::{Arch, Machine, MaskedAccess};
 pub use materialise::Policy;

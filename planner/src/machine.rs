@@ -1,5 +1,7 @@
 //! What the planner knows about a CPU.
 
+use crate::Costs;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Arch {
     X86_64,
@@ -23,18 +25,12 @@ pub struct Machine {
     pub masked_access: MaskedAccess,
     /// Whether stores can go past the caches, and so need not read what they overwrite.
     pub has_streaming_stores: bool,
-    /// Simple vector operations started in a cycle.
-    pub vector_issue: f64,
-    /// Vector multiplications started in a cycle.
-    pub multiply_issue: f64,
-    /// Cycles from a fused multiply-add to its result.
-    pub fma_latency: f64,
-    /// Each cache level's size in bytes, with the bytes that one core moves in a cycle from the
-    /// level beyond it.
-    pub caches: [(f64, f64); 3],
-    pub cycles_per_ns: f64,
+    pub vector_registers: usize,
+    /// What one core can count on at each level.
+    pub cache_bytes: [f64; 3],
     /// The least work, in nanoseconds, that repays handing a task to another thread.
     pub min_task_ns: f64,
+    pub costs: Costs,
 }
 
 const KIB: f64 = 1024.0;
@@ -47,20 +43,19 @@ impl Machine {
         vector_bytes: 32,
         masked_access: MaskedAccess::WideLoads,
         has_streaming_stores: true,
-        vector_issue: 3.0,
-        multiply_issue: 2.0,
-        fma_latency: 4.0,
-        caches: [(32.0 * KIB, 28.0), (512.0 * KIB, 16.0), (16.0 * MIB, 6.0)],
-        cycles_per_ns: 3.0,
+        vector_registers: 16,
+        cache_bytes: [32.0 * KIB, 512.0 * KIB, 16.0 * MIB],
         min_task_ns: 10_000.0,
+        costs: Costs::ZEN_3,
     };
 
     pub const AVX512: Self = Self {
         name: "x86-64 with AVX-512",
         vector_bytes: 64,
         masked_access: MaskedAccess::All,
-        vector_issue: 2.0,
-        caches: [(32.0 * KIB, 40.0), (MIB, 12.0), (16.0 * MIB, 5.0)],
+        vector_registers: 32,
+        cache_bytes: [32.0 * KIB, MIB, 16.0 * MIB],
+        costs: Costs { operation: 0.5, division: 11.0, shuffle: 1.0, ..Costs::ZEN_3 },
         ..Self::AVX2
     };
 
@@ -70,25 +65,32 @@ impl Machine {
         vector_bytes: 16,
         masked_access: MaskedAccess::None,
         has_streaming_stores: false,
-        vector_issue: 4.0,
-        multiply_issue: 4.0,
-        caches: [(128.0 * KIB, 26.0), (12.0 * MIB, 20.0), (20.0 * MIB, 17.0)],
-        cycles_per_ns: 3.2,
+        vector_registers: 32,
+        cache_bytes: [128.0 * KIB, 12.0 * MIB, 20.0 * MIB],
+        costs: Costs { operation: 0.25, multiplication: 0.25, division: 1.0, ..Costs::ZEN_3 },
         ..Self::AVX2
     };
 
     pub const NEOVERSE: Self = Self {
         name: "Arm Neoverse",
-        vector_issue: 2.0,
-        multiply_issue: 2.0,
-        caches: [(64.0 * KIB, 20.0), (MIB, 10.0), (16.0 * MIB, 6.0)],
-        cycles_per_ns: 2.5,
+        cache_bytes: [64.0 * KIB, MIB, 16.0 * MIB],
+        costs: Costs {
+            cycle_ns: 0.4,
+            operation: 0.5,
+            multiplication: 0.5,
+            division: 7.0,
+            ..Costs::ZEN_3
+        },
         ..Self::APPLE_M1
     };
 
     /// Cycles per byte that a working set of `bytes` costs beyond the first-level cache.
     pub(crate) fn cycles_per_byte(&self, bytes: f64) -> f64 {
-        let outgrown = self.caches.iter().rev().find(|&&(size, _)| bytes > size);
-        outgrown.map_or(0.0, |&(_, bandwidth)| 1.0 / bandwidth)
+        let Costs { past_first_cache, past_second_cache, past_last_cache, .. } = self.costs;
+        // Misses start at half a cache's size, and are the rule at twice it.
+        let missed = |size: f64| ((bytes / size - 0.5) / 1.5).clamp(0.0, 1.0);
+        let levels =
+            self.cache_bytes.iter().zip([past_first_cache, past_second_cache, past_last_cache]);
+        levels.map(|(&size, cycles)| missed(size) * cycles).sum()
     }
 }

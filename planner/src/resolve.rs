@@ -1,6 +1,6 @@
 //! Works out what a plan means for one kernel, refusing any choice that is illegal there.
 
-use crate::cost::{Profile, Work};
+use crate::cost::{Work, Workload};
 use crate::schedule::{self, Schedule, Temp, Unschedulable, is_streamable};
 use crate::{Choice, Layout, Packet, Phase, PhasePlan, Plan, PlanError, Problem, legality};
 use cranelift_entity::SecondaryMap;
@@ -140,6 +140,6 @@ fn resolve_choice(problem: &Problem, phase: &Phase, choice: &Choice) -> Result<V
     for (key, &layout) in &choice.layouts {
         layouts[*temps.get(key).ok_or_else(|| format!("there is no temporary at {key}"))?] = layout;
     }
-    let work = Profile::of(problem, phase, &schedule).work(choice);
+    let work = Workload::of(problem, phase, &schedule).work(problem.machine, choice);
     Ok(Variant { choice: choice.clone(), schedule, layouts, work })
 }

@@ -1,11 +1,14 @@
 //! Lists the candidates for each phase, costs the legal ones and picks the cheapest.
 
 use crate::caches::Thresholds;
-use crate::cost::{Profile, Rates, Shape};
+use crate::cost::{Rates, Shape, Workload};
 use crate::schedule::{self, Hazard, Place, Schedule, Step, Temp, Unschedulable};
-use crate::{Arch, Machine, legality, materialise};
-use crate::{Choice, Forced, Layout, Packet, Phase, PhasePlan, Plan, PlanError, Policy, Problem};
+use crate::{
+    Choice, Forced, Layout, Machine, Packet, Phase, PhasePlan, Plan, PlanError, Policy, Problem,
+};
+use crate::{legality, materialise};
 use rustc_hash::FxHashSet;
+use std::rc::Rc;
 use tilex_xir::ir::{Dim, Value};
 use tilex_xir::sym::Atom;
 
@@ -18,6 +21,8 @@ const ASSUMED_SCALAR: i64 = 16;
 /// sample lengths.
 const WORTH_A_CHOICE: f64 = 2.5;
 const MAX_CHOICES: usize = 3;
+const MAX_TRIP_REGISTERS: usize = 8;
+const HANDICAP_PER_REGISTER: f64 = 0.008;
 
 pub struct Search {
     pub plan: Plan,
@@ -40,13 +45,14 @@ pub struct Comparison {
     pub costs: Vec<(Candidate, f64)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Candidate {
     pub packet: Packet,
     pub policy: Policy,
     /// `None` where there is no temporary to lay out.
     pub layout: Option<Layout>,
     pub merge: bool,
+    pub unroll: usize,
 }
 
 /// A policy's snapshots, together with those that it cannot do without.
@@ -134,8 +140,7 @@ fn materialisations(problem: &Problem, phase: &Phase, forced: &Forced) -> Vec<Ma
 struct Entry {
     candidate: Candidate,
     option: usize,
-    unroll: usize,
-    rates: Rates,
+    rates: Rc<Rates>,
 }
 
 fn search_phase(
@@ -144,8 +149,8 @@ fn search_phase(
     forced: &Forced,
 ) -> Result<(PhasePlan, PhaseSearch), PlanError> {
     let options = materialisations(problem, phase, forced);
-    let profiles: Vec<_> =
-        options.iter().map(|option| Profile::of(problem, phase, &option.schedule)).collect();
+    let workloads: Vec<_> =
+        options.iter().map(|option| Workload::of(problem, phase, &option.schedule)).collect();
     let (one_program, ordered) =
         (legality::why_one_program(problem, phase), legality::why_ordered(problem, phase));
     let mut notes = Vec::from_iter(ordered.clone());
@@ -172,20 +177,23 @@ fn search_phase(
         for packet in Packet::all().filter(|&packet| forced.admits(packet)) {
             let refusal = (one_program.clone().filter(|_| packet.programs() > 1))
                 .or_else(|| legality::why_too_large(problem, &option.schedule, packet));
-            let unroll = forced.unroll.unwrap_or_else(|| usual_unroll(problem.machine, packet));
+            let unrolls = unrolls(problem.machine, &workloads[index], packet, &forced);
             for &layout in &layouts {
                 let merge = mergeable && packet.programs() == 1;
-                let candidate = Candidate { packet, policy: option.policy, layout, merge };
-                let shape = Shape { packet, layout: layout.unwrap_or_default(), unroll, merge };
-                match &refusal {
-                    Some(reason) => illegal.push((candidate, reason.clone())),
-                    None => entries.push(Entry {
-                        candidate,
-                        option: index,
-                        unroll,
-                        rates: profiles[index].rates(shape),
-                    }),
+                let candidate =
+                    |unroll| Candidate { packet, policy: option.policy, layout, merge, unroll };
+                if let Some(reason) = &refusal {
+                    illegal.push((candidate(unrolls[0]), reason.clone()));
+                    continue;
                 }
+                let shape = Shape { packet, layout: layout.unwrap_or_default(), merge };
+                let rates = Rc::new(workloads[index].rates(problem.machine, shape));
+                let entry = |&unroll| Entry {
+                    candidate: candidate(unroll),
+                    option: index,
+                    rates: rates.clone(),
+                };
+                entries.extend(unrolls.iter().map(entry));
             }
         }
     }
@@ -199,7 +207,7 @@ fn search_phase(
         ));
     }
 
-    let by = open_length(&profiles[0]);
+    let by = open_length(&workloads[0]);
     let lengths = if by.is_some() { &SAMPLE_LENGTHS[..] } else { &[0] };
     let costs: Vec<Vec<f64>> = (lengths.iter())
         .map(|&length| {
@@ -208,16 +216,25 @@ fn search_phase(
                 Atom::Dim(_) => ASSUMED_DIM,
                 _ => ASSUMED_SCALAR,
             };
-            let counts: Vec<_> = profiles.iter().map(|profile| profile.counts(&size)).collect();
+            let counts: Vec<_> = workloads.iter().map(|workload| workload.counts(&size)).collect();
             entries
                 .iter()
-                .map(|entry| profiles[entry.option].estimate(&entry.rates, &counts[entry.option]))
+                .map(|Entry { candidate, option, rates }| {
+                    workloads[*option].estimate(
+                        problem.machine,
+                        rates,
+                        candidate.unroll,
+                        &counts[*option],
+                    )
+                })
                 .collect()
         })
         .collect();
 
+    let handicaps: Vec<f64> =
+        entries.iter().map(|entry| handicap(problem.machine, &entry.candidate)).collect();
     let (mut choices, mut comparisons) = (Vec::new(), Vec::new());
-    for (samples, winner) in partition(&costs) {
+    for (samples, winner) in partition(&costs, &handicaps) {
         let (entry, middle) = (&entries[winner], (samples.start + samples.end) / 2);
         let option = &options[entry.option];
         let layout = |origin| Some((problem.key(origin), entry.candidate.layout?));
@@ -230,7 +247,7 @@ fn search_phase(
             min_programs: None,
             width: entry.candidate.packet.width,
             local_lanes: entry.candidate.packet.local_lanes,
-            unroll: entry.unroll,
+            unroll: entry.candidate.unroll,
             prefetch_from: thresholds.prefetch_from,
             stream_from: thresholds.stream_from,
             merge: entry.candidate.merge,
@@ -255,7 +272,13 @@ fn search_phase(
             .zip(costs[middle].iter().copied())
             .collect();
         ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let assumed = open_dims(phase, &profiles[0])
+        // Of candidates that differ only in their unroll, one stands for all.
+        let family = |candidate: &Candidate| Candidate { unroll: 1, ..*candidate };
+        let mut shown = FxHashSet::from_iter([family(&entry.candidate)]);
+        ranked.retain(|(candidate, _)| {
+            *candidate == entry.candidate || shown.insert(family(candidate))
+        });
+        let assumed = open_dims(&workloads[0])
             .into_iter()
             .map(|dim| (dim, if Some(dim) == by { lengths[middle] } else { ASSUMED_DIM }));
         comparisons.push(Comparison {
@@ -278,6 +301,27 @@ fn search_phase(
         PhasePlan { at: phase.key.clone(), by, choices },
         PhaseSearch { comparisons, illegal, notes },
     ))
+}
+
+/// The vector registers that one trip's `f32`s fill.
+fn trip_registers(machine: &Machine, packet: Packet, unroll: usize) -> usize {
+    unroll * (4 * packet.width).div_ceil(machine.vector_bytes)
+}
+
+fn unrolls(machine: &Machine, workload: &Workload, packet: Packet, forced: &Forced) -> Vec<usize> {
+    let is_useful = |&unroll: &usize| {
+        unroll == 1
+            || unroll <= workload.most_unroll()
+                && trip_registers(machine, packet, unroll) <= MAX_TRIP_REGISTERS
+    };
+    forced
+        .unroll
+        .map_or_else(|| Packet::UNROLLS.into_iter().filter(is_useful).collect(), |only| vec![only])
+}
+
+/// What a candidate must gain, as a logarithm, to repay the time that its code takes to compile.
+fn handicap(machine: &Machine, candidate: &Candidate) -> f64 {
+    HANDICAP_PER_REGISTER * trip_registers(machine, candidate.packet, candidate.unroll) as f64
 }
 
 fn option_notes(problem: &Problem, option: &Materialised, forced: &Forced) -> Vec<String> {
@@ -303,30 +347,29 @@ fn dims_of(sym: &tilex_xir::sym::Sym) -> Vec<Dim> {
     sym.atoms().flat_map(of_atom).collect()
 }
 
-fn open_dims(phase: &Phase, profile: &Profile) -> Vec<Dim> {
-    let mut dims: Vec<Dim> =
-        phase.extents.iter().chain(profile.sizes()).flat_map(dims_of).collect();
+fn open_dims(workload: &Workload) -> Vec<Dim> {
+    let mut dims: Vec<Dim> = workload.sizes().flat_map(dims_of).collect();
     dims.sort();
     dims.dedup();
     dims
 }
 
 /// The open dim that the most innermost loops run over.
-fn open_length(profile: &Profile) -> Option<Dim> {
-    let dims: Vec<Dim> = profile.lengths().flat_map(dims_of).collect();
+fn open_length(workload: &Workload) -> Option<Dim> {
+    let dims: Vec<Dim> = workload.lengths().flat_map(dims_of).collect();
     let distinct: FxHashSet<Dim> = dims.iter().copied().collect();
     distinct.into_iter().max_by_key(|dim| (dims.iter().filter(|&each| each == dim).count(), *dim))
 }
 
 /// Cuts the samples into a few runs, each with the candidate that is best over all of it.
-fn partition(costs: &[Vec<f64>]) -> Vec<(std::ops::Range<usize>, usize)> {
+fn partition(costs: &[Vec<f64>], handicaps: &[f64]) -> Vec<(std::ops::Range<usize>, usize)> {
     // Sums of logarithms, so that each length counts by its ratio.
     let mut prefix = vec![vec![0.0; costs[0].len()]];
     for sample in costs {
         let sums = prefix[prefix.len() - 1]
             .iter()
-            .zip(sample)
-            .map(|(sum, cost)| sum + cost.max(1e-9).ln());
+            .zip(sample.iter().zip(handicaps))
+            .map(|(sum, (cost, handicap))| sum + cost.max(1e-9).ln() + handicap);
         prefix.push(sums.collect());
     }
     let best = |run: &std::ops::Range<usize>| {
@@ -335,7 +378,7 @@ fn partition(costs: &[Vec<f64>]) -> Vec<(std::ops::Range<usize>, usize)> {
         totals
             .enumerate()
             .reduce(
-                |best, next| if next.1 < best.1 - 0.01 * run.len() as f64 { next } else { best },
+                |best, next| if next.1 < best.1 - 0.002 * run.len() as f64 { next } else { best },
             )
             .expect("a legal candidate")
     };
@@ -362,14 +405,4 @@ fn partition(costs: &[Vec<f64>]) -> Vec<(std::ops::Range<usize>, usize)> {
         }
     }
     runs.into_iter().map(|run| (run.clone(), best(&run).0)).collect()
-}
-
-fn usual_unroll(machine: &Machine, packet: Packet) -> usize {
-    let native_lanes = machine.vector_bytes / 4;
-    match machine.arch {
-        _ if packet.width > native_lanes => 2,
-        // A sum's 32 partials fill eight registers, and a shorter trip would have to rotate them.
-        Arch::Aarch64 if packet.local_lanes == native_lanes => 8,
-        _ => 4,
-    }
 }

@@ -1,6 +1,7 @@
 //! A kernel with its options: what can be asked of it, and the way from a call to its code.
 
 use crate::cache::Cache;
+use crate::calibrate::Request;
 use crate::codegen::{Generator, Product};
 use crate::compile::{Job, Planning, Stages, pass};
 use crate::disk::Disk;
@@ -30,6 +31,8 @@ pub struct Kernel {
     backend: Backend,
     /// An error where tilex cannot compile for this machine.
     target: Result<Target>,
+    /// The same, without a calibration that was not asked for.
+    export_target: Result<Target>,
     symbol: Option<Symbol>,
     threads: Threads,
     typed: Cache<Typed>,
@@ -66,6 +69,11 @@ impl Kernel {
             true => Disk::OFF,
             false => Disk::new(source.code(), position),
         };
+        let built_in = options.chosen_target()?;
+        let target = match &built_in {
+            Ok(target) => Ok(options.calibration.apply(target)?),
+            Err(error) => Err(error.clone()),
+        };
         let kernel = Self {
             doc: declared.docstring.clone(),
             parameters: signature.parameters.iter().map(describe).collect(),
@@ -73,7 +81,11 @@ impl Kernel {
             origin: Origin { source: source.clone(), position, signature, disk },
             planning: options.planning()?,
             backend: options.backend,
-            target: options.chosen_target()?,
+            export_target: match options.calibration {
+                Request::File(_) => target.clone(),
+                Request::Usual | Request::Off => built_in,
+            },
+            target,
             symbol: options.chosen_symbol()?,
             threads: options.thread_limit()?,
             typed: Cache::default(),
@@ -159,7 +171,8 @@ impl Kernel {
 
     fn assemble(&self, generator: Generator) -> Result<Assembled> {
         let (typed, dense) = (self.typed_by_default()?, self.dense());
-        let job = self.job(&dense, generator)?;
+        let target = generator.view_of(self.export_target.as_ref().map_err(Error::clone)?);
+        let job = Job { target, ..self.job(&dense, generator)? };
         assemble(self, typed.xir()?, &typed.bindings, self.symbol.as_ref(), &job)
     }
 

@@ -21,6 +21,7 @@
 #![deny(missing_docs)]
 
 mod cache;
+mod calibrate;
 mod call;
 // In the library so that another program, such as a Python package, can be the `tilex` command too.
 #[doc(hidden)]

@@ -1,5 +1,6 @@
 //! What is decided before a kernel is compiled.
 
+use crate::calibrate::Request;
 use crate::compile::Planning;
 use crate::source::read_text;
 use crate::values::Constant;
@@ -32,6 +33,7 @@ pub struct Options {
     target: Option<String>,
     cpu: Option<String>,
     symbol: Option<String>,
+    pub(crate) calibration: Request,
     pub(crate) skips_disk: bool,
 }
 
@@ -39,6 +41,7 @@ pub struct Options {
 enum PlanRequest {
     #[default]
     Search,
+    Factors(Forced),
     FactorsOrFile(String),
     Json(String),
 }
@@ -119,6 +122,16 @@ impl Options {
         Self { skips_disk: !is_used, ..self }
     }
 
+    /// Plans with a file that `tilex calibrate` wrote, or with none if this is `off`. The default is
+    /// this machine's own, if it has one, except for a kernel that is [exported](crate::Kernel::export).
+    pub fn calibration(self, file_or_off: impl AsRef<Path>) -> Self {
+        Self { calibration: Request::of(file_or_off.as_ref()), ..self }
+    }
+
+    pub(crate) fn forced(self, factors: Forced) -> Self {
+        Self { plan: PlanRequest::Factors(factors), ..self }
+    }
+
     /// The inner error is for a machine that tilex cannot compile for, which can still interpret.
     pub(crate) fn chosen_target(&self) -> Result<Result<Target>> {
         match (self.target.as_deref(), self.cpu.as_deref()) {
@@ -143,6 +156,7 @@ impl Options {
     pub(crate) fn planning(&self) -> Result<Planning> {
         let planning = match &self.plan {
             PlanRequest::Search => Ok(Planning::Search(Forced::default())),
+            PlanRequest::Factors(forced) => Ok(Planning::Search(forced.clone())),
             PlanRequest::Json(json) => Plan::from_json(json).map(Planning::Given),
             PlanRequest::FactorsOrFile(path) if is_plan_file(path) => {
                 let json = read_text(Path::new(path), PLAN_FILE_BYTES, ErrorKind::Plan)?;

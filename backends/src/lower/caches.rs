@@ -44,13 +44,18 @@ impl Lowering<'_> {
     /// Asks for as many lines as the trip covers, for each of the stage's prefetches.
     pub(super) fn prefetch(&mut self, stage: &Stage, index: &[Position], trip: Trip) {
         let is_masked_off = trip.settled.is_some_and(|(_, holds)| self.b.is(holds, 0));
-        if !trip.is_main || is_masked_off || stage.prefetches.is_empty() {
+        // Where a launch that prefetches also streams, the ordinary loop sees only what is left over.
+        let is_leftover = trip.streams.is_none()
+            && self.can_stream(stage)
+            && self.choice.stream_from <= self.choice.prefetch_from;
+        if !trip.is_main || is_masked_off || is_leftover || stage.prefetches.is_empty() {
             return;
         }
         self.when(self.caches.prefetches, |this| {
             for prefetch in &stage.prefetches {
                 // A line that streaming stores fill would only have to be thrown out again.
                 let is_wanted = match this.is_streamed(prefetch.tensor) {
+                    true if trip.streams.is_some() => continue,
                     true => this.b.not(this.caches.streaming_stores),
                     false => this.b.constant(Scalar::bool(true)),
                 };
@@ -89,7 +94,7 @@ impl Lowering<'_> {
         let (distance, elements) =
             (b.mul(distance, stride), self.frame.sym(b, &Sym::product(&stage.shape)));
         let most =
-            self.problem.machine.caches[1].0 as usize / 4 / self.kernel[tensor].ty.dtype.size();
+            self.problem.machine.cache_bytes[1] as usize / 4 / self.kernel[tensor].ty.dtype.size();
         let fits = b.le(elements, most as i64);
         let distance = b.select(fits, distance, zero);
         self.programs.has_next.map_or(zero, |has_next| b.select(has_next, distance, zero))
@@ -113,18 +118,55 @@ impl Lowering<'_> {
             && stage.writes.iter().all(is_contiguous_and_wide)
     }
 
-    /// As [`Lowering::chunks`]. With streaming stores the loops run twice: up to the start of a cache
-    /// line of the first output, and from there on. Each output that is aligned there streams.
-    pub(super) fn aligned_chunks(
+    /// Streams whole trips from `begin` on, if the launch is large enough. Returns where they ended.
+    ///
+    /// Unless the first output happens to be aligned, one ordinary trip leads up to a position where
+    /// it is, and the next overlaps it. Each output that is aligned from there on streams.
+    pub(super) fn stream(
         &mut self,
         stage: &Stage,
         index: &[Position],
         (begin, end): (Val, Val),
         body: &mut Body<Self>,
-    ) {
+    ) -> Val {
         if !self.can_stream(stage) {
-            return self.chunks(stage, begin, end, body);
+            return begin;
         }
+        let chunks = self.unroll(stage);
+        let step = chunks * self.packet.width;
+        let last = self.b.sub(end, step as i64);
+        let has_trip = self.b.le(begin, last);
+        let streams = self.b.and(self.caches.streaming_stores, has_trip);
+        let trips = |this: &mut Self| {
+            let (head, aligned_writes) = this.alignment(stage, index, begin, step);
+            let (next, zero) = (this.b.variable(begin), this.b.int(0));
+            let aligned = this.b.add(begin, head);
+            this.repeat(|this| {
+                let first = this.b.get(next);
+                let is_aligned = this.b.le(aligned, first);
+                let streams = Some(this.b.select(is_aligned, aligned_writes, zero));
+                let position = Position::chunk(&mut this.b, first);
+                body(this, position, Trip { chunks, is_main: true, streams, ..Trip::SINGLE });
+                let following = this.b.add(first, step as i64);
+                let following = this.b.select(is_aligned, following, aligned);
+                this.b.set(next, following);
+                this.b.le(following, last)
+            });
+            vec![this.b.get(next)]
+        };
+        // As a rare branch, it costs a small launch one test.
+        self.branch(streams, true, trips, |_| vec![begin])[0]
+    }
+
+    /// How far after `begin` the first output is aligned, which is less than `step`, and a bit for
+    /// each write that is aligned there.
+    fn alignment(
+        &mut self,
+        stage: &Stage,
+        index: &[Position],
+        begin: Val,
+        step: usize,
+    ) -> (Val, Val) {
         let mut index = index.to_vec();
         *index.last_mut().expect("an axis") = Position::at(&mut self.b, begin);
         let (mut head, zero) = (None, self.b.int(0));
@@ -136,7 +178,7 @@ impl Lowering<'_> {
             let (address, vector_bytes) = (b.address_of(pointer), self.packet.width * size);
             let head = *head.get_or_insert_with(|| {
                 let gap = b.sub(0, address);
-                let gap = b.and(gap, LINE_BYTES.max(vector_bytes) as i64 - 1);
+                let gap = b.and(gap, LINE_BYTES.clamp(vector_bytes, step * size) as i64 - 1);
                 b.shr(gap, i64::from(size.ilog2()))
             });
             let start = b.mul_add(head, size as i64, address);
@@ -145,25 +187,7 @@ impl Lowering<'_> {
             let bit = b.select(is_aligned, bit, zero);
             aligned_writes = b.or(aligned_writes, bit);
         }
-        let b = &mut self.b;
-        let aligned = b.add(begin, head.expect("a write"));
-        let aligned = b.min(aligned, end);
-        let [aligned, streams] = [(aligned, begin), (aligned_writes, zero)]
-            .map(|(large, small)| b.select(self.caches.streaming_stores, large, small));
-        let next = b.variable(begin);
-        self.repeat(|this| {
-            let from = this.b.get(next);
-            let is_past_head = this.b.le(aligned, from);
-            let (to, streams) = (
-                this.b.select(is_past_head, end, aligned),
-                this.b.select(is_past_head, streams, zero),
-            );
-            this.chunks(stage, from, to, &mut |this, position, trip| {
-                body(this, position, Trip { streams: trip.is_main.then_some(streams), ..trip });
-            });
-            this.b.set(next, to);
-            this.b.lt(to, end)
-        });
+        (head.expect("a write"), aligned_writes)
     }
 }
 

@@ -12,9 +12,6 @@ use tilex_planner::schedule::{Place, Sink, Stage};
 use tilex_xir::analysis::Threshold;
 use tilex_xir::ir::{Check, Op, Subscript, Value};
 
-/// A loop of known length is written out in full if that takes at most so many operations.
-const STRAIGHT_OPERATIONS: i64 = 160;
-
 pub(super) type Body<'b, L> = dyn FnMut(&mut L, Position, Trip) + 'b;
 
 /// A write that waits until all values of the trip are known.
@@ -49,14 +46,16 @@ impl Lowering<'_> {
                 this.outer_loops(stage, axis + 1, index);
             }),
             _ => {
-                let (span, outer) = (self.span.unwrap_or((zero, length)), index.clone());
-                self.aligned_chunks(stage, &outer, span, &mut |this, position, trip| {
+                let ((begin, end), outer) = (self.span.unwrap_or((zero, length)), index.clone());
+                let body = &mut |this: &mut Self, position, trip| {
                     index[last] = position;
                     match walk {
                         Some(walk) => this.reduction(stage, walk, index, trip),
                         None => this.point(stage, index, trip, &mut []),
                     }
-                });
+                };
+                let begin = self.stream(stage, &outer, (begin, end), body);
+                self.chunks(stage, begin, end, body);
             }
         }
     }
@@ -71,12 +70,8 @@ impl Lowering<'_> {
 
     /// Whether [`Lowering::chunks`] writes a loop over `length` elements out in full.
     pub(super) fn is_straight(&self, stage: &Stage, length: Val) -> bool {
-        let operations =
-            i64::from(stage.footprint.operations(self.kernel)) + stage.sinks.len() as i64;
-        let holds_loop =
-            stage.walk(self.kernel).is_some_and(|walk| walk.axis + 1 < stage.shape.len());
         let chunks = self.b.as_int(length).map(|length| length / self.packet.local_lanes as i64);
-        !holds_loop && chunks.is_some_and(|chunks| chunks <= STRAIGHT_OPERATIONS / operations)
+        chunks.zip(stage.most_straight(self.kernel)).is_some_and(|(chunks, most)| chunks <= most)
     }
 
     /// Goes from `begin` to `end` along the last axis.

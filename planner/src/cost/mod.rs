@@ -1,71 +1,54 @@
 //! The cost model: the time that a phase takes on one thread, without running it.
 //!
-//! It adds up, for each loop, issue slots or the latency chain if that is longer, the shuffling that
-//! each access needs under the packet and the layout, tails, and the traffic that misses the
-//! first-level cache. Its constants come from instruction timings and are not fitted.
+//! A [`Workload`] is a schedule boiled down. Its [`Rates`] depend on the packet and the layout, its
+//! [`Counts`] on the sizes, and the estimate multiplies the two.
 
+mod constants;
+mod fit;
 mod operations;
 mod profile;
+mod rates;
 
+pub use constants::Costs;
+pub use fit::{Sample, fit};
 pub use operations::{Operations, operation_count};
-pub use profile::Profile;
 
-use crate::schedule::Temp;
-use crate::{Choice, Layout, Machine, Packet};
-use profile::{Gap, Piece, Traffic};
+use crate::schedule::{Schedule, Temp, TempData};
+use crate::{Choice, Layout, Machine, Packet, Phase, Problem};
+use profile::{Piece, Profile};
+use rates::{Model, Rate};
 use rustc_hash::FxHashSet;
 use tilex_abi::limits;
-use tilex_xir::ir::Order;
 use tilex_xir::sym::{Atom, Sym};
-
-// All in cycles.
-const LOAD: f64 = 0.5;
-const STORE: f64 = 1.0;
-const SHUFFLE: f64 = 0.7;
-const SCALAR_OPERATION: f64 = 0.35;
-const VECTOR_DIVISION: f64 = 3.5;
-const INTEGER_DIVISION: f64 = 10.0;
-const LOOP_TRIP: f64 = 0.6;
-const LOOP_START: f64 = 3.0;
-const PARTIAL_ACCESS: f64 = 2.5;
-/// The share of a chain's latency that the next program does not hide.
-const EXPOSED_LATENCY: f64 = 0.4;
-/// What each further register to a vector adds, through spills and split masks.
-const CROWDING: f64 = 0.08;
-/// Beyond this many, a reduction's accumulators live in memory.
-const ACCUMULATOR_REGISTERS: f64 = 8.0;
 
 /// Nanoseconds for one work item: the sum of each coefficient times its count.
 #[derive(Clone, Debug, Default)]
 pub struct Work(pub Vec<(f64, Sym)>);
 
-/// The factors that the cost depends on, given a schedule.
+/// The factors that the rates depend on, given a schedule.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub packet: Packet,
     pub layout: Layout,
-    pub unroll: usize,
     pub merge: bool,
 }
 
-/// What one packet pays for a [`Piece`], in cycles.
-#[derive(Clone, Copy, Default)]
-struct Rate {
-    start: f64,
-    chunk: f64,
-    tail: f64,
-    /// Elements of one program in a chunk.
-    lanes: f64,
-    /// Bytes of a chunk that come from the tensors for the first time, and those met again.
-    first_bytes: f64,
-    reused_bytes: f64,
-    temp_bytes: f64,
+impl Shape {
+    fn of(choice: &Choice) -> Self {
+        let layout = choice.layouts.values().next().copied().unwrap_or_default();
+        Self { packet: choice.packet(), layout, merge: choice.merge }
+    }
 }
 
-/// A schedule's rates under one [`Shape`].
+pub struct Workload {
+    pieces: Vec<Piece>,
+    extents: Vec<Sym>,
+    temps: Vec<TempData>,
+    traded: FxHashSet<Temp>,
+}
+
 pub struct Rates(Shape, Vec<Rate>);
 
-/// A schedule's counts at one set of sizes.
 pub struct Counts {
     /// Repeats and length, by piece.
     pieces: Vec<(f64, f64)>,
@@ -75,87 +58,115 @@ pub struct Counts {
     temp_bytes: f64,
 }
 
-impl Profile<'_> {
+impl Workload {
+    pub fn of(problem: &Problem, phase: &Phase, schedule: &Schedule) -> Self {
+        let Profile { pieces, traded, .. } = Profile::of(problem, phase, schedule);
+        Self {
+            pieces,
+            traded,
+            extents: phase.extents.clone(),
+            temps: schedule.temps.values().cloned().collect(),
+        }
+    }
+
+    /// The lengths of the innermost loops.
+    pub fn lengths(&self) -> impl Iterator<Item = &Sym> {
+        self.pieces.iter().filter_map(|piece| piece.length.as_ref())
+    }
+
+    /// Every count that the cost depends on.
+    pub fn sizes(&self) -> impl Iterator<Item = &Sym> {
+        let repeats = self.pieces.iter().map(|piece| &piece.repeats);
+        self.extents.iter().chain(repeats).chain(self.lengths())
+    }
+
+    /// The most packets that any loop would put in one trip.
+    pub fn most_unroll(&self) -> usize {
+        self.pieces.iter().map(Piece::most_unroll).max().unwrap_or(1)
+    }
+
     pub fn counts(&self, sizes: &dyn Fn(&Atom) -> i64) -> Counts {
         let size = |sym: &Sym| sym.evaluate(sizes).max(0) as f64;
-        let (inner, outer) = self.phase.extents.split_last().unzip();
+        let (inner, outer) = self.extents.split_last().unzip();
         let scalar = Packet { width: 1, local_lanes: 1 };
+        let count = |piece: &Piece| (size(&piece.repeats), piece.length.as_ref().map_or(1.0, size));
         Counts {
-            pieces: self
-                .pieces
-                .iter()
-                .map(|piece| (size(&piece.repeats), piece.length.as_ref().map_or(1.0, size)))
-                .collect(),
+            pieces: self.pieces.iter().map(count).collect(),
             outer_programs: outer.into_iter().flatten().map(size).product(),
             inner_programs: inner.map_or(1.0, size),
             temp_bytes: self
-                .schedule
                 .temps
-                .values()
+                .iter()
                 .filter_map(|temp| temp.bytes(scalar, |length| Some(size(length))))
                 .sum(),
         }
     }
 
-    pub fn rates(&self, shape: Shape) -> Rates {
-        let lanes = shape.packet.local_lanes as i64;
-        let unowned = self
-            .pieces
-            .iter()
-            .flat_map(|piece| &piece.traffic)
-            .filter(|traffic| traffic.alignment % lanes != 0);
-        let refused: FxHashSet<Temp> =
+    pub fn rates(&self, machine: &Machine, shape: Shape) -> Rates {
+        let Shape { packet, layout, merge } = shape;
+        let unowned = (self.pieces.iter().flat_map(|piece| &piece.traffic))
+            .filter(|traffic| traffic.alignment % packet.local_lanes as i64 != 0);
+        let refused =
             unowned.filter_map(|traffic| traffic.temp).chain(self.traded.iter().copied()).collect();
-        let model = Model { machine: self.problem.machine, shape, refused };
+        let model = Model { machine, packet, layout, merge, refused };
         Rates(shape, self.pieces.iter().map(|piece| model.rate(piece)).collect())
     }
 
     /// Nanoseconds for the whole phase.
-    pub fn estimate(&self, Rates(shape, rates): &Rates, counts: &Counts) -> f64 {
-        let machine = self.problem.machine;
+    pub fn estimate(
+        &self,
+        machine: &Machine,
+        Rates(shape, rates): &Rates,
+        unroll: usize,
+        counts: &Counts,
+    ) -> f64 {
         let together = shape.packet.programs() as f64;
         if counts.temp_bytes * together > limits::TEMPORARY_BYTES as f64 {
             return f64::MAX;
         }
-        let (packets, stretch) = if shape.merge {
-            (1.0, counts.outer_programs * counts.inner_programs)
-        } else {
-            (counts.outer_programs * (counts.inner_programs / together).ceil(), 1.0)
+        let (outer, inner) = (counts.outer_programs, counts.inner_programs);
+        let (full, last_few, stretch) = match shape.merge {
+            true => (1.0, 0.0, outer * inner),
+            false => (
+                outer * (inner / together).floor(),
+                if inner % together > 0.0 { outer } else { 0.0 },
+                1.0,
+            ),
         };
         let [mut cycles, mut first_bytes, mut reused_bytes] = [0.0; 3];
-        for (rate, &(repeats, length)) in rates.iter().zip(&counts.pieces) {
-            let exact = length * stretch / rate.lanes;
-            let tail = if exact.fract() > 0.0 { rate.tail } else { 0.0 };
-            cycles += repeats * (rate.start + exact.ceil() * rate.chunk + tail);
-            first_bytes += repeats * exact * rate.first_bytes;
-            reused_bytes += repeats * exact * (rate.reused_bytes + rate.temp_bytes);
+        for ((piece, rate), &(repeats, length)) in self.pieces.iter().zip(rates).zip(&counts.pieces)
+        {
+            let length = length * stretch;
+            let is_bound = !shape.merge
+                && piece.length.as_ref().is_none_or(|length| length.as_constant().is_some());
+            cycles += repeats * full * one_loop(piece, rate, length, unroll, is_bound);
+            if last_few > 0.0 {
+                cycles += repeats * last_few * one_loop(piece, rate, length, 1, is_bound);
+            }
+            first_bytes += repeats * length / rate.lanes * rate.first_bytes;
+            reused_bytes += repeats * length / rate.lanes * rate.reused_bytes;
         }
-        // Loads that miss the cache partly hide behind arithmetic.
-        let misses = reused_bytes
-            * machine.cycles_per_byte(first_bytes + counts.temp_bytes * together)
-            + first_bytes * machine.cycles_per_byte(first_bytes * packets);
-        packets * (cycles.max(misses) + 0.5 * cycles.min(misses)) / machine.cycles_per_ns
+        let packets = full + last_few;
+        let misses = packets
+            * (reused_bytes * machine.cycles_per_byte(first_bytes + counts.temp_bytes * together)
+                + first_bytes * machine.cycles_per_byte(first_bytes * packets));
+        (cycles.max(misses) + machine.costs.miss_overlap * cycles.min(misses))
+            * machine.costs.cycle_ns
     }
 
     /// The cost in a form that compiled code can work out at launch, to size its tasks.
-    pub fn work(&self, choice: &Choice) -> Work {
-        let machine = self.problem.machine;
-        let shape = Shape {
-            packet: choice.packet(),
-            layout: Layout::Soa,
-            unroll: choice.unroll,
-            merge: choice.merge,
-        };
-        let per_program = 1.0 / (machine.cycles_per_ns * shape.packet.programs() as f64);
+    pub fn work(&self, machine: &Machine, choice: &Choice) -> Work {
+        let per_program = machine.costs.cycle_ns / choice.packet().programs() as f64;
         let mut terms: Vec<(f64, Sym)> = Vec::new();
         let mut add = |ns: f64, count: Sym| match terms.iter_mut().find(|(_, each)| *each == count)
         {
             Some(term) => term.0 += ns,
             None => terms.push((ns, count)),
         };
-        for (piece, rate) in self.pieces.iter().zip(self.rates(shape).1) {
-            let element =
-                rate.chunk.max(rate.first_bytes / machine.caches[0].1) / rate.lanes * per_program;
+        for (piece, rate) in self.pieces.iter().zip(self.rates(machine, Shape::of(choice)).1) {
+            let chunk = rate.chunk[choice.unroll.min(piece.most_unroll()).ilog2() as usize];
+            let element = chunk.max(rate.first_bytes * machine.costs.past_first_cache) / rate.lanes
+                * per_program;
             match &piece.length {
                 Some(_) if choice.merge => add(element, 1.into()),
                 None if choice.merge => {}
@@ -170,132 +181,25 @@ impl Profile<'_> {
     }
 }
 
-struct Model<'a> {
-    machine: &'a Machine,
-    shape: Shape,
-    /// The temporaries that the closed-alloca check is expected to refuse.
-    refused: FxHashSet<Temp>,
-}
-
-impl Model<'_> {
-    /// The vector registers that `lanes` elements fill.
-    fn registers(&self, lanes: f64, element_bytes: f64) -> f64 {
-        (lanes * element_bytes / self.machine.vector_bytes as f64).max(1.0)
+/// Cycles for one packet to go once over `length` elements: whole trips, smaller ones, and a tail.
+fn one_loop(piece: &Piece, rate: &Rate, length: f64, unroll: usize, is_bound: bool) -> f64 {
+    let unroll = unroll.min(piece.most_unroll());
+    let (chunks, tail) = ((length / rate.lanes) as u64, (length % rate.lanes) as u64);
+    let left = chunks % unroll as u64;
+    let mut cycles = rate.start + (chunks - left) as f64 * rate.chunk[unroll.ilog2() as usize];
+    for power in 0..unroll.ilog2() as usize {
+        cycles += (left & 1 << power) as f64 * rate.chunk[if is_bound { power } else { 0 }];
     }
-
-    fn issue(&self, operations: &Operations, lanes: f64) -> f64 {
-        if operations.count == 0 {
-            return 0.0;
-        }
-        let count = f64::from(operations.count);
-        let scale = self.registers(lanes, operations.bytes / count) * count / operations.bytes;
-        let slots = (operations.bytes / self.machine.vector_issue)
-            .max(operations.multiplied_bytes / self.machine.multiply_issue)
-            .max(operations.divided_bytes * VECTOR_DIVISION);
-        slots * scale + operations.per_lane * lanes * INTEGER_DIVISION
+    if tail > 0 {
+        // With the length open, each possible piece is at least a test.
+        let tests = if is_bound { 0.0 } else { rate.lanes.log2() / 2.0 };
+        cycles += rate.chunk[0] + (f64::from(tail.count_ones()) + tests) * rate.tail_piece;
     }
-
-    /// Cycles for one chunk, and how many separate runs of memory it touches.
-    fn access(&self, traffic: &Traffic, local_lanes: f64, is_unrolled: bool) -> (f64, f64) {
-        let programs = self.shape.packet.programs() as f64;
-        let (width, bytes) = (programs * local_lanes, traffic.element_bytes);
-        let unit = if traffic.is_write { STORE } else { LOAD };
-        let whole_packet = (unit * self.registers(width, bytes), 0.0);
-        let lane_by_lane = (width * (unit + SHUFFLE), 0.0);
-        let runs = match traffic.temp {
-            Some(temp) if !self.refused.contains(&temp) => {
-                let is_contiguous = self.shape.layout == Layout::Soa
-                    && (traffic.across_programs == Gap::Zero || programs == 1.0);
-                return if is_contiguous || width == 1.0 { whole_packet } else { lane_by_lane };
-            }
-            None if local_lanes == 1.0 && traffic.across_programs == Gap::Unit => {
-                return whole_packet;
-            }
-            None if traffic.across_programs == Gap::Zero => 1.0,
-            _ => programs,
-        };
-        let joining = (runs - 1.0) * SHUFFLE + if runs < programs { SHUFFLE } else { 0.0 };
-        let each = match traffic.along_lanes {
-            Gap::Unit if local_lanes == 1.0 && is_unrolled && runs >= 4.0 => {
-                return (
-                    runs / 4.0 * (unit + SHUFFLE) + 2.0 * SHUFFLE * self.registers(width, bytes),
-                    0.0,
-                );
-            }
-            _ if local_lanes == 1.0 => return (runs * unit + joining, 0.0),
-            Gap::Zero => unit,
-            Gap::Unit => unit * self.registers(local_lanes, bytes),
-            Gap::Near if !traffic.is_write => {
-                (2.0 * unit + 2.0 * SHUFFLE) * self.registers(local_lanes, bytes)
-            }
-            Gap::Near | Gap::Far => local_lanes * (unit + SHUFFLE),
-        };
-        (runs * each + joining, runs)
+    let partials = rate.stripes.unwrap_or(unroll as f64);
+    let reached = (chunks + u64::from(tail > 0)).next_power_of_two() as f64;
+    cycles += rate.join * (partials.min(if is_bound { reached } else { 2.0 * reached }) - 1.0);
+    if !(is_bound && piece.most_straight.is_some_and(|most| chunks <= most as u64)) {
+        cycles += rate.loop_start + chunks as f64 * rate.loop_chunk;
     }
-
-    fn rate(&self, piece: &Piece) -> Rate {
-        let machine = self.machine;
-        let programs = self.shape.packet.programs() as f64;
-        let lanes = if piece.is_shared { self.shape.packet.local_lanes as f64 } else { 1.0 };
-        let width = if programs > 1.0 { self.shape.packet.width as f64 } else { lanes };
-        let unroll = self.shape.unroll.min(piece.most_unroll) as f64;
-        let mut rate = Rate { lanes, ..Rate::default() };
-        let mut memory = 0.0;
-        for traffic in &piece.traffic {
-            let (cycles, runs) = self.access(traffic, lanes, piece.is_shared && unroll >= 4.0);
-            memory += cycles;
-            rate.tail += runs * PARTIAL_ACCESS;
-            let bytes = traffic.element_bytes * lanes * programs;
-            match traffic.temp {
-                Some(_) => rate.temp_bytes += bytes,
-                None if traffic.is_first
-                    && (traffic.across_programs != Gap::Zero || self.shape.merge) =>
-                {
-                    rate.first_bytes += bytes
-                }
-                None => rate.reused_bytes += bytes,
-            }
-        }
-        let chain = piece.operations.depth * machine.fma_latency;
-        if piece.length.is_none() {
-            let vector = if programs > 1.0 { self.issue(&piece.varying, width) } else { 0.0 };
-            let issue = f64::from(piece.operations.count) * SCALAR_OPERATION
-                + piece.operations.per_lane * INTEGER_DIVISION
-                + vector
-                + memory
-                + LOOP_TRIP;
-            rate.chunk = issue.max(if piece.is_chained { chain } else { chain * EXPOSED_LATENCY });
-            return rate;
-        }
-
-        let mut arithmetic = self.issue(&piece.operations, width);
-        let mut least = 0.0f64;
-        rate.start = LOOP_START + chain * EXPOSED_LATENCY;
-        for reduction in &piece.reductions {
-            let registers = self.registers(width, reduction.element_bytes);
-            let step = reduction.operations * registers / machine.vector_issue;
-            let stripes = if piece.joins_lanes && reduction.is_ordered {
-                Order::Striped.stripes() as f64 / lanes
-            } else {
-                unroll
-            };
-            arithmetic += step;
-            if reduction.is_ordered {
-                least =
-                    least.max(machine.fma_latency / if piece.is_shared { stripes } else { 1.0 });
-            }
-            if stripes * registers > ACCUMULATOR_REGISTERS {
-                memory += (LOAD + STORE) * registers;
-            }
-            if piece.joins_lanes {
-                rate.start += stripes * step
-                    + (lanes.log2() + 1.0) * (step + (machine.fma_latency + 2.0) * EXPOSED_LATENCY);
-            }
-        }
-        arithmetic *= 1.0 + CROWDING * (self.registers(width, 4.0) - 1.0);
-        // Loads and arithmetic use different ports, but share the front end.
-        rate.chunk =
-            (arithmetic.max(memory) + 0.4 * arithmetic.min(memory) + LOOP_TRIP / unroll).max(least);
-        rate
-    }
+    cycles
 }

@@ -10,14 +10,17 @@ use tilex_xir::elementwise::{Elementwise, expand};
 /// Trips that a data-dependent loop inside an operation is taken to make.
 const USUAL_TRIPS: usize = 2;
 
-/// Counts of basic operations. The first three are weighted by the bytes of one element.
+/// Counts of basic operations. The first three go by the size of an element: 1, 2, 4 and 8 bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Operations {
-    pub bytes: f64,
-    pub multiplied_bytes: f64,
-    pub divided_bytes: f64,
+    pub all: [f64; 4],
+    pub multiplications: [f64; 4],
+    pub divisions: [f64; 4],
     /// Integer divisions, which no vector unit has.
     pub per_lane: f64,
+    /// Halvings of the elements' size.
+    pub narrowings: f64,
+    /// The room that they take, rare paths included.
     pub count: u32,
     /// The longest chain, in multiply-adds.
     pub depth: f64,
@@ -25,16 +28,24 @@ pub struct Operations {
 
 impl AddAssign for Operations {
     fn add_assign(&mut self, other: Self) {
-        self.bytes += other.bytes;
-        self.multiplied_bytes += other.multiplied_bytes;
-        self.divided_bytes += other.divided_bytes;
+        for size in 0..4 {
+            self.all[size] += other.all[size];
+            self.multiplications[size] += other.multiplications[size];
+            self.divisions[size] += other.divisions[size];
+        }
         self.per_lane += other.per_lane;
+        self.narrowings += other.narrowings;
         self.count += other.count;
         self.depth += other.depth;
     }
 }
 
 impl Operations {
+    /// How many run when no rare path does.
+    pub fn usual(&self) -> f64 {
+        self.all.iter().sum()
+    }
+
     /// Of `op` on operands whose last is a `dtype`.
     pub fn of(op: Elementwise, dtype: DType) -> Self {
         thread_local!(static KNOWN: RefCell<FxHashMap<(Elementwise, DType), Operations>> = RefCell::default());
@@ -69,8 +80,11 @@ impl Basic for Operations {
         let operand = args[args.len() - 1].0;
         let result = prim.result(operand);
         // A mask is as wide as what it selects, which is usually an f32.
-        let bytes =
-            if operand == DType::Bool { 4 } else { operand.size().max(result.size()) } as f64;
+        let bytes = if operand == DType::Bool { 4 } else { operand.size().max(result.size()) };
+        let size = bytes.ilog2() as usize;
+        if matches!(prim, Prim::Convert(_)) && result.size() < bytes {
+            self.narrowings += f64::from((bytes / result.size()).ilog2());
+        }
         let latency = match prim {
             Prim::Bitcast(_) => return (result, args[0].1),
             Prim::Div if !operand.is_float() => {
@@ -78,17 +92,17 @@ impl Basic for Operations {
                 4.0
             }
             Prim::Div | Prim::Sqrt => {
-                self.divided_bytes += bytes;
+                self.divisions[size] += 1.0;
                 3.0
             }
             Prim::Mul | Prim::Fma => {
-                self.multiplied_bytes += bytes;
+                self.multiplications[size] += 1.0;
                 1.0
             }
             _ if operand.is_float() => 0.6,
             _ => 0.25,
         };
-        self.bytes += bytes;
+        self.all[size] += 1.0;
         self.count += 1;
         (result, latency + args.iter().map(|arg| arg.1).fold(0.0, f64::max))
     }

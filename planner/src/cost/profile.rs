@@ -78,9 +78,17 @@ pub(super) struct Piece {
     /// Whether each run waits for the one before.
     pub is_chained: bool,
     pub most_unroll: usize,
+    /// The most packets that are written out in full, if the length is known.
+    pub most_straight: Option<i64>,
 }
 
-pub struct Profile<'a> {
+impl Piece {
+    pub fn most_unroll(&self) -> usize {
+        if self.is_shared { self.most_unroll } else { 1 }
+    }
+}
+
+pub(super) struct Profile<'a> {
     pub(super) problem: &'a Problem<'a>,
     pub(super) phase: &'a Phase,
     pub(super) schedule: &'a Schedule,
@@ -95,16 +103,6 @@ impl<'a> Profile<'a> {
         let mut profile = Self { problem, phase, schedule, pieces: Vec::new(), traded, touched };
         profile.add_steps(&schedule.steps, &1.into(), false);
         profile
-    }
-
-    /// The lengths of the innermost loops.
-    pub fn lengths(&self) -> impl Iterator<Item = &Sym> {
-        self.pieces.iter().filter_map(|piece| piece.length.as_ref())
-    }
-
-    /// Every count that the cost depends on.
-    pub fn sizes(&self) -> impl Iterator<Item = &Sym> {
-        self.pieces.iter().map(|piece| &piece.repeats).chain(self.lengths())
     }
 
     /// A stand-in for `count` that is known at launch.
@@ -170,7 +168,7 @@ impl<'a> Profile<'a> {
             let dtype = kernel.ty(reduce.value).dtype;
             let operations = match reduce.kind {
                 ReduceKind::ArgMax | ReduceKind::ArgMin => 6.0,
-                ReduceKind::Max | ReduceKind::Min if dtype.is_float() => 3.0,
+                ReduceKind::Max | ReduceKind::Min if dtype.is_float() => 3.5,
                 _ => 1.0,
             };
             Reduction {
@@ -191,7 +189,8 @@ impl<'a> Profile<'a> {
             reductions: reductions.collect(),
             is_shared: walk.is_none_or(|walk| walk.shared || walk.axis < outer.len()),
             joins_lanes: walk.is_some_and(|walk| walk.shared),
-            most_unroll: stage.unroll(kernel, usize::MAX),
+            most_unroll: stage.unroll(kernel, 8),
+            most_straight: stage.most_straight(kernel),
             ..Piece::default()
         };
         self.pieces.push(piece);

@@ -173,9 +173,17 @@ impl Stage {
             && self.writes.iter().all(fills_output)
     }
 
+    /// A loop of known length is written out in full if it has at most so many packets.
+    pub fn most_straight(&self, kernel: &Kernel) -> Option<i64> {
+        const STRAIGHT_OPERATIONS: i64 = 160;
+        let operations = i64::from(self.footprint.operations(kernel)) + self.sinks.len() as i64;
+        let holds_loop = self.walk(kernel).is_some_and(|walk| walk.axis + 1 < self.shape.len());
+        (!holds_loop).then_some(STRAIGHT_OPERATIONS / operations)
+    }
+
     /// Packets in one trip. Long bodies have enough to overlap without copies of themselves.
     pub fn unroll(&self, kernel: &Kernel, most: usize) -> usize {
-        const BODY_OPERATIONS: u32 = 100;
+        const BODY_OPERATIONS: u32 = 160;
         let copies = BODY_OPERATIONS / self.footprint.operations(kernel).max(1);
         1 << (copies as usize).clamp(1, most).ilog2()
     }

@@ -3,6 +3,7 @@
 mod arguments;
 mod audit;
 mod cache;
+mod calibrate;
 mod check;
 mod compile;
 mod list;
@@ -29,6 +30,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(Command::Compile(command)) => compile::compile(&command),
         Ok(Command::List(command)) => list::list(&command),
         Ok(Command::Audit(command)) => audit::audit(&command),
+        Ok(Command::Calibrate(command)) => calibrate::calibrate(&command),
         Ok(Command::Cache(command)) => cache::cache(&command),
         Err(help) if !help.use_stderr() => print(help.to_string().trim_end()),
         Err(mistake) => {

@@ -118,6 +118,9 @@ impl Subject {
         if let Some(cpu) = &self.cpu {
             options = options.cpu(cpu);
         }
+        if let Some(calibration) = &self.calibration {
+            options = options.calibration(calibration);
+        }
         if let Some(threads) = self.threads {
             options = options.threads(threads);
         }

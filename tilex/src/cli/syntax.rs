@@ -54,6 +54,8 @@ Examples:
     List(List),
     /// Check a bundle of measurements: its files, its visits and every figure
     Audit(super::audit::Audit),
+    /// Fit the planner's cost model to this machine, in under a minute
+    Calibrate(Calibrate),
     /// Show or clear the disk cache of compiled kernels
     Cache(Cache),
 }
@@ -106,6 +108,12 @@ A key applies wherever it is legal, and a note says where it did not. A plan fil
     /// The default is this machine's or, with --target, the oldest that tilex supports there.
     #[arg(long, value_name = "NAME")]
     pub cpu: Option<String>,
+
+    /// Plan with a file that `tilex calibrate` wrote, or with none
+    ///
+    /// The default is this machine's own, if it has one, except for an object or a shared library.
+    #[arg(long, value_name = "FILE|off")]
+    pub calibration: Option<PathBuf>,
 
     /// The most threads to use [default: TILEX_NUM_THREADS, else the CPUs that this process may use]
     #[arg(long, value_name = "N", value_parser = spec::threads)]
@@ -190,6 +198,17 @@ pub enum Form {
     Text(Emit),
     Object,
     Shared,
+}
+
+#[derive(Args)]
+pub struct Calibrate {
+    /// The file to write [default: TILEX_CALIBRATION, else one in your data folder; tilex then uses it]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+
+    /// Start no new timing after so long
+    #[arg(long, value_name = "N", default_value_t = 45)]
+    pub seconds: u64,
 }
 
 #[derive(Args)]

@@ -199,5 +199,6 @@ fn candidate(candidate: &planner::Candidate) -> Candidate {
         materialise: candidate.policy.to_string(),
         layout: candidate.layout,
         merge: candidate.merge,
+        unroll: candidate.unroll,
     }
 }

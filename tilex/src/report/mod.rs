@@ -96,6 +96,7 @@ struct Candidate {
     materialise: String,
     layout: Option<Layout>,
     merge: bool,
+    unroll: usize,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -1,0 +1,199 @@
+//! What one packet pays for each piece of a schedule, whatever the sizes.
+
+use super::Operations;
+use super::profile::{Gap, Piece, Traffic};
+use crate::schedule::Temp;
+use crate::{Layout, Machine, Packet};
+use rustc_hash::FxHashSet;
+use tilex_xir::ir::Order;
+
+const LINE_BYTES: f64 = 64.0;
+/// Beyond this many, a loop keeps a reduction's partials in memory.
+const PARTIALS_IN_REGISTERS: f64 = 8.0;
+/// A chain of so many operations fills what the processor looks ahead.
+const LOOK_AHEAD: f64 = 16.0;
+
+/// In cycles.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Rate {
+    pub start: f64,
+    /// What the start, and each chunk, cost more in a loop than written out.
+    pub loop_start: f64,
+    pub loop_chunk: f64,
+    /// For one chunk, in a trip of 1, 2, 4 and 8.
+    pub chunk: [f64; 4],
+    pub tail_piece: f64,
+    /// For each partial of the reductions, and how many an ordered one has.
+    pub join: f64,
+    pub stripes: Option<f64>,
+    /// Elements of one program in a chunk.
+    pub lanes: f64,
+    /// Bytes of a chunk that come from the tensors for the first time, and those met again.
+    pub first_bytes: f64,
+    pub reused_bytes: f64,
+}
+
+pub(super) struct Model<'a> {
+    pub machine: &'a Machine,
+    pub packet: Packet,
+    pub layout: Layout,
+    pub merge: bool,
+    /// The temporaries that the closed-alloca check is expected to refuse.
+    pub refused: FxHashSet<Temp>,
+}
+
+impl Model<'_> {
+    /// The vector registers that `lanes` elements fill.
+    fn registers(&self, lanes: f64, element_bytes: f64) -> f64 {
+        (lanes * element_bytes / self.machine.vector_bytes as f64).max(1.0)
+    }
+
+    fn issue(&self, operations: &Operations, lanes: f64) -> f64 {
+        let costs = &self.machine.costs;
+        let slots = |by_size: [f64; 4]| -> f64 {
+            by_size
+                .iter()
+                .zip([1.0, 2.0, 4.0, 8.0])
+                .map(|(count, bytes)| count * self.registers(lanes, bytes))
+                .sum()
+        };
+        let packing = operations.narrowings * self.registers(lanes, 2.0) * costs.narrowing;
+        (slots(operations.all) * costs.operation + packing)
+            .max(slots(operations.multiplications) * costs.multiplication)
+            .max(slots(operations.divisions) * costs.division)
+            + operations.per_lane * lanes * costs.integer_division
+    }
+
+    /// Cycles for one chunk in a trip of `unroll`, and how many separate runs of memory it touches.
+    fn access(&self, traffic: &Traffic, local_lanes: f64, unroll: f64) -> (f64, f64) {
+        let (costs, programs) = (&self.machine.costs, self.packet.programs() as f64);
+        let (width, bytes) = (programs * local_lanes, traffic.element_bytes);
+        let unit = if traffic.is_write { costs.store } else { costs.load };
+        let whole_packet = (unit * self.registers(width, bytes), 0.0);
+        let runs = match traffic.temp {
+            Some(temp) if !self.refused.contains(&temp) => {
+                let is_contiguous = self.layout == Layout::Soa
+                    && (traffic.across_programs == Gap::Zero || programs == 1.0);
+                let lane_by_lane = (width * (unit + costs.insertion), 0.0);
+                return if is_contiguous || width == 1.0 { whole_packet } else { lane_by_lane };
+            }
+            None if local_lanes == 1.0 && traffic.across_programs == Gap::Unit => {
+                return whole_packet;
+            }
+            None if traffic.across_programs == Gap::Zero => 1.0,
+            _ => programs,
+        };
+        // Short runs are fetched several chunks at a time, and transposed.
+        let is_short = traffic.along_lanes == Gap::Unit
+            && local_lanes * bytes < 16.0
+            && traffic.temp.is_none();
+        let side = if is_short { unroll.min(runs) } else { 1.0 };
+        let join = if side * local_lanes * bytes < 16.0 { costs.insertion } else { costs.shuffle };
+        let joins = (runs / side - self.registers(width, bytes)).max(0.0) * join;
+        let spreading = if runs < programs && local_lanes > 1.0 { costs.shuffle } else { 0.0 };
+        let transposing = side.log2() * self.registers(width, bytes) * costs.transposition;
+        let each = match traffic.along_lanes {
+            _ if local_lanes == 1.0 => unit,
+            Gap::Zero => unit,
+            Gap::Unit => unit * self.registers(local_lanes, bytes),
+            Gap::Near if !traffic.is_write => {
+                2.0 * (unit + costs.shuffle) * self.registers(local_lanes, bytes)
+            }
+            Gap::Near | Gap::Far => local_lanes * (unit + costs.insertion),
+        };
+        (runs / side * each + joins + spreading + transposing, runs)
+    }
+
+    /// The bytes of cache lines that one chunk moves.
+    fn bytes(&self, traffic: &Traffic, local_lanes: f64) -> f64 {
+        let programs = self.packet.programs() as f64;
+        let side_by_side = match (traffic.along_lanes, traffic.across_programs) {
+            (Gap::Far, Gap::Unit) if traffic.temp.is_none() => programs,
+            (Gap::Far, _) if traffic.temp.is_none() => 1.0,
+            (_, Gap::Zero) if traffic.temp.is_none() => return traffic.element_bytes * local_lanes,
+            _ => return traffic.element_bytes * local_lanes * programs,
+        };
+        let lines = (side_by_side * traffic.element_bytes / LINE_BYTES).ceil();
+        local_lanes * programs / side_by_side * lines * LINE_BYTES * self.machine.costs.stray_line
+    }
+
+    pub fn rate(&self, piece: &Piece) -> Rate {
+        let (costs, programs) = (&self.machine.costs, self.packet.programs() as f64);
+        let lanes = if piece.is_shared { self.packet.local_lanes as f64 } else { 1.0 };
+        let width = if programs > 1.0 { self.packet.width as f64 } else { lanes };
+        let mut rate = Rate { lanes, ..Rate::default() };
+        let (mut memory, mut rows) = ([0.0; 4], 0.0);
+        for traffic in &piece.traffic {
+            for (memory, unroll) in memory.iter_mut().zip(Packet::UNROLLS) {
+                let (cycles, runs) = self.access(traffic, lanes, unroll as f64);
+                *memory += cycles;
+                rows += if unroll == 1 { runs } else { 0.0 };
+            }
+            let is_first = traffic.is_first && (traffic.across_programs != Gap::Zero || self.merge);
+            *if is_first { &mut rate.first_bytes } else { &mut rate.reused_bytes } +=
+                self.bytes(traffic, lanes);
+        }
+        let chain = piece.operations.depth * costs.latency;
+        let Some(length) = &piece.length else {
+            let vector = if programs > 1.0 { self.issue(&piece.varying, width) } else { 0.0 };
+            let issue = piece.operations.usual() * costs.scalar_operation
+                + piece.operations.per_lane * costs.integer_division
+                + vector
+                + memory[0]
+                + costs.loop_trip;
+            let waiting = if piece.is_chained { chain } else { chain * costs.exposed_latency };
+            return Rate { chunk: [issue.max(waiting); 4], ..rate };
+        };
+
+        rate.start = chain * costs.exposed_latency;
+        rate.tail_piece = rows * costs.tail_piece;
+        rate.loop_start = costs.loop_start;
+        if length.as_constant().is_none() {
+            rate.loop_start +=
+                costs.open_loop_start + if programs > 1.0 { rows * costs.open_row } else { 0.0 };
+        }
+        let mut arithmetic = self.issue(&piece.operations, width);
+        // Registers that the partials hold, and the least time for a chunk that has one partial.
+        let (mut held, mut dependent) = (0.0, 0.0f64);
+        for reduction in &piece.reductions {
+            let registers = self.registers(width, reduction.element_bytes);
+            let step = reduction.operations * registers * costs.operation;
+            arithmetic += step;
+            dependent = dependent.max(costs.latency);
+            if !piece.joins_lanes {
+                continue;
+            }
+            rate.join += step;
+            rate.start += lanes.log2() * (step + costs.butterfly) + costs.butterfly;
+            if reduction.is_ordered {
+                let stripes = Order::Striped.stripes() as f64 / lanes;
+                rate.stripes = Some(stripes);
+                if stripes > PARTIALS_IN_REGISTERS {
+                    rate.loop_chunk += (costs.load + costs.store) * registers * costs.port_overlap;
+                } else {
+                    held += stripes * registers;
+                }
+            }
+        }
+        let registers = self.registers(width, 4.0);
+        arithmetic *= 1.0 + costs.crowding * (registers - 1.0);
+        let fullness = (piece.operations.usual() / LOOK_AHEAD).min(1.0);
+        for ((chunk, memory), unroll) in rate.chunk.iter_mut().zip(memory).zip(Packet::UNROLLS) {
+            let unroll = unroll as f64;
+            let live = held + unroll * registers * (1.0 + 2.0 * fullness);
+            let spills = (live - self.machine.vector_registers as f64).max(0.0) * costs.spill;
+            // A trip that does not reach all the partials has to rotate them.
+            let rotation = if rate.stripes.is_some_and(|stripes| unroll < stripes) {
+                held * costs.rotation
+            } else {
+                0.0
+            };
+            let each_trip =
+                costs.loop_trip + spills + rotation + chain * fullness * costs.trip_latency;
+            // Loads and arithmetic use different ports, but share the front end.
+            let issue = arithmetic.max(memory) + costs.port_overlap * arithmetic.min(memory);
+            *chunk = (issue + each_trip / unroll).max(dependent / rate.stripes.unwrap_or(unroll));
+        }
+        rate
+    }
+}
