@@ -119,7 +119,7 @@ impl Builder {
         };
         let reusable = match &op {
             Op::Load { tensor, .. } => self.kernel.is_constant(*tensor),
-            Op::Store { .. } | Op::Insert { .. } => false,
+            Op::Store { .. } | Op::Insert { .. } | Op::Blank(_) => false,
             op => op.blocks().is_empty(),
         };
         if reusable && let Some(&inst) = self.reusable.get(&op) {

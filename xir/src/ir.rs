@@ -373,6 +373,13 @@ pub enum Op {
         positions: Value,
         axis: usize,
     },
+    /// A tile whose elements are all written before they are read.
+    Blank(Type),
+    /// A hint that part of an input will soon be read. It need not be in range.
+    Prefetch {
+        tensor: Param,
+        at: Vec<Subscript>,
+    },
     Check(Check),
     /// Runs `body` for `0..count`, in order; a negative count means no trips. The body's parameters
     /// are the `i64` counter and the carried values; it yields their next values.
@@ -412,7 +419,8 @@ impl Op {
             Self::Size(sym) | Self::Iota(sym) => (vec![], vec![sym]),
             Self::Map(_, args) => (args.iter_mut().collect(), vec![]),
             Self::Broadcast { value, shape, .. } => (vec![value], shape.iter_mut().collect()),
-            Self::Load { at, .. } => (vec![], subscripts(at)),
+            Self::Blank(ty) => (vec![], ty.shape.iter_mut().collect()),
+            Self::Load { at, .. } | Self::Prefetch { at, .. } => (vec![], subscripts(at)),
             Self::Store { at, value, .. } | Self::Extract { tile: value, at } => {
                 (vec![value], subscripts(at))
             }
@@ -545,7 +553,10 @@ impl Kernel {
                 }
                 ty
             }
-            Op::Store { .. } | Op::Check(_) | Op::Parallel { .. } => return Vec::new(),
+            Op::Blank(ty) => ty.clone(),
+            Op::Store { .. } | Op::Prefetch { .. } | Op::Check(_) | Op::Parallel { .. } => {
+                return Vec::new();
+            }
             Op::For { carried, .. } => return types(carried),
             Op::If { then, .. } => return types(&self[*then].yields),
         }]

@@ -13,7 +13,7 @@ const MAX_STORES: usize = 32;
 /// Whether `output` may be exactly `input`: one phase touches them, and each of its programs reads
 /// of the input only what no other program writes. `phased` comes from
 /// [`phases`](crate::transform::phases), which accepts the pair if this does.
-pub fn allows_in_place(phased: &Kernel, input: Param, output: Param) -> bool {
+pub(crate) fn allows_in_place(phased: &Kernel, input: Param, output: Param) -> bool {
     if phased[input].kind != ParamKind::Tensor(Role::In)
         || !matches!(phased[output].kind, ParamKind::Tensor(Role::Out | Role::InOut))
         || phased[input].ty != phased[output].ty

@@ -1,9 +1,9 @@
 //! Variables, and what a name means.
 
-use super::Global;
 use super::builtins::{self, Builtin};
 use super::elaborator::Elaborator;
 use super::items::{Item, Operand};
+use super::{Global, signature};
 use crate::diagnostic::{Diagnostic, closest};
 use crate::ir::Site;
 use crate::syntax::Result;
@@ -109,7 +109,10 @@ impl<'m> Elaborator<'m> {
         match (self.module.globals.get(name), name) {
             (Some(&Global::Constant(number)), _) => weak(number),
             (Some(&Global::Function(index)), _) => {
-                Some(Item::Function(&self.module.functions[index]))
+                // A kernel cannot be called, so one named `gather` may use the built-in.
+                let function = &self.module.functions[index];
+                let builtin = Builtin::named(name).filter(|_| signature::is_kernel(function));
+                Some(builtin.map_or(Item::Function(function), Item::Builtin))
             }
             (None, "inf") => weak(Number::Float(f64::INFINITY)),
             (None, "nan") => weak(Number::Float(f64::NAN)),

@@ -18,7 +18,7 @@ use std::rc::Rc;
 use tile::{Axes, Datum, Pick, Tile, View, element_count, temporary_bytes};
 use tilex_abi::{DType, Fault, FaultKind, Role, Scalar, limits};
 
-/// Scratch tensors start out full of this, so that reading one too early shows.
+/// Scratch tensors and blank tiles start out full of this, so that reading one too early shows.
 const POISON: u8 = 0xa5;
 
 /// What is passed for one parameter. A tensor is dense, row-major and little-endian.
@@ -285,6 +285,13 @@ impl Machine<'_, '_> {
                 value.write_to(bytes, &whole.select(&picks));
                 None
             }
+            Op::Blank(ty) => {
+                let poison = Scalar::from_bits(ty.dtype, u64::from_le_bytes([POISON; 8]));
+                let shape = self.shape(&ty.shape);
+                let elements = std::iter::repeat_n(poison, element_count(&shape));
+                Some(Datum::collect(ty.dtype, &shape, elements)?)
+            }
+            Op::Prefetch { .. } => None,
             Op::Extract { tile, at } => {
                 let tile = self.tile(*tile)?;
                 Some(Tile { view: tile.view.select(&self.picks(at)), ..tile }.into())

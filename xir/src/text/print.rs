@@ -138,6 +138,10 @@ impl Printer<'_> {
             Op::Store { tensor, at, value } => {
                 format!("store {}{}, {value}", self.param(*tensor), self.subscripts(at))
             }
+            Op::Blank(_) => "blank".into(),
+            Op::Prefetch { tensor, at } => {
+                format!("prefetch {}{}", self.param(*tensor), self.subscripts(at))
+            }
             Op::Extract { tile, at } => format!("extract {tile}{}", self.subscripts(at)),
             Op::Insert { tile, at, value } => {
                 format!("insert {tile}{}, {value}", self.subscripts(at))

@@ -10,7 +10,7 @@ pub fn tidy(kernel: &Kernel) -> Kernel {
     copier.builder.finish()
 }
 
-/// The instructions and values that some store or check depends on.
+/// The instructions and values that some store, check or hint depends on.
 #[derive(Default)]
 struct Live {
     insts: EntitySet<Inst>,
@@ -37,7 +37,7 @@ impl Live {
                     twins[param] = Some(result);
                 }
             }
-            if matches!(kernel[inst].op, Op::Store { .. } | Op::Check(_)) {
+            if matches!(kernel[inst].op, Op::Store { .. } | Op::Check(_) | Op::Prefetch { .. }) {
                 work.push(Item::Inst(inst));
             }
         });

@@ -296,6 +296,13 @@ impl Verifier<'_> {
                 require!(tensor.kind != ParamKind::Scalar, "`{}` is not a tensor", tensor.name);
                 self.subscripts(at, &tensor.ty)?;
             }
+            Op::Blank(ty) => require!(!ty.is_scalar(), "a scalar cannot be blank"),
+            Op::Prefetch { tensor, at } => {
+                let tensor = self.param(*tensor)?;
+                let is_input = tensor.kind == ParamKind::Tensor(Role::In);
+                require!(is_input, "`{}` is not an input", tensor.name);
+                self.subscripts(at, &tensor.ty)?;
+            }
             Op::Store { tensor, at, value } => {
                 let tensor = self.param(*tensor)?;
                 require!(tensor.kind.is_writable(), "`{}` is not writable", tensor.name);

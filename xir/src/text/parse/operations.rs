@@ -82,7 +82,8 @@ impl Parser<'_> {
                 let (value, axes) = (self.value()?, self.bracketed(Self::number)?);
                 Op::Broadcast { value, axes, shape: ty.shape.clone() }
             }
-            ("const" | "cast" | "broadcast", None) => {
+            ("blank", Some(ty)) => Op::Blank(ty.clone()),
+            ("const" | "cast" | "broadcast" | "blank", None) => {
                 return self
                     .error(format!("`{name}` needs a result, as in `v0: f32 = {name} ...`"));
             }
@@ -90,6 +91,7 @@ impl Parser<'_> {
             ("size", _) => Op::Size(self.sym()?),
             ("iota", _) => Op::Iota(self.sym()?),
             ("load", _) => Op::Load { tensor: self.param()?, at: self.subscripts()? },
+            ("prefetch", _) => Op::Prefetch { tensor: self.param()?, at: self.subscripts()? },
             ("store", _) => {
                 let (tensor, at) = (self.param()?, self.subscripts()?);
                 Op::Store { tensor, at, value: self.after(',', Self::value)? }

@@ -17,6 +17,8 @@ struct Group<'a> {
     bodies: Vec<Block>,
     site: Site,
     has_checks: bool,
+    /// It ends with a phase that only checks. What follows may rely on all of those programs.
+    is_barrier: bool,
 }
 
 /// Takes a kernel whose phases use only launch scalars from outside.
@@ -29,13 +31,16 @@ pub(super) fn merge(kernel: &Kernel) -> Kernel {
             copier.copy(inst, &mut Verbatim);
             continue;
         };
-        let mut has_checks = false;
-        kernel.walk(*body, &mut |inst| has_checks |= matches!(kernel[inst].op, Op::Check(_)));
+        let (mut has_checks, mut is_barrier) = (false, true);
+        kernel.walk(*body, &mut |inst| {
+            has_checks |= matches!(kernel[inst].op, Op::Check(_));
+            is_barrier &= !matches!(kernel[inst].op, Op::Store { .. });
+        });
         let accepts = |group: &&mut Group| {
             // If both could fail, a later phase's error could overtake an earlier one's.
             let is_safe = || {
                 let bodies = [&group.bodies[..], &[*body]].concat();
-                !(group.has_checks && has_checks)
+                !(group.is_barrier || group.has_checks && has_checks)
                     && bodies.len() <= MAX_MERGED
                     && are_independent_if_merged(kernel, &facts, extents, &bodies)
             };
@@ -44,12 +49,14 @@ pub(super) fn merge(kernel: &Kernel) -> Kernel {
         if let Some(group) = groups.last_mut().filter(accepts) {
             group.bodies.push(*body);
             group.has_checks |= has_checks;
+            group.is_barrier = is_barrier;
         } else {
             groups.push(Group {
                 extents,
                 bodies: vec![*body],
                 site: kernel[inst].site,
                 has_checks,
+                is_barrier,
             });
         }
     }

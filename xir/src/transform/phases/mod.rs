@@ -9,8 +9,8 @@ mod slice;
 #[cfg(test)]
 mod tests;
 
-use super::tidy;
-use crate::analysis::{Facts, outputs_to_zero};
+use super::{index, tidy};
+use crate::analysis::{self, Facts, outputs_to_zero};
 use crate::ir::{Kernel, Param};
 use outline::Outline;
 
@@ -23,15 +23,32 @@ use outline::Outline;
 /// Values pass from phase to phase in scratch tensors. The result does not rely on `Out` tensors
 /// starting as zeros: those that need it get a phase of their own first, at the parameter's site.
 ///
-/// `in_place` becomes [`Kernel::in_place`]. Each pair must be one that
-/// [`allows_in_place`](crate::analysis::allows_in_place) accepts of `phases(kernel, &[])`.
+/// Index operations and their checks have become loops, `Lookup`s and checks of scalars.
+///
+/// Each pair of `in_place` must be one that [`allows_in_place`] accepts. Where there are several,
+/// the result also suits a launch in which only some are the same elements.
 pub fn phases(kernel: &Kernel, in_place: &[(Param, Param)]) -> Kernel {
+    if let &[pair] = in_place
+        && index::updated_pair(kernel) == Some(pair)
+    {
+        return phases(&index::update_in_place(kernel, pair), &[]);
+    }
     // Aliasing comes in last, so that it cannot change the phases that it was judged on.
     let source = tidy(&Kernel { in_place: Vec::new(), ..kernel.clone() });
+    let to_zero = outputs_to_zero(&source, &Facts::of(&source));
+    let source = index::expand(source);
     let facts = Facts::of(&source);
     let outline = Outline::of(&source);
     let schedule = schedule::schedule(&source, &facts, &outline);
     let mut merged = merge::merge(&emit::emit(&source, &facts, &outline, &schedule));
     merged.in_place = in_place.to_vec();
-    tidy(&prepare::prepare(&merged, &outputs_to_zero(&source, &facts)))
+    tidy(&prepare::prepare(&merged, &to_zero))
+}
+
+/// Whether `output` may be exactly the elements of `input`. `apart` is `phases(kernel, &[])`.
+pub fn allows_in_place(kernel: &Kernel, apart: &Kernel, input: Param, output: Param) -> bool {
+    match index::updated_pair(kernel) {
+        Some(pair) => pair == (input, output),
+        None => analysis::allows_in_place(apart, input, output),
+    }
 }

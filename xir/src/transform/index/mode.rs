@@ -1,0 +1,99 @@
+//! How a CPU runs each route.
+
+use crate::analysis::{Pattern, Route};
+use crate::ir::{Kernel, Op};
+use crate::sym::Sym;
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Lanes,
+    RowCopies,
+    OwnedRows,
+    OwnedColumns,
+    Buckets,
+    InOrder,
+    Pairs,
+    Runs,
+    PrefixSum,
+    Subscript,
+    Reduction,
+}
+
+/// The axis that a packet runs along: the last whose length is not plainly 1.
+pub(super) fn lane_axis(shape: &[Sym]) -> usize {
+    shape.iter().rposition(|len| !len.is(1)).unwrap_or(shape.len() - 1)
+}
+
+impl Mode {
+    /// `route` is one of those of `kernel`.
+    pub fn of(kernel: &Kernel, route: &Route) -> Self {
+        let (data, has_rows) = (&kernel[route.inst], !route.inner.is(1));
+        match (&data.op, route.pattern) {
+            (Op::Load { .. } | Op::Store { .. }, _) => Self::Subscript,
+            (_, Pattern::ArgReduction) => Self::Reduction,
+            (_, Pattern::IndexSelect) if has_rows => Self::RowCopies,
+            (_, Pattern::Take | Pattern::Gather | Pattern::IndexSelect) => Self::Lanes,
+            (&Op::Repeat { counts, .. }, _) => match kernel.definition(counts) {
+                Some(Op::Const(count)) if count.as_i64() == 2 && !has_rows => Self::Pairs,
+                _ if route.is_in_program => Self::Runs,
+                _ if !kernel.ty(counts).is_scalar() => Self::PrefixSum,
+                _ if has_rows => Self::RowCopies,
+                _ => Self::Runs,
+            },
+            _ if route.is_in_program => Self::InOrder,
+            _ if !has_rows => Self::OwnedRows,
+            (_, Pattern::IndexAdd) => Self::Buckets,
+            _ => Self::OwnedColumns,
+        }
+    }
+
+    /// Why a route has this mode, and what it then does.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Lanes => {
+                "neighbouring elements come from different places, so each lane loads its own"
+            }
+            Self::RowCopies => "one position serves a whole row, which moves as packets",
+            Self::OwnedRows => {
+                "the axis is the last, so each program owns a row of the output and applies that \
+                 row's updates in order"
+            }
+            Self::OwnedColumns => {
+                "an update stays in its column, so each program owns a band of columns and applies \
+                 their updates in order"
+            }
+            Self::Buckets => {
+                "an update is a whole row, so the index is sorted once into blocks of the output, \
+                 and each program owns a block"
+            }
+            Self::InOrder => "it lies within a program, which applies the updates in order",
+            Self::Pairs => "each element comes twice, so a packet is interleaved with itself",
+            Self::Runs => "each position fills its own run of the result",
+            Self::PrefixSum => {
+                "the counts differ, so their prefix sum cuts the output into equal blocks, one for \
+                 each program"
+            }
+            Self::Subscript => "the program checks the position and then goes straight to it",
+            Self::Reduction => "each lane keeps its best value and where that was",
+        }
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Lanes => "lanes",
+            Self::RowCopies => "row copies",
+            Self::OwnedRows => "owned rows",
+            Self::OwnedColumns => "owned columns",
+            Self::Buckets => "buckets",
+            Self::InOrder => "in order",
+            Self::Pairs => "pairs",
+            Self::Runs => "runs",
+            Self::PrefixSum => "prefix sum",
+            Self::Subscript => "subscript",
+            Self::Reduction => "reduction",
+        })
+    }
+}

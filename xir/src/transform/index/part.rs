@@ -1,0 +1,156 @@
+//! Computes part of a tile from parts of its operands, so that the whole never has to exist.
+
+use super::writer::{Writer, renumber, with};
+use crate::elementwise::Elementwise::{self, *};
+use crate::ir::{Op, ParamKind, Subscript, Value};
+use crate::sym::Sym;
+use rustc_hash::FxHashMap;
+use tilex_abi::{DType, Role};
+
+/// How many operations one part may repeat. The rest are computed whole, once.
+const BUDGET: usize = 64;
+
+#[derive(Default)]
+struct Parts {
+    known: FxHashMap<(Value, Vec<Subscript>), Value>,
+    visited: usize,
+}
+
+fn is_costly(op: Elementwise) -> bool {
+    matches!(op, Exp | Log | Tanh | Sigmoid | Erf | Sin | Cos | Pow)
+}
+
+impl Writer<'_> {
+    /// What `at` takes of `value`.
+    pub fn part(&mut self, value: Value, at: &[Subscript]) -> Value {
+        self.part_of(value, at, false, &mut Parts::default())
+    }
+
+    /// The positions that `index` names along an axis of length `size`.
+    pub fn positions(&mut self, index: Value, size: &Sym) -> Value {
+        let wide = self.cast(index, DType::I64);
+        if self.b.ty(index).dtype == DType::U8 {
+            return wide;
+        }
+        let [zero, size] = [0.into(), size.clone()].map(|sym: Sym| self.int(sym));
+        let (is_negative, wrapped) =
+            (self.with_scalar(Lt, wide, zero), self.with_scalar(Add, wide, size));
+        self.b.map(Select, &[is_negative, wrapped, wide])
+    }
+
+    /// Asks for the inputs that computing `part` would read.
+    pub fn prefetch(&mut self, part: Value) {
+        let mut pending = vec![part];
+        for _ in 0..BUDGET {
+            let kernel = self.b.kernel();
+            let Some(value) = pending.pop() else { break };
+            match kernel.definition(value) {
+                Some(Op::Map(_, args)) => pending.extend(args),
+                Some(Op::Load { tensor, at })
+                    if kernel[*tensor].kind == ParamKind::Tensor(Role::In)
+                        && !kernel.ty(value).is_scalar() =>
+                {
+                    self.b.push(Op::Prefetch { tensor: *tensor, at: at.clone() });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// `is_reused` says that an element of `value` may be wanted many times.
+    fn part_of(
+        &mut self,
+        value: Value,
+        at: &[Subscript],
+        is_reused: bool,
+        parts: &mut Parts,
+    ) -> Value {
+        let key = (value, at.to_vec());
+        if let Some(&known) = parts.known.get(&key) {
+            return known;
+        }
+        parts.visited += 1;
+        let op = self.b.kernel().definition(value).filter(|_| parts.visited <= BUDGET).cloned();
+        let part = match op {
+            _ if at.is_empty() => value,
+            Some(Op::Map(op, args)) if !(is_reused && is_costly(op)) => {
+                let args: Vec<Value> =
+                    args.iter().map(|&arg| self.part_of(arg, at, is_reused, parts)).collect();
+                self.b.map(op, &args)
+            }
+            Some(Op::Broadcast { value, axes, .. }) => {
+                let inner: Vec<Subscript> = axes.iter().map(|&axis| at[axis].clone()).collect();
+                let value = self.part_of(value, &inner, true, parts);
+                let kept = axes.iter().filter(|&&axis| matches!(at[axis], Subscript::Range { .. }));
+                let axes = kept.map(|&axis| renumber(at, axis)).collect();
+                self.b.value(Op::Broadcast { value, axes, shape: Subscript::shape(at) })
+            }
+            Some(Op::Iota(_)) => self.progression(&at[0]),
+            Some(Op::Extract { tile, at: outer }) => {
+                self.part_of(tile, &Subscript::compose(&outer, at), is_reused, parts)
+            }
+            Some(Op::Gather { tile, index, axis }) => self.gathered(tile, index, axis, at, parts),
+            _ => self.b.value(Op::Extract { tile: value, at: at.to_vec() }),
+        };
+        parts.known.insert(key, part);
+        part
+    }
+
+    /// The positions that `subscript` takes.
+    fn progression(&mut self, subscript: &Subscript) -> Value {
+        match subscript {
+            Subscript::Point(position) => self.int(position.clone()),
+            Subscript::Range { start, step, len } => {
+                let mut positions = self.b.value(Op::Iota(len.clone()));
+                for (op, by, neutral) in [(Mul, step, 1), (Add, start, 0)] {
+                    if !by.is(neutral) {
+                        let by = self.int(by.clone());
+                        positions = self.with_scalar(op, positions, by);
+                    }
+                }
+                positions
+            }
+        }
+    }
+
+    fn gathered(
+        &mut self,
+        tile: Value,
+        index: Value,
+        axis: usize,
+        at: &[Subscript],
+        parts: &mut Parts,
+    ) -> Value {
+        let (size, is_shared) =
+            (self.shape(tile)[axis].clone(), self.b.kernel().is_shared_index(tile, index));
+        let index =
+            self.part_of(index, if is_shared { &at[axis..=axis] } else { at }, is_shared, parts);
+        let positions = self.positions(index, &size);
+        if self.b.ty(positions).is_scalar() {
+            return self.part_of(
+                tile,
+                &with(at, axis, Subscript::Point(positions.into())),
+                true,
+                parts,
+            );
+        }
+        let tile = self.part_of(tile, &with(at, axis, Subscript::prefix(size)), true, parts);
+        // A lookup keeps its axis, so a single position along it is a run of one.
+        let (is_point, axis) = (matches!(at[axis], Subscript::Point(_)), renumber(at, axis));
+        let mut shape = Subscript::shape(at);
+        if is_point {
+            shape.insert(axis, 1.into());
+        }
+        let keeps =
+            |&each: &usize| if is_shared { each == axis } else { !is_point || each != axis };
+        let (axes, whole) = ((0..shape.len()).filter(keeps).collect(), Subscript::whole(&shape));
+        let positions = self.b.value(Op::Broadcast { value: positions, axes, shape });
+        let tile = self.b.value(Op::Lookup { tile, positions, axis });
+        match is_point {
+            true => self
+                .b
+                .value(Op::Extract { tile, at: with(&whole, axis, Subscript::Point(0.into())) }),
+            false => tile,
+        }
+    }
+}
