@@ -184,13 +184,18 @@ impl Run<'_> {
             let inst = kernel[value].inst.ok_or_else(|| format!("{value} has no home"))?;
             self.has_scalars(inst)?;
             match &kernel[inst].op {
-                Op::Const(_) | Op::Arg(_) | Op::Size(_) | Op::Iota(_) => {}
+                Op::Const(_) | Op::Arg(_) | Op::Size(_) | Op::Iota(_) | Op::Blank(_) => {}
                 Op::Map(_, args) => work.extend(args.iter().map(|&arg| (arg, at.clone(), exact))),
                 Op::Broadcast { value, axes, .. } => {
                     work.push((*value, axes.iter().map(|&axis| at[axis].clone()).collect(), false))
                 }
                 Op::Extract { tile, at: outer } => {
                     work.push((*tile, Subscript::compose(outer, &at), exact))
+                }
+                Op::Lookup { tile, positions, axis } => {
+                    let mut anywhere = at.clone();
+                    anywhere[*axis] = Subscript::prefix(kernel.ty(*tile).shape[*axis].clone());
+                    work.extend([(*tile, anywhere, false), (*positions, at, exact)]);
                 }
                 Op::Load { tensor, at: outer } => {
                     let read = Touch {

@@ -4,7 +4,7 @@ use crate::schedule::{Access, Hazard, Place, Schedule, Sink, Step};
 use crate::{Packet, Phase, Problem};
 use tilex_abi::{Strides, limits};
 use tilex_xir::analysis::Independence;
-use tilex_xir::ir::{Op, Subscript};
+use tilex_xir::ir::{Op, Subscript, Type};
 use tilex_xir::sym::Sym;
 
 /// Why the programs must run in order, if they must.
@@ -37,7 +37,9 @@ pub fn why_one_program(problem: &Problem, phase: &Phase) -> Option<String> {
             | Op::Extract { at, .. }
             | Op::Insert { at, .. } => at.iter().any(varies),
             Op::Iota(len) => phase.varying.sym(len),
-            Op::Broadcast { shape, .. } => shape.iter().any(|len| phase.varying.sym(len)),
+            Op::Broadcast { shape, .. } | Op::Blank(Type { shape, .. }) => {
+                shape.iter().any(|len| phase.varying.sym(len))
+            }
             _ => false,
         };
         ragged = ragged.or(found.then_some(kernel[inst].site));
@@ -102,7 +104,8 @@ pub fn can_merge(problem: &Problem, phase: &Phase, schedule: &Schedule) -> bool 
         }
         Place::Tensor(tensor) => {
             let dense = problem.strides(tensor) == Strides::Dense;
-            counters.is_empty() || dense && access.at == row && kernel[tensor].ty.shape == shape
+            let is_whole = access.at == row && kernel[tensor].ty.shape == shape;
+            counters.is_empty() || dense && is_whole && access.in_step
         }
     };
     let counter_is_data = |tile: &_| {

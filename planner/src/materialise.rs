@@ -8,6 +8,9 @@ use std::fmt;
 use tilex_xir::analysis::User;
 use tilex_xir::ir::{Op, Value};
 
+/// About one for each lane.
+const LOOKUP_OPERATIONS: u32 = 8;
+
 /// A rule for choosing snapshots. Whatever must be a snapshot is one under every rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Policy {
@@ -68,6 +71,7 @@ pub fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Val
                 operation_count(*function, kernel.ty(args[args.len() - 1]).dtype)
             }
             Op::Load { .. } | Op::Extract { .. } => 1,
+            Op::Lookup { .. } => LOOKUP_OPERATIONS,
             _ => 0,
         };
         let operands = op.uses().into_iter().filter_map(|operand| weights.get(&operand).copied());

@@ -62,18 +62,33 @@ impl<'a> Call<'a> {
     /// and allocate nothing if the outputs are passed. After an error in the data, such as an
     /// index out of range, the contents of the outputs are unspecified.
     pub fn run(&self) -> Result<Vec<Tensor>> {
-        self.checked(|call| self.kernel.run(call))
+        self.resolved(|call, shape| {
+            let mut outputs = call.fitted(|checked| call.kernel.run(checked))?;
+            if let Some(shape) = shape
+                && let Some(Tensor(output)) = outputs.pop()
+            {
+                outputs.push(Tensor(output.reshape(shape).expect("it has as many elements")));
+            }
+            Ok(outputs)
+        })
     }
 
     /// The plan that [`run`](Self::run) would follow, and why. Nothing is run.
     pub fn explain(&self) -> Result<Report> {
-        self.checked(|call| self.kernel.explain_call(call))
+        self.resolved(|call, _| call.fitted(|checked| call.kernel.explain_call(checked)))
     }
 
     /// The dtype and shape of each tensor that [`run`](Self::run) would return, for a caller that
     /// allocates its own.
     pub fn output_types(&self) -> Result<Vec<(DType, Vec<usize>)>> {
-        self.checked(|call| {
+        self.resolved(|call, shape| {
+            let reshape = |(dtype, own)| (dtype, shape.map_or(own, <[usize]>::to_vec));
+            Ok(call.declared_output_types()?.into_iter().map(reshape).collect())
+        })
+    }
+
+    fn declared_output_types(&self) -> Result<Vec<(DType, Vec<usize>)>> {
+        self.fitted(|call| {
             let is_missing = |&parameter: &usize| {
                 self.kernel.parameters()[parameter].kind() == ParameterKind::Out
                     && matches!(self.arguments()[parameter], runtime::Argument::Missing)
@@ -86,9 +101,32 @@ impl<'a> Call<'a> {
         })
     }
 
-    /// Lends `work` the arguments, once they are known to fit the signature.
+    /// Lends `work` this call or, for an operation of the library, the call of the kernel that it
+    /// comes to, with the shape that its caller knows the output by.
+    #[inline]
+    pub(crate) fn resolved<T>(
+        &self,
+        work: impl FnOnce(&Call, Option<&[usize]>) -> Result<T>,
+    ) -> Result<T> {
+        match (&self.mistake, &self.kernel.operation) {
+            (Some(mistake), _) => Err(mistake.clone()),
+            (None, None) => work(self, None),
+            (None, Some(operation)) => {
+                operation
+                    .resolve(self.arguments(), &self.dims, |call, shape| work(call, Some(shape)))
+            }
+        }
+    }
+
+    /// Lends `work` the arguments, once they are known to fit the signature of the
+    /// [resolved](Self::resolved) call's kernel.
     #[inline]
     pub(crate) fn checked<T>(&self, work: impl FnOnce(&runtime::Call) -> Result<T>) -> Result<T> {
+        self.resolved(|call, _| call.fitted(work))
+    }
+
+    #[inline]
+    fn fitted<T>(&self, work: impl FnOnce(&runtime::Call) -> Result<T>) -> Result<T> {
         if let Some(mistake) = &self.mistake {
             return Err(mistake.clone());
         }

@@ -33,6 +33,8 @@ pub struct Job<'a> {
 
 /// What each step of the pipeline gave.
 pub struct Stages<'a> {
+    /// As the front end gave it.
+    pub xir: &'a Kernel,
     pub target: &'a Target,
     pub generator: Generator,
     pub problem: &'a Problem<'a>,
@@ -71,7 +73,8 @@ impl Job<'_> {
                 .map_err(|error| Error::internal("the planner", error))?;
 
             let lowered = &pass("lowering", || lower(problem, resolved, self.signature))?;
-            let stages = Stages { target, generator, problem, plan, search, resolved, lowered };
+            let stages =
+                Stages { xir: kernel, target, generator, problem, plan, search, resolved, lowered };
             if search.is_none() {
                 stages.require_layouts().map_err(refused)?;
             }

@@ -7,6 +7,7 @@ use crate::compile::{Job, Planning, Stages, pass};
 use crate::disk::Disk;
 use crate::export::{Assembled, assemble};
 use crate::interpret::interpret;
+use crate::operations::Operation;
 use crate::typed::{Origin, Typed};
 use crate::wording::list;
 use crate::{Backend, Call, Error, Object, Options, Parameter, Report, Result, Source, Tensor};
@@ -36,6 +37,8 @@ pub struct Kernel {
     symbol: Option<Symbol>,
     threads: Threads,
     typed: Cache<Typed>,
+    /// If it is one, each call picks another kernel, and only `parameters` describes the calls.
+    pub(crate) operation: Option<Box<Operation>>,
 }
 
 /// A form in which [`Kernel::emit`] can show a kernel. These are for reading, and may change
@@ -61,6 +64,11 @@ impl Kernel {
     /// What a kernel's body means depends on its dtypes. If a dtype variable is left open, a
     /// mistake in the body shows in the first call, or in [`check`](Self::check).
     pub fn new(source: &Source, options: &Options) -> Result<Self> {
+        if let Some(definition) = source.operation() {
+            let (operation, kernel) = Operation::new(definition, options)?;
+            let (parameters, operation) = (definition.parameters(), Some(Box::new(operation)));
+            return Ok(Self { parameters, operation, ..kernel });
+        }
         let position = source.choose()?;
         let declared = &source.module()?.kernels()[position];
         let signature = Arc::new(declared.signature.clone());
@@ -89,6 +97,7 @@ impl Kernel {
             symbol: options.chosen_symbol()?,
             threads: options.thread_limit()?,
             typed: Cache::default(),
+            operation: None,
         };
         if kernel.bindings.dtype_variables.iter().all(Option::is_some) {
             kernel.typed_by_default()?;
@@ -184,6 +193,14 @@ impl Kernel {
     #[inline]
     pub(crate) fn bindings(&self) -> &Bindings {
         &self.bindings
+    }
+
+    /// Whether [`Options::set`] gave the parameter its value.
+    pub(crate) fn is_bound(&self, parameter: usize) -> bool {
+        match &self.operation {
+            Some(operation) => operation.is_bound(parameter),
+            None => self.bindings.parameters[parameter].is_some(),
+        }
     }
 
     pub(crate) fn source(&self) -> &Source {

@@ -35,6 +35,7 @@ mod export;
 mod interpret;
 mod kernel;
 mod library;
+mod operations;
 mod options;
 mod parameter;
 mod report;

@@ -1,5 +1,6 @@
 //! The kernels that come with tilex.
 
+use crate::operations::{DEFINITIONS, Definition};
 use crate::wording::alternatives;
 use crate::{Error, ErrorKind, Result, Source};
 
@@ -17,20 +18,39 @@ const FILES: &[(&str, &str)] = embed![
     "kernels/routing.tile"
 ];
 
+/// The source of the [operations](crate::operations).
+pub(crate) const OPERATIONS: (&str, &str) = embed!["kernels/index.tile"][0];
+
 /// The names that [`Source::library`] takes.
 pub fn library() -> Vec<String> {
-    files().flat_map(|(_, kernels)| kernels).collect()
+    let mut names: Vec<String> = files().flat_map(|(_, kernels)| kernels).collect();
+    for Definition { name, .. } in DEFINITIONS {
+        if names.iter().all(|known| known != name) {
+            names.push((*name).into());
+        }
+    }
+    names
 }
 
 pub(crate) fn find(kernel: &str) -> Result<Source> {
-    match files().find(|(_, kernels)| kernels.iter().any(|name| name == kernel)) {
-        Some((source, _)) => Ok(source.select(kernel)),
-        None => {
+    let Some(definition) = Definition::named(kernel) else {
+        return plain(kernel).ok_or_else(|| {
             let others = alternatives(kernel, library().iter().map(String::as_str));
             let message = format!("the library has no kernel called `{kernel}`; {others}");
-            Err(Error::new(ErrorKind::Source, message))
-        }
-    }
+            Error::new(ErrorKind::Source, message)
+        });
+    };
+    let (name, code) = OPERATIONS;
+    Ok(plain(kernel).unwrap_or_else(|| Source::text(name, code).select(kernel)).of(definition))
+}
+
+/// A kernel that runs as it is written.
+pub(crate) fn plain(kernel: &str) -> Option<Source> {
+    // Parsing the other files would be most of the time that a cached kernel takes to start.
+    let heading = format!("def {kernel}(");
+    let (name, code) = FILES.iter().find(|(_, code)| code.contains(&heading))?;
+    let source = Source::text(name, code);
+    source.kernels().ok()?.iter().any(|name| name == kernel).then(|| source.select(kernel))
 }
 
 fn files() -> impl Iterator<Item = (Source, Vec<String>)> {

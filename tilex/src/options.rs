@@ -35,6 +35,8 @@ pub struct Options {
     symbol: Option<String>,
     pub(crate) calibration: Request,
     pub(crate) skips_disk: bool,
+    /// Whether a setting may have a name that the kernel lacks.
+    pub(crate) ignores_unknown: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -171,9 +173,33 @@ impl Options {
     pub(crate) fn bindings(&self, signature: &Signature) -> Result<Bindings> {
         let mut bindings = Bindings::open(signature);
         for (name, value) in &self.settings {
-            bind(signature, &mut bindings, name, *value)?;
+            if !self.ignores_unknown || settable(signature).any(|each| each == name) {
+                bind(signature, &mut bindings, name, *value)?;
+            }
         }
         Ok(bindings)
+    }
+
+    /// For an operation, whose kernels differ in their dims.
+    pub(crate) fn ignoring_unknown(self) -> Self {
+        Self { ignores_unknown: true, ..self }
+    }
+
+    pub(crate) fn refuse_unknown(&self, kernel: &str, known: Vec<&str>) -> Result<()> {
+        match self.settings.iter().find(|(name, _)| !known.contains(&name.as_str())) {
+            Some((name, _)) => Err(unknown(kernel, name, known)),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn setting(&self, name: &str) -> Option<Setting> {
+        self.settings.iter().find(|(each, _)| each == name).map(|&(_, value)| value)
+    }
+
+    pub(crate) fn unset(&mut self, name: &str) -> Option<Setting> {
+        let value = self.setting(name);
+        self.settings.retain(|(other, _)| other != name);
+        value
     }
 }
 
@@ -224,10 +250,14 @@ fn bind(signature: &Signature, bindings: &mut Bindings, name: &str, value: Setti
         }
         bindings.parameters[parameter] = Some(number);
     } else {
-        let (kernel, others) = (&signature.name, alternatives(name, settable(signature)));
-        let message =
-            format!("`{kernel}` has no dim, dtype variable or scalar called `{name}`; {others}");
-        return Err(Error::new(ErrorKind::Type, message));
+        return Err(unknown(&signature.name, name, settable(signature).collect()));
     }
     Ok(())
+}
+
+fn unknown(kernel: &str, name: &str, known: Vec<&str>) -> Error {
+    let others = alternatives(name, known);
+    let message =
+        format!("`{kernel}` has no dim, dtype variable or scalar called `{name}`; {others}");
+    Error::new(ErrorKind::Type, message)
 }

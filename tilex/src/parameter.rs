@@ -10,7 +10,7 @@ pub struct Parameter {
     name: String,
     kind: ParameterKind,
     annotation: String,
-    default: Option<abi::Number>,
+    default: Option<String>,
 }
 
 /// What a parameter takes.
@@ -25,6 +25,10 @@ pub enum ParameterKind {
     InOut,
     /// A number.
     Scalar,
+    /// A number, or a tensor that is only read: the `repeats` of `repeat_interleave`.
+    ScalarOrIn,
+    /// One of a few words: the `reduce` of `scatter_reduce`.
+    Word,
 }
 
 impl Parameter {
@@ -45,7 +49,7 @@ impl Parameter {
         };
         let (kind, annotation, default) = match &parameter.kind {
             abi::ParameterKind::Scalar { default } => {
-                (ParameterKind::Scalar, dtype.into(), *default)
+                (ParameterKind::Scalar, dtype.into(), default.map(|number| number.to_string()))
             }
             abi::ParameterKind::Tensor { role, shape } => {
                 let star = if signature.batch_of(shape).is_some() { "*" } else { "" };
@@ -62,12 +66,22 @@ impl Parameter {
         Self { name: parameter.name.clone(), kind, annotation, default }
     }
 
+    pub(crate) fn described(
+        name: &str,
+        kind: ParameterKind,
+        annotation: &str,
+        default: Option<&str>,
+    ) -> Self {
+        let (name, annotation) = (name.into(), annotation.into());
+        Self { name, kind, annotation, default: default.map(String::from) }
+    }
+
     pub(crate) fn annotation(&self) -> &str {
         &self.annotation
     }
 
-    pub(crate) fn default(&self) -> Option<abi::Number> {
-        self.default
+    pub(crate) fn default(&self) -> Option<&str> {
+        self.default.as_deref()
     }
 }
 
@@ -85,6 +99,6 @@ fn formula(signature: &Signature, axis: &Affine) -> String {
 impl fmt::Display for Parameter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.name, self.annotation)?;
-        self.default.map_or(Ok(()), |default| write!(f, " = {default}"))
+        self.default().map_or(Ok(()), |default| write!(f, " = {default}"))
     }
 }

@@ -1,6 +1,7 @@
 //! Kernel source text, and where it came from.
 
 use crate::compile::pass;
+use crate::operations::Definition;
 use crate::wording::{alternatives, list, one_line};
 use crate::{Error, ErrorKind, Result};
 use once_cell::race::OnceBox;
@@ -21,6 +22,7 @@ pub struct Source {
     /// Shared by clones, so that a file of many kernels is parsed once.
     module: Arc<OnceBox<Module>>,
     selected: Option<String>,
+    operation: Option<&'static Definition>,
 }
 
 impl Source {
@@ -31,6 +33,7 @@ impl Source {
             code: code.into(),
             module: Arc::default(),
             selected: None,
+            operation: None,
         }
     }
 
@@ -49,7 +52,17 @@ impl Source {
     /// Says which kernel is meant, where the text has several.
     #[must_use]
     pub fn select(self, kernel: &str) -> Self {
-        Self { selected: Some(kernel.into()), ..self }
+        let operation = self.operation.and(Definition::named(kernel));
+        Self { selected: Some(kernel.into()), operation, ..self }
+    }
+
+    /// Makes it stand for one of the library's operations.
+    pub(crate) fn of(self, operation: &'static Definition) -> Self {
+        Self { operation: Some(operation), ..self }
+    }
+
+    pub(crate) fn operation(&self) -> Option<&'static Definition> {
+        self.operation
     }
 
     /// What messages call it.

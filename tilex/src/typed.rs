@@ -10,7 +10,7 @@ use once_cell::race::OnceBox;
 use std::sync::Arc;
 use tilex_abi::{Addressing, Bindings, Signature};
 use tilex_runtime::{self as runtime, Code, Executable};
-use tilex_xir::{analysis, ir};
+use tilex_xir::{ir, transform};
 
 /// Where a kernel comes from.
 #[derive(Clone)]
@@ -56,8 +56,9 @@ impl Typed {
 
     pub fn allows_in_place(&self, input: usize, output: usize) -> Result<bool> {
         let analyse = || {
-            let phased = phases(self.xir()?, &[])?;
-            let analyse = || analysis::allows_in_place(&phased, param(input), param(output));
+            let xir = self.xir()?;
+            let phased = phases(xir, &[])?;
+            let analyse = || transform::allows_in_place(xir, &phased, param(input), param(output));
             Ok(vec![u8::from(pass("the in-place analysis", analyse)?)])
         };
         let decide = || {

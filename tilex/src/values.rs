@@ -1,18 +1,19 @@
 //! What a name can be given: in a call, or once and for all in the options.
 
+use crate::operations::REDUCTIONS;
 use crate::{DType, Error, ErrorKind, Tensor, View};
 use std::fmt;
 use std::str::FromStr;
 use tilex_abi::Number;
 use tilex_runtime as runtime;
 
-/// What a [`Call`](crate::Call) takes: a [`View`], a `&`[`Tensor`], a number or a `bool`. The
-/// default leaves the parameter out.
+/// What a [`Call`](crate::Call) takes: a [`View`], a `&`[`Tensor`], a number, a `bool`, or a
+/// word such as `"amax"`. The default leaves the parameter out, as Python's `None` does.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Argument<'a>(pub(crate) runtime::Argument<'a>);
 
 /// What [`Options::set`](crate::Options::set) takes: a [`DType`], a number or a `bool`. It parses
-/// from text such as `bf16`, `4096`, `1e-6` or `True`.
+/// from text such as `bf16`, `4096`, `1e-6` or `True`, and from a `reduce` of `scatter_reduce`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Setting(pub(crate) Constant);
 
@@ -20,6 +21,7 @@ pub struct Setting(pub(crate) Constant);
 pub(crate) enum Constant {
     Number(Number),
     DType(DType),
+    Word(&'static str),
 }
 
 impl<'a> From<View<'a>> for Argument<'a> {
@@ -33,6 +35,13 @@ impl<'a> From<&'a Tensor> for Argument<'a> {
     #[inline]
     fn from(tensor: &'a Tensor) -> Self {
         tensor.view().into()
+    }
+}
+
+impl<'a> From<&'a str> for Argument<'a> {
+    #[inline]
+    fn from(word: &'a str) -> Self {
+        Self(runtime::Argument::Word(word))
     }
 }
 
@@ -78,7 +87,11 @@ impl FromStr for Setting {
             "False" | "false" => Some(false.into()),
             text => (text.parse::<i64>().map(Self::from).ok())
                 .or_else(|| text.parse::<f64>().map(Self::from).ok())
-                .or_else(|| text.parse::<DType>().map(Self::from).ok()),
+                .or_else(|| text.parse::<DType>().map(Self::from).ok())
+                .or_else(|| {
+                    let (word, _) = REDUCTIONS.into_iter().find(|&(word, _)| word == text)?;
+                    Some(Self(Constant::Word(word)))
+                }),
         };
         setting.ok_or_else(|| {
             let dtypes = crate::wording::list(tilex_abi::DType::ALL);
@@ -93,6 +106,7 @@ impl fmt::Display for Setting {
         match self.0 {
             Constant::Number(number) => number.fmt(f),
             Constant::DType(dtype) => dtype.fmt(f),
+            Constant::Word(word) => word.fmt(f),
         }
     }
 }

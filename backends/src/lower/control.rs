@@ -18,6 +18,7 @@ impl Lowering<'_> {
             }
             match step {
                 Step::Scalar { inst, .. } => self.scalar(*inst),
+                Step::Stage(stage) if self.is_blank(stage) => {}
                 Step::Stage(stage) => self.stage(stage),
                 Step::For { inst, body, trades } => self.for_loop(*inst, body, trades),
                 Step::If { inst, then, otherwise } => self.if_else(*inst, then, otherwise),
@@ -29,6 +30,7 @@ impl Lowering<'_> {
     fn scalar(&mut self, inst: Inst) {
         match &self.kernel[inst].op {
             Op::Check(check) => self.check_scalars(inst, check),
+            Op::Prefetch { tensor, at } => self.prefetch_part(*tensor, at),
             Op::Load { .. } | Op::Extract { .. } => {
                 let result = self.kernel[inst].results[0];
                 let val = self.compute(result, &[], &mut Elements::new(Trip::SINGLE, &[]))[0];

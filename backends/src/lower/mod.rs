@@ -11,6 +11,7 @@ mod combine;
 mod control;
 mod entries;
 mod frame;
+mod lookup;
 mod places;
 mod position;
 mod programs;

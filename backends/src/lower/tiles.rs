@@ -4,6 +4,8 @@ use super::Lowering;
 use super::bundle::{self, Bundle};
 use super::position::{Position, Trip};
 use rustc_hash::FxHashMap;
+use tilex_abi::Scalar;
+use tilex_planner::schedule::Place;
 use tilex_xir::analysis::is_nonpositive;
 use tilex_xir::elementwise::Elementwise;
 use tilex_xir::ir::{Op, Value};
@@ -14,6 +16,8 @@ const STACK_SEGMENT: usize = 8 << 20;
 /// What one trip has computed so far.
 pub struct Elements {
     pub trip: Trip,
+    /// Whether a position's `spread` may differ between the lanes of one program.
+    pub is_scattered: bool,
     known: FxHashMap<(Value, Vec<Position>), Bundle>,
 }
 
@@ -21,7 +25,7 @@ impl Elements {
     pub fn new(trip: Trip, index: &[Position]) -> Self {
         let settled =
             trip.settled.map(|(mask, val)| ((mask, index.to_vec()), Bundle::from_slice(&[val])));
-        Self { trip, known: settled.into_iter().collect() }
+        Self { trip, is_scattered: false, known: settled.into_iter().collect() }
     }
 }
 
@@ -40,7 +44,7 @@ impl Lowering<'_> {
         match (elements.known.get(&key), self.schedule.homes.get(&value)) {
             (Some(known), _) => known.clone(),
             (None, Some(&home)) => {
-                let read = self.read_temp(home, index, elements.trip);
+                let read = self.read(Place::Temp(home), index, elements);
                 elements.known.insert(key, read.clone());
                 read
             }
@@ -83,11 +87,17 @@ impl Lowering<'_> {
                 ),
                 Op::Load { tensor, at } => {
                     let at = self.through(at, index);
-                    self.read_tensor(*tensor, &at, trip)
+                    self.read(Place::Tensor(*tensor), &at, elements)
                 }
                 Op::Extract { tile, at } => {
                     let at = self.through(at, index);
                     self.elements(*tile, &at, elements)
+                }
+                Op::Lookup { tile, positions, axis } => {
+                    self.lookup(*tile, *positions, *axis, index, elements)
+                }
+                Op::Blank(ty) => {
+                    Bundle::from_slice(&[self.b.constant(Scalar::from_bits(ty.dtype, 0))])
                 }
                 op => unreachable!("{op:?} does not stream"),
             };

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use tilex_abi::Strides;
 use tilex_xir::analysis::End;
 use tilex_xir::elementwise::Elementwise;
-use tilex_xir::ir::{Op, ReduceKind, Subscript, Value};
+use tilex_xir::ir::{Inst, Kernel, Op, ReduceKind, Subscript, Value};
 use tilex_xir::sym::{Atom, Sym};
 
 /// Stands in for a count that only the data decides.
@@ -149,6 +149,7 @@ impl<'a> Profile<'a> {
                         carried.iter().any(|&value| kernel.ty(value).is_scalar()),
                     );
                 }
+                Step::If { inst, .. } if only_checks(kernel, *inst) => {}
                 Step::If { then, otherwise, .. } => {
                     [then, otherwise]
                         .into_iter()
@@ -229,6 +230,7 @@ impl<'a> Profile<'a> {
             Subscript::Point(start) | Subscript::Range { start, .. } => start,
         };
         let along_lanes = match access.lane_axis.map(|axis| (axis, &access.at[axis])) {
+            _ if access.is_scattered => Gap::Far,
             Some((axis, Subscript::Range { step, .. })) => gap(axis, step),
             _ => Gap::Zero,
         };
@@ -236,6 +238,7 @@ impl<'a> Profile<'a> {
         let moving: Vec<usize> =
             (0..access.at.len()).filter(|&axis| self.phase.varying.sym(start(axis))).collect();
         let across_programs = match (&moving[..], counter) {
+            _ if access.is_scattered => Gap::Far,
             ([], _) => Gap::Zero,
             (&[axis], Some(counter)) => match start(axis).split(&Atom::Value(counter)) {
                 (factor, rest) if !self.phase.varying.sym(&rest) => gap(axis, &factor),
@@ -254,4 +257,13 @@ impl<'a> Profile<'a> {
             is_first: temp.is_none() && self.touched.insert((access.place, access.at.clone())),
         }
     }
+}
+
+/// Whether a branch does nothing but look for an error, and so is hardly ever taken.
+fn only_checks(kernel: &Kernel, branch: Inst) -> bool {
+    let mut has_effect = !kernel[branch].results.is_empty();
+    for block in kernel[branch].op.blocks() {
+        kernel.walk(block, &mut |inst| has_effect |= matches!(kernel[inst].op, Op::Store { .. }));
+    }
+    !has_effect
 }

@@ -37,12 +37,14 @@ pub struct Access {
     pub in_step: bool,
     /// The axis of the place that the stage's last axis moves along.
     pub lane_axis: Option<usize>,
+    /// Whether each lane goes to a position of its own, which the data decides.
+    pub is_scattered: bool,
 }
 
 impl Access {
     pub fn write(place: Place, value: Value, at: Vec<Subscript>) -> Self {
         let lane_axis = range_axes(&at).last();
-        Self { place, value, at, in_step: true, lane_axis }
+        Self { place, value, at, in_step: true, lane_axis, is_scattered: false }
     }
 
     /// How this access relates to a write.
@@ -107,12 +109,13 @@ pub(super) struct View {
     at: Vec<Subscript>,
     in_step: bool,
     lane_axis: Option<usize>,
+    is_scattered: bool,
 }
 
 impl View {
     fn through(&self, at: &[Subscript]) -> Self {
         let lane_axis = self.lane_axis.and_then(|axis| range_axes(at).nth(axis));
-        Self { at: Subscript::compose(at, &self.at), in_step: self.in_step, lane_axis }
+        Self { at: Subscript::compose(at, &self.at), lane_axis, ..*self }
     }
 
     fn access(&self, place: Place, value: Value) -> Access {
@@ -122,6 +125,7 @@ impl View {
             at: self.at.clone(),
             in_step: self.in_step,
             lane_axis: self.lane_axis,
+            is_scattered: self.is_scattered,
         }
     }
 }
@@ -150,6 +154,7 @@ impl Tracer<'_> {
             at: Subscript::whole(shape),
             in_step: true,
             lane_axis: shape.len().checked_sub(1),
+            is_scattered: false,
         });
         let mut work: Vec<_> = roots.iter().map(|&root| (root, whole.clone())).collect();
         let (mut footprint, mut seen) = (Footprint::default(), Seen::default());
@@ -190,7 +195,18 @@ impl Tracer<'_> {
                 Op::Broadcast { value, axes, .. } => {
                     let at = axes.iter().map(|&axis| view.at[axis].clone()).collect();
                     let lane_axis = axes.iter().position(|&axis| Some(axis) == view.lane_axis);
-                    work.push((*value, Rc::new(View { at, in_step: false, lane_axis })));
+                    work.push((*value, Rc::new(View { at, in_step: false, lane_axis, ..*view })));
+                }
+                Op::Lookup { tile, positions, axis } => {
+                    let mut at = view.at.clone();
+                    at[*axis] = Subscript::prefix(kernel.ty(*tile).shape[*axis].clone());
+                    let is_shared = matches!(
+                        (kernel.definition(*positions), view.lane_axis),
+                        (Some(Op::Broadcast { axes, .. }), Some(lanes)) if !axes.contains(&lanes)
+                    );
+                    let is_scattered = view.is_scattered || !is_shared;
+                    work.push((*tile, Rc::new(View { at, in_step: false, is_scattered, ..*view })));
+                    work.push((*positions, view));
                 }
                 _ => {}
             }

@@ -194,7 +194,13 @@ pub fn is_streamable(kernel: &Kernel, value: Value) -> bool {
     let pure = matches!(
         kernel.definition(value),
         Some(
-            Op::Iota(_) | Op::Map(..) | Op::Broadcast { .. } | Op::Load { .. } | Op::Extract { .. }
+            Op::Iota(_)
+                | Op::Map(..)
+                | Op::Broadcast { .. }
+                | Op::Load { .. }
+                | Op::Extract { .. }
+                | Op::Lookup { .. }
+                | Op::Blank(_)
         )
     );
     pure && !kernel.ty(value).is_scalar()

@@ -12,6 +12,8 @@ pub enum Argument<'a> {
     Missing,
     Number(Number),
     Tensor(View<'a>),
+    /// No kernel takes one, but an operation of the library may choose its kernel by it.
+    Word(&'a str),
 }
 
 impl<'a> From<View<'a>> for Argument<'a> {

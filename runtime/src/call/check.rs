@@ -139,7 +139,7 @@ impl<'a> Call<'a> {
                         self.dropped.push(dim);
                     }
                 }
-                _ => return Err(complaints::wrong_kind(signature, index)),
+                (_, given) => return Err(complaints::wrong_kind(signature, index, given)),
             }
         }
         Ok(())

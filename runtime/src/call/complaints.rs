@@ -20,11 +20,16 @@ pub fn missing(signature: &Signature, parameter: usize) -> Error {
 }
 
 #[cold]
-pub fn wrong_kind(signature: &Signature, parameter: usize) -> Error {
+pub fn wrong_kind(signature: &Signature, parameter: usize, given: &Argument) -> Error {
     let (name, declared) = (name(signature, parameter), declared(signature, parameter));
-    let (wanted, given) = match signature.parameters[parameter].kind {
-        ParameterKind::Scalar { .. } => ("number", "tensor"),
-        ParameterKind::Tensor { .. } => ("tensor", "number"),
+    let wanted = match signature.parameters[parameter].kind {
+        ParameterKind::Scalar { .. } => "number",
+        ParameterKind::Tensor { .. } => "tensor",
+    };
+    let given = match given {
+        Argument::Tensor(_) => "tensor",
+        Argument::Word(_) => "word",
+        _ => "number",
     };
     Error::Type(format!("`{name}: {declared}` takes a {wanted}, but got a {given}"))
 }

@@ -79,6 +79,29 @@ impl Layout {
         Ok(layout)
     }
 
+    /// The same places in the same row-major order under another shape, if strides can give that.
+    pub fn reshape(&self, shape: &[usize]) -> Option<Self> {
+        let dense = Self::dense(self.dtype, shape).ok().filter(|dense| dense.len == self.len)?;
+        if self.dense {
+            return Some(dense);
+        }
+        let (mut strides, mut axes) = ([0; RANK], self.axes().rev().filter(|&(size, _)| size > 1));
+        // What is left of the run of evenly spaced elements that the next axis is cut from.
+        let (mut left, mut step) = (1usize, 0isize);
+        for (axis, &size) in shape.iter().enumerate().rev() {
+            while !left.is_multiple_of(size) {
+                let (more, stride) = axes.next()?;
+                if left > 1 && step.checked_mul(left as isize) != Some(stride) {
+                    return None;
+                }
+                (left, step) = (left * more, if left > 1 { step } else { stride });
+            }
+            strides[axis] = step;
+            (left, step) = (left / size, step.wrapping_mul(size as isize));
+        }
+        Self::strided(self.dtype, shape, &strides[..shape.len()]).ok()
+    }
+
     #[inline]
     pub fn dtype(&self) -> DType {
         self.dtype

@@ -59,6 +59,12 @@ impl Tensor {
         self.layout.shape()
     }
 
+    /// A row-major tensor under another shape with as many elements.
+    pub fn reshape(self, shape: &[usize]) -> Option<Self> {
+        let layout = self.layout.reshape(shape).filter(Layout::is_dense)?;
+        Some(Self { layout, ..self })
+    }
+
     /// A read-only view.
     pub fn view(&self) -> View<'_> {
         // SAFETY: the storage is aligned and holds the layout, and writing takes `&mut self`.

@@ -118,6 +118,18 @@ impl<'a> View<'a> {
         Ok(Self { layout: Layout::strided(self.dtype(), shape, strides)?, ..*self })
     }
 
+    /// The same elements in the same row-major order under another shape, if strides can give that.
+    pub fn reshape(&self, shape: &[usize]) -> Option<Self> {
+        Some(Self { layout: self.layout.reshape(shape)?, ..*self })
+    }
+
+    /// The first `shape` positions along each axis, if the view has them.
+    pub fn corner(&self, shape: &[usize]) -> Option<Self> {
+        let layout = Layout::strided(self.dtype(), shape, self.strides()).ok()?;
+        let fits = shape.iter().zip(self.shape()).all(|(size, own)| size <= own);
+        fits.then_some(Self { layout, ..*self })
+    }
+
     /// This view with an axis of size 1 before `axis`.
     pub(crate) fn with_unit_axis(&self, axis: usize) -> Result<Self> {
         let (mut shape, mut strides) = (self.shape().to_vec(), self.strides().to_vec());

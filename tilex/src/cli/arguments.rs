@@ -24,6 +24,7 @@ pub struct Invocation {
 pub enum Value {
     Missing,
     Number(Number),
+    Word(String),
     Tensor {
         tensor: Tensor,
         file: PathBuf,
@@ -37,14 +38,20 @@ impl Invocation {
         let source = subject.source()?;
         let signature = &source.module()?.kernels()[source.choose()?].signature;
         let mut settings = subject.set.clone();
-        let mut given = vec![None; signature.parameters.len()];
+        let names: Vec<String> = match source.operation() {
+            Some(operation) => {
+                operation.parameters().iter().map(|each| each.name().into()).collect()
+            }
+            None => signature.parameters.iter().map(|each| each.name.clone()).collect(),
+        };
+        let mut given = vec![None; names.len()];
         for assignment @ Assignment { name, .. } in assignments {
-            match signature.parameters.iter().position(|parameter| parameter.name == *name) {
+            match names.iter().position(|each| each == name) {
                 Some(parameter) if given[parameter].replace(assignment).is_some() => {
                     return Err(Failure::Usage(format!("`{name}` is given twice; drop one")));
                 }
                 Some(_) => {}
-                None => settings.push(variable(signature, assignment)?),
+                None => settings.push(variable(signature, &names, assignment)?),
             }
         }
         let options = subject.options(&settings)?;
@@ -53,8 +60,15 @@ impl Invocation {
 
         let read = |(parameter, given): (&crate::Parameter, Option<&Assignment>)| match given {
             None => Ok(Value::Missing),
-            Some(given) if parameter.kind() == ParameterKind::Scalar => number(given),
-            Some(given) => tensor(given),
+            Some(given) if given.value == "None" && parameter.default() == Some("None") => {
+                Ok(Value::Missing)
+            }
+            Some(given) => match parameter.kind() {
+                ParameterKind::Scalar => number(given),
+                ParameterKind::ScalarOrIn => number(given).or_else(|_| tensor(given)),
+                ParameterKind::Word => Ok(Value::Word(given.value.to_string_lossy().into())),
+                _ => tensor(given),
+            },
         };
         let values = kernel.parameters().iter().zip(given).map(read).collect::<Outcome<_>>()?;
         let has_plan_file = subject.plan.as_deref().is_some_and(is_plan_file);
@@ -67,20 +81,21 @@ impl Invocation {
             .map(|(parameter, value)| value.lend(parameter.kind()))
             .collect::<Result<Vec<_>>>()?;
         let open = call(&self.kernel, &arguments);
-        let (dims, dtypes) =
-            open.checked(|call| Ok((call.dims().to_vec(), call.dtype_variables().to_vec())))?;
-        // Known dims could hide a mistake that `tilex check` reports.
-        self.kernel.check_dtypes(&dtypes)?;
+        let options = open.resolved(|call, _| {
+            let (dims, dtypes) =
+                call.checked(|call| Ok((call.dims().to_vec(), call.dtype_variables().to_vec())))?;
+            // Known dims could hide a mistake that `tilex check` reports.
+            call.kernel().check_dtypes(&dtypes)?;
 
-        let bound = || {
-            let signature = self.kernel.signature();
+            let signature = call.kernel().signature();
             let dims =
                 signature.dims.iter().map(|dim| &dim.name).zip(dims.iter().map(|&d| d.into()));
             let dtypes = dtypes.iter().map(|&dtype| Setting::from(DType::from_abi(dtype)));
-            let options = (dims.chain(signature.dtype_variables.iter().zip(dtypes)))
-                .fold(self.options.clone(), |options, (name, value)| options.set(name, value));
-            work(&call(&Kernel::new(&self.source, &options)?, &arguments))
-        };
+            let options = self.options.clone().ignoring_unknown();
+            Ok((dims.chain(signature.dtype_variables.iter().zip(dtypes)))
+                .fold(options, |options, (name, value)| options.set(name, value)))
+        })?;
+        let bound = || work(&call(&Kernel::new(&self.source, &options)?, &arguments));
         // Such errors come before anything runs.
         let is_refusal =
             |error: &Error| matches!(error.kind(), ErrorKind::Source | ErrorKind::Plan);
@@ -101,6 +116,7 @@ impl Value {
         Ok(match self {
             Self::Missing => Argument::default(),
             Self::Number(number) => Argument((*number).into()),
+            Self::Word(word) => word.as_str().into(),
             Self::Tensor { tensor, .. } => match kind {
                 ParameterKind::InOut => tensor.view_mut()?.into(),
                 _ => tensor.view().into(),
@@ -118,10 +134,14 @@ fn call<'a>(kernel: &'a Kernel, arguments: &[Argument<'a>]) -> Call<'a> {
 }
 
 /// A dim or a dtype variable, given as if it were a parameter.
-fn variable(signature: &Signature, assignment: &Assignment) -> Outcome<(String, Setting)> {
+fn variable(
+    signature: &Signature,
+    parameters: &[String],
+    assignment: &Assignment,
+) -> Outcome<(String, Setting)> {
     let name = &assignment.name;
     if settable(signature).all(|each| each != name) {
-        let parameters = signature.parameters.iter().map(|parameter| parameter.name.as_str());
+        let parameters = parameters.iter().map(String::as_str);
         let dims = signature.dims.iter().map(|dim| dim.name.as_str());
         let (kernel, others) = (&signature.name, alternatives(name, parameters.chain(dims)));
         let message = format!("`{kernel}` has no parameter or dim called `{name}`; {others}");
@@ -146,11 +166,11 @@ fn check_presence(kernel: &Kernel, given: &[Option<&Assignment>]) -> Outcome {
             (ParameterKind::In | ParameterKind::InOut, None) => {
                 missing.push(format!("{name}=FILE"))
             }
-            (ParameterKind::Scalar, None)
-                if parameter.default().or(kernel.bindings().parameters[position]).is_none() =>
-            {
+            (_, None) if parameter.default().is_some() || kernel.is_bound(position) => {}
+            (ParameterKind::Scalar | ParameterKind::ScalarOrIn, None) => {
                 missing.push(format!("{name}=NUMBER"));
             }
+            (ParameterKind::Word, None) => missing.push(format!("{name}=WORD")),
             _ => {}
         }
     }

@@ -26,9 +26,11 @@ fn to_json(kernel: &Kernel) -> Value {
                 ParameterKind::Out => "out",
                 ParameterKind::InOut => "inout",
                 ParameterKind::Scalar => "scalar",
+                ParameterKind::ScalarOrIn => "scalar or in",
+                ParameterKind::Word => "word",
             },
             "type": parameter.annotation(),
-            "default": parameter.default().map(|default| default.to_string()),
+            "default": parameter.default(),
         })
     };
     json!({

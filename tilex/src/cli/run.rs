@@ -5,7 +5,8 @@ use super::outputs::{Outputs, written};
 use super::syntax::Run;
 use super::{Failure, Outcome, print, tell};
 use crate::options::is_plan_file;
-use crate::{Backend, Call, DType, Error, ParameterKind, Result, Tensor};
+use crate::{Backend, Call, DType, Error, Parameter, ParameterKind, Result, Tensor};
+use std::collections::HashMap;
 
 pub fn run(command: &Run) -> Outcome {
     let subject = &command.subject;
@@ -47,11 +48,19 @@ pub fn run(command: &Run) -> Outcome {
 /// Writes the files with empty tensors and discards them, so that a bad path or a dtype that the
 /// format lacks is found before a long run.
 fn rehearse(call: &Call, outputs: &Outputs) -> Result<()> {
-    let empty = call.checked(|checked| {
-        let dtypes = (0..call.kernel().parameters().len()).map(|each| checked.dtype(each));
-        dtypes.map(|dtype| Tensor::zeros(DType::from_abi(dtype), &[0])).collect::<Result<Vec<_>>>()
+    let empty = call.resolved(|resolved, _| {
+        let names = resolved.kernel().parameters().iter().map(Parameter::name);
+        resolved.checked(|checked| {
+            let empty = |(position, name): (usize, &str)| {
+                Ok((
+                    name.to_owned(),
+                    Tensor::zeros(DType::from_abi(checked.dtype(position)), &[0])?,
+                ))
+            };
+            names.enumerate().map(empty).collect::<Result<HashMap<_, _>>>()
+        })
     })?;
-    outputs.stage(|parameter| empty[parameter].view()).map(drop)
+    outputs.stage(|parameter| empty[call.kernel().parameters()[parameter].name()].view()).map(drop)
 }
 
 /// A file is replaced whole, which would lose the other tensors of a checkpoint.

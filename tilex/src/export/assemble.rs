@@ -6,7 +6,7 @@ use tilex_abi::{Addressing, Bindings};
 use tilex_backends::aot::{self, Interface, Symbol};
 use tilex_backends::{Target, packet};
 use tilex_planner::Forced;
-use tilex_xir::{analysis, ir};
+use tilex_xir::{ir, transform};
 
 pub struct Assembled {
     pub module: packet::Module,
@@ -64,7 +64,7 @@ fn in_place_pairs(apart: &Stages, job: &Job) -> Vec<(usize, usize)> {
     let all = || 0..job.signature.parameters.len();
     let pairs = all().flat_map(|input| all().map(move |output| (input, output)));
     let is_allowed = |&(input, output): &(usize, usize)| {
-        analysis::allows_in_place(apart.problem.kernel, param(input), param(output))
+        transform::allows_in_place(apart.xir, apart.problem.kernel, param(input), param(output))
     };
     pairs.filter(is_allowed).collect()
 }

@@ -1,13 +1,14 @@
 //! Turns the compiler's data into a report's plain records.
 
-use super::{Candidate, Choice, Contents, Costed, Illegal, Phase, Report, Temporary};
+use super::{Candidate, Choice, Contents, Costed, Illegal, Phase, Report, Route, Temporary};
 use crate::Kernel;
 use crate::compile::{Planning, Stages};
 use std::collections::BTreeMap;
 use tilex_abi::{Addressing, Bindings, Signature, Strides};
 use tilex_planner::{self as planner, Layout, PhasePlan, Plan};
-use tilex_xir::ir::Type;
+use tilex_xir::ir::{self, Type};
 use tilex_xir::sym::Sym;
+use tilex_xir::{analysis, transform::Mode};
 
 impl Report {
     pub(crate) fn new(
@@ -34,9 +35,26 @@ impl Report {
             open_dims: open.map(|(dim, _)| dim.name.clone()).collect(),
             addressing: addressing(signature, stages.problem.addressing),
             plan: with_given_layouts(stages.plan, &phases),
+            routes: routes(stages.xir),
             phases,
         })
     }
+}
+
+fn routes(xir: &ir::Kernel) -> Vec<Route> {
+    let describe = |route: analysis::Route| {
+        let (site, mode) = (xir[route.inst].site, Mode::of(xir, &route));
+        Route {
+            line: site.line,
+            column: site.column,
+            pattern: route.pattern.to_string(),
+            shape: [&route.outer, &route.size, &route.inner].map(|length| xir.show(length)),
+            pattern_reason: route.reason(xir),
+            mode: mode.to_string(),
+            mode_reason: mode.reason(),
+        }
+    };
+    analysis::routes(xir).into_iter().map(describe).collect()
 }
 
 fn bound(signature: &Signature, bindings: &Bindings) -> BTreeMap<String, String> {

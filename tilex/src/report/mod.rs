@@ -40,7 +40,21 @@ struct Contents {
     addressing: Vec<String>,
     /// With the layouts that were given, not those asked for.
     plan: Plan,
+    routes: Vec<Route>,
     phases: Vec<Phase>,
+}
+
+/// One use of an index.
+#[derive(Clone, Debug, Serialize)]
+struct Route {
+    line: u32,
+    column: u32,
+    pattern: String,
+    /// The lengths before the axis, of it and after it.
+    shape: [String; 3],
+    pattern_reason: &'static str,
+    mode: String,
+    mode_reason: &'static str,
 }
 
 /// Runs parallel to its namesake in the plan.

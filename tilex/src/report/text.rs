@@ -2,7 +2,7 @@
 
 use super::table::Align::{Left, Right};
 use super::table::table;
-use super::{Choice, Contents, Costed, Illegal, Phase, Report, Temporary};
+use super::{Choice, Contents, Costed, Illegal, Phase, Report, Route, Temporary};
 use crate::wording::{list, one_line};
 use std::fmt;
 use tilex_planner as planner;
@@ -15,6 +15,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut page = Page { lines: Vec::new(), every_candidate: f.alternate() };
         page.heading(&self.0);
+        self.0.routes.iter().for_each(|route| page.route(route));
         for (index, (phase, plan)) in self.0.phases.iter().zip(&self.0.plan.phases).enumerate() {
             page.phase(phase, plan, &format!("{} of {}", index + 1, self.0.phases.len()));
         }
@@ -54,6 +55,13 @@ impl Page {
             departures => departures.join("; "),
         };
         self.field(1, "tensors", tensors);
+    }
+
+    fn route(&mut self, route: &Route) {
+        let Route { line, column, pattern, mode, .. } = route;
+        self.section(0, format!("index at {line}:{column}, on [{}]", list(&route.shape)));
+        self.field(1, "pattern", format!("{pattern}: {}", route.pattern_reason));
+        self.field(1, "mode", format!("{mode}: {}", route.mode_reason));
     }
 
     fn phase(&mut self, phase: &Phase, plan: &planner::PhasePlan, ordinal: &str) {

@@ -38,7 +38,9 @@ pub struct Tensor {
 
 impl Subject {
     pub fn library(name: &str, floats: DType) -> Self {
-        Self::new(Source::library(name).unwrap(), floats)
+        // As plain text, an operation's kernel takes just the arguments that its export does.
+        let library = Source::library(name).unwrap();
+        Self::new(Source::text(library.name(), library.code()).select(name), floats)
     }
 
     /// Each dtype variable that would be `f32` is `floats`.

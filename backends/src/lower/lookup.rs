@@ -1,0 +1,93 @@
+//! Reads at positions that the data gives.
+
+use super::Lowering;
+use super::bundle::{Bundle, chunk};
+use super::position::{Position, Trip};
+use super::tiles::Elements;
+use crate::packet::Val;
+use tilex_planner::schedule::{Place, Sink, Stage};
+use tilex_xir::ir::{Op, Param, Subscript, Value};
+
+impl Lowering<'_> {
+    /// The elements at `index` of an [`Op::Lookup`].
+    pub(super) fn lookup(
+        &mut self,
+        tile: Value,
+        positions: Value,
+        axis: usize,
+        index: &[Position],
+        elements: &mut Elements,
+    ) -> Bundle {
+        let (trip, lanes) = (elements.trip, self.packet.local_lanes);
+        let positions = self.elements(positions, index, elements);
+        if let [position] = positions[..]
+            && (lanes == 1 || self.b.lanes(position) == 1)
+        {
+            let mut at = index.to_vec();
+            at[axis] = Position::of(&mut self.b, position);
+            return self.elements(tile, &at, elements);
+        }
+        let look_up = |number: usize| {
+            let advance = |&position: &Position| Position {
+                base: self.b.mul_add(position.lane_step, (number * lanes) as i64, position.base),
+                ..position
+            };
+            let mut at: Vec<Position> = index.iter().map(advance).collect();
+            at[axis] = Position::of(&mut self.b, chunk(&positions, number));
+            let mut own = Elements::new(Trip { count: trip.count, ..Trip::SINGLE }, &at);
+            own.is_scattered = true;
+            self.elements(tile, &at, &mut own)[0]
+        };
+        (0..trip.chunks).map(look_up).collect()
+    }
+
+    /// Reads memory, lane by lane if each has a position of its own.
+    pub(super) fn read(&mut self, place: Place, at: &[Position], elements: &Elements) -> Bundle {
+        let read = |this: &mut Self, at: &[Position], trip| match place {
+            Place::Tensor(tensor) => this.read_tensor(tensor, at, trip),
+            Place::Temp(temp) => this.read_temp(temp, at, trip),
+        };
+        let lanes = self.packet.local_lanes;
+        if !elements.is_scattered || lanes == 1 || at.iter().all(|at| at.spread.is_none()) {
+            return read(self, at, elements.trip);
+        }
+        let read_lane = |lane: usize| {
+            let at: Vec<_> = at.iter().map(|&at| self.in_lane(at, lane, elements.trip)).collect();
+            read(self, &at, Trip::SINGLE)[0]
+        };
+        let by_lane: Vec<Val> = (0..lanes).map(read_lane).collect();
+        let scalars: Vec<Val> =
+            (0..self.packet.width).map(|lane| self.b.lane(by_lane[lane % lanes], lane)).collect();
+        Bundle::from_slice(&[self.b.vector(&scalars)])
+    }
+
+    /// The position of one lane of each program. Past a tail's end, it is that of the first lane.
+    fn in_lane(&mut self, position: Position, lane: usize, trip: Trip) -> Position {
+        let (b, lanes, width) = (&mut self.b, self.packet.local_lanes, self.packet.width);
+        let is_within = trip.count.filter(|_| lane > 0).map(|count| b.lt(lane as i64, count));
+        let mut offsets = [0, lane].map(|lane| {
+            let offset = b.mul(position.lane_step, lane as i64);
+            let Some(spread) = position.spread else { return offset };
+            let own = match self.packet.programs() {
+                1 => b.lane(spread, lane),
+                _ => b.shuffle(spread, spread, (0..width).map(|each| each / lanes * lanes + lane)),
+            };
+            b.add(own, offset)
+        });
+        if let Some(is_within) = is_within {
+            offsets[1] = b.select(is_within, offsets[1], offsets[0]);
+        }
+        let (zero, one, offset) = (b.int(0), b.int(1), Position::of(b, offsets[1]));
+        Position { spread: None, lane_step: zero, ..position }.add_scaled(b, offset, one)
+    }
+
+    /// Whether a stage only fills temporaries with what nobody reads.
+    pub(super) fn is_blank(&self, stage: &Stage) -> bool {
+        stage.sinks.iter().all(|sink| {
+            matches!(*sink, Sink::Copy { value, .. }
+                if matches!(self.kernel.definition(value), Some(Op::Blank(_))))
+        })
+    }
+
+    pub(super) fn prefetch_part(&mut self, _tensor: Param, _at: &[Subscript]) {}
+}

@@ -1,0 +1,141 @@
+//! Turns the calls of the operations that take an index, or give one, into calls of kernels.
+
+use super::Request;
+use super::arguments::{Arguments, misfit, require_shape};
+use super::axes::{Merged, flat, reshaped, resized, with_an_axis};
+use super::form::Form;
+use crate::{Error, Result};
+use tilex_runtime::{Argument, Shape, Tensor, View};
+
+pub(super) fn take<'a>(given: &Arguments<'a>, copy: &'a mut Option<Tensor>) -> Result<Request<'a>> {
+    let (x, index) = (flat(given.tensor("x")?, copy)?, given.integers("index")?);
+    let (mut form, y) = (Form::new(given, x.dtype())?, given.output(index.shape())?);
+    let flatten = |view: View<'a>| view.reshape(&[view.len()]);
+    if let (Some(flat), true) = (flatten(index), y.is_none_or(|y| flatten(y).is_some())) {
+        let request = Request::new(form, index.shape()).with("x", x).with("index", flat);
+        return Ok(request.with_output(y.and_then(flatten)));
+    }
+    // Otherwise each row of the index gathers from all of `x`.
+    (form.kernel, form.outer) = ("gather", index.shape().len() - 1);
+    let rows =
+        x.broadcast_to(&resized(index.shape(), form.outer, x.len())).map_err(Error::runtime)?;
+    Ok(Request::new(form, index.shape()).with("x", rows).with("index", index).with_output(y))
+}
+
+/// An index with a position for each element, along `axis` of `x`.
+fn full_index<'a>(given: &Arguments<'a>, x: &View, axis: usize) -> Result<View<'a>> {
+    let (original, sizes) = (given.integers("index")?, x.shape());
+    let index = with_an_axis(original);
+    if index.shape().len() != sizes.len() {
+        return Err(misfit("index", &original, format_args!("`x` has {} axes", sizes.len())));
+    }
+    match (0..sizes.len()).find(|&other| other != axis && index.shape()[other] > sizes[other]) {
+        None => Ok(index),
+        Some(other) => {
+            let rule = format_args!("`x` is {sizes:?}, which is shorter on axis {other}");
+            Err(misfit("index", &index, rule))
+        }
+    }
+}
+
+fn shared_index<'a>(given: &Arguments<'a>) -> Result<View<'a>> {
+    let index = with_an_axis(given.integers("index")?);
+    if index.shape().len() == 1 {
+        Ok(index)
+    } else {
+        Err(misfit("index", &index, "it must have one axis"))
+    }
+}
+
+/// `x` with at least one axis, its shape as it was given, and the axis to work along.
+fn subject<'a>(given: &Arguments<'a>) -> Result<(View<'a>, Shape, usize)> {
+    let x = given.tensor("x")?;
+    Ok((with_an_axis(x), x.shape().iter().copied().collect(), given.required_axis(&x)?))
+}
+
+/// The request with `views`, which are of one rank and start with `x`, and an output of `shape`.
+pub(super) fn merged<'a, const N: usize>(
+    given: &Arguments<'a>,
+    axis: usize,
+    views: [(&'static str, View<'a>); N],
+    shape: &[usize],
+) -> Result<Request<'a>> {
+    let (y, mut all) = (given.output(shape)?.map(with_an_axis), [None; 4]);
+    all.iter_mut().zip(views).for_each(|(place, (_, view))| *place = Some(view));
+    all[N] = y;
+    let axes = Merged::new(axis, &all);
+    let request = Request::new(axes.form(Form::new(given, views[0].1.dtype())?), shape);
+    let add = |request: Request<'a>, (name, view)| request.with(name, axes.apply(view));
+    Ok(views.into_iter().fold(request, add).with_output(y.map(|y| axes.apply(y))))
+}
+
+pub(super) fn gather<'a>(given: &Arguments<'a>, _: &'a mut Option<Tensor>) -> Result<Request<'a>> {
+    let (x, _, axis) = subject(given)?;
+    let index = full_index(given, &x, axis)?;
+    merged(given, axis, [("x", x), ("index", index)], given.tensor("index")?.shape())
+}
+
+pub(super) fn select<'a>(given: &Arguments<'a>, _: &'a mut Option<Tensor>) -> Result<Request<'a>> {
+    let ((x, shape, axis), index) = (subject(given)?, shared_index(given)?);
+    let stays_0d = shape.is_empty() && index.len() == 1;
+    let shape = if stays_0d { shape } else { resized(x.shape(), axis, index.len()) };
+    Ok(merged(given, axis, [("x", x)], &shape)?.with("index", index))
+}
+
+pub(super) fn scatter<'a>(given: &Arguments<'a>, _: &'a mut Option<Tensor>) -> Result<Request<'a>> {
+    let (x, shape, axis) = subject(given)?;
+    let (index, src) = (full_index(given, &x, axis)?, given.tensor("src")?);
+    let Some(used) = with_an_axis(src).corner(index.shape()) else {
+        let rule = format_args!("it must be at least that of `index`, {:?}", index.shape());
+        return Err(misfit("src", &src, rule));
+    };
+    if given.has_parameter("reduce") && matches!(given.get("reduce"), Argument::Missing) {
+        return Err(given.missing("reduce"));
+    }
+    merged(given, axis, [("x", x), ("index", index), ("src", used)], &shape)
+}
+
+/// `index_add` and `index_copy`.
+pub(super) fn update<'a>(given: &Arguments<'a>, _: &'a mut Option<Tensor>) -> Result<Request<'a>> {
+    let ((x, shape, axis), index) = (subject(given)?, shared_index(given)?);
+    let source = with_an_axis(given.tensor("source")?);
+    require_shape("source", &source, &resized(x.shape(), axis, index.len()))?;
+    let request = merged(given, axis, [("x", x), ("source", source)], &shape)?.with("index", index);
+    Ok(match given.get("alpha") {
+        Argument::Missing => request,
+        alpha => request.with("alpha", alpha),
+    })
+}
+
+/// `argmax` and `argmin`.
+pub(super) fn locate<'a>(
+    given: &Arguments<'a>,
+    copy: &'a mut Option<Tensor>,
+) -> Result<Request<'a>> {
+    let original = given.tensor("x")?;
+    let (named, keepdim) = (given.axis(&original)?, given.flag("keepdim", false)?);
+    let size = |(axis, &size): (usize, &usize)| match named {
+        Some(named) if named != axis => Some(size),
+        _ => keepdim.then_some(1),
+    };
+    let shape: Shape = original.shape().iter().enumerate().filter_map(size).collect();
+    let (x, axis) = match named {
+        Some(axis) => (with_an_axis(original), axis),
+        None => (flat(original, copy)?, 0),
+    };
+    let y = given.output(&shape)?.map(|y| reshaped(y, &resized(x.shape(), axis, 1)));
+    let axes = Merged::new(axis, &[Some(x), y]);
+    let request = Request::new(axes.form(Form::new(given, x.dtype())?), &shape);
+    Ok(request.with("x", axes.apply(x)).with_output(y.map(|y| axes.apply_without_axis(y))))
+}
+
+pub(super) fn softmax<'a>(given: &Arguments<'a>, _: &'a mut Option<Tensor>) -> Result<Request<'a>> {
+    let x = given.tensor("x")?;
+    match given.axis(&x)? {
+        Some(axis) if axis + 1 < x.shape().len() => merged(given, axis, [("x", x)], x.shape()),
+        _ => {
+            let request = Request::new(Form::new(given, x.dtype())?, x.shape());
+            Ok(request.with("x", x).with("y", given.get("y")))
+        }
+    }
+}
