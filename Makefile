@@ -1,6 +1,6 @@
 # Each target installs what it lacks, and says so first.
 
-.PHONY: demo test lint
+.PHONY: demo test lint peers
 
 WITH_LLVM := scripts/with-llvm.sh
 
@@ -13,6 +13,10 @@ test: lint
 	scripts/cross-tools.sh
 	$(WITH_LLVM) cargo test --workspace
 	$(WITH_LLVM) scripts/test-without-llvm.sh
+
+# What `tilex measure` compares with: TorchInductor, Halide, ONNX Runtime, ATen and NumPy.
+peers:
+	scripts/peers.sh
 
 lint:
 	$(WITH_LLVM) scripts/lint-rust.sh

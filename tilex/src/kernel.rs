@@ -243,6 +243,11 @@ impl Kernel {
         self.inspect_call(call, |bindings, stages| Ok(self.report(bindings, stages)))
     }
 
+    /// Compiles afresh, under the assumptions of [`explain`](Self::explain).
+    pub(crate) fn inspect_dense<T>(&self, finish: impl FnOnce(&Stages) -> Result<T>) -> Result<T> {
+        self.inspect(self.typed_by_default()?, &self.dense(), finish)
+    }
+
     fn inspect<T>(
         &self,
         typed: &Typed,

@@ -7,6 +7,8 @@ mod calibrate;
 mod check;
 mod compile;
 mod list;
+mod measure;
+mod measured;
 mod outputs;
 mod plan;
 mod run;
@@ -29,6 +31,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(Command::Plan(command)) => plan::plan(&command),
         Ok(Command::Compile(command)) => compile::compile(&command),
         Ok(Command::List(command)) => list::list(&command),
+        Ok(Command::Measure(command)) => measure::measure(&command),
         Ok(Command::Audit(command)) => audit::audit(&command),
         Ok(Command::Calibrate(command)) => calibrate::calibrate(&command),
         Ok(Command::Cache(command)) => cache::cache(&command),

@@ -77,21 +77,39 @@ pub fn file_by_extension<'a>(word: &'a OsStr, extension: &str) -> (&'a Path, Opt
     cuts(word, b':').rev().find_map(cut).unwrap_or((Path::new(word), None))
 }
 
-impl Subject {
-    /// A library name wins over a file of that name, which `./name` reaches.
-    pub fn source(&self) -> Result<Source> {
-        if is_name(&self.kernel) {
-            match Source::library(&self.kernel.to_string_lossy()) {
-                Err(_) if Path::new(&self.kernel).is_file() => {}
-                found => return found,
-            }
+/// What `KERNEL` names, with a path relative to `folder`. A library name wins over a file of that
+/// name, which `./name` reaches.
+pub fn source(kernel: &OsStr, folder: &Path) -> Result<Source> {
+    let word = folder.join(kernel);
+    if is_name(kernel) {
+        match Source::library(&kernel.to_string_lossy()) {
+            Err(_) if word.is_file() => {}
+            found => return found,
         }
-        let (path, kernel) = existing_file(&self.kernel, "tile");
-        let source = Source::file(path)?;
-        Ok(match kernel {
-            Some(kernel) => source.select(kernel),
-            None => source,
-        })
+    }
+    let (path, kernel) = existing_file(word.as_os_str(), "tile");
+    let source = Source::file(path)?;
+    Ok(match kernel {
+        Some(kernel) => source.select(kernel),
+        None => source,
+    })
+}
+
+pub fn refuse_repeats<'a>(settings: impl IntoIterator<Item = &'a (String, Setting)>) -> Outcome {
+    let mut seen: Vec<&(String, Setting)> = Vec::new();
+    for setting @ (name, value) in settings {
+        if let Some((_, first)) = seen.iter().find(|(other, _)| other == name) {
+            let message = format!("`{name}` is given twice, as {first} and {value}; drop one");
+            return Err(Failure::Usage(message));
+        }
+        seen.push(setting);
+    }
+    Ok(())
+}
+
+impl Subject {
+    pub fn source(&self) -> Result<Source> {
+        source(&self.kernel, Path::new(""))
     }
 
     /// The options, with these `settings`.
@@ -100,13 +118,9 @@ impl Subject {
         settings: impl IntoIterator<Item = &'a (String, Setting)>,
     ) -> Outcome<Options> {
         let mut options = Options::new().backend(self.backend.unwrap_or_default());
-        let mut seen: Vec<&(String, Setting)> = Vec::new();
-        for setting @ (name, value) in settings {
-            if let Some((_, first)) = seen.iter().find(|(other, _)| other == name) {
-                let message = format!("`{name}` is given twice, as {first} and {value}; drop one");
-                return Err(Failure::Usage(message));
-            }
-            seen.push(setting);
+        let settings = Vec::from_iter(settings);
+        refuse_repeats(settings.iter().copied())?;
+        for (name, value) in settings {
             options = options.set(name, *value);
         }
         if let Some(plan) = &self.plan {

@@ -52,6 +52,8 @@ Examples:
     Compile(Compile),
     /// List the library's kernels, with their signatures
     List(List),
+    /// Time plans, back ends and peers against each other, with every result checked
+    Measure(Box<super::measure::Measure>),
     /// Check a bundle of measurements: its files, its visits and every figure
     Audit(super::audit::Audit),
     /// Fit the planner's cost model to this machine, in under a minute

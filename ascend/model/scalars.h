@@ -1,0 +1,76 @@
+// The device's floating-point scalars, less what its compiler refuses: conversions between a float
+// and an unsigned or bool, arithmetic on half, and casts of bfloat16_t.
+#pragma once
+#include "engine.h"
+
+// Only the kernel's own loads and stores are watched.
+#define MODEL_UNWATCHED __attribute__((no_sanitize("thread")))
+
+namespace ascend_model {
+
+// kernel_operator.h ends by making `float` mean this.
+struct Float {
+    float value;
+
+    Float() = default;
+    MODEL_UNWATCHED Float(float from) : value(from) {}
+    MODEL_UNWATCHED Float(int32_t from) : value(static_cast<float>(from)) {}
+    MODEL_UNWATCHED Float(int64_t from) : value(static_cast<float>(from)) {}
+    Float(bool) = delete;
+    Float(uint8_t) = delete;
+    Float(uint16_t) = delete;
+    Float(uint32_t) = delete;
+    Float(uint64_t) = delete;
+
+    explicit operator int32_t() const { return static_cast<int32_t>(value); }
+    explicit operator int64_t() const { return static_cast<int64_t>(value); }
+    MODEL_UNWATCHED friend Float operator-(Float a) { return -a.value; }
+
+#define MODEL_OPERATOR(Result, op) \
+    MODEL_UNWATCHED friend Result operator op(Float a, Float b) { return a.value op b.value; }
+    MODEL_OPERATOR(Float, +)
+    MODEL_OPERATOR(Float, -)
+    MODEL_OPERATOR(Float, *)
+    MODEL_OPERATOR(Float, /)
+    MODEL_OPERATOR(bool, ==)
+    MODEL_OPERATOR(bool, !=)
+    MODEL_OPERATOR(bool, <)
+    MODEL_OPERATOR(bool, <=)
+    MODEL_OPERATOR(bool, >)
+    MODEL_OPERATOR(bool, >=)
+#undef MODEL_OPERATOR
+};
+
+}  // namespace ascend_model
+
+struct half {
+    uint16_t bits;
+
+    half() = default;
+    explicit half(ascend_model::Float from)
+        : bits(ascend_model::Narrow(ascend_model::Type::F16, from.value)) {}
+    explicit operator ascend_model::Float() const {
+        return ascend_model::Widen(ascend_model::Type::F16, bits);
+    }
+};
+
+struct bfloat16_t {
+    uint16_t bits;
+
+    // Not an aggregate, so that braces cannot make one from a number either.
+    explicit bfloat16_t() = default;
+};
+
+namespace AscendC {
+
+inline ascend_model::Float ToFloat(const bfloat16_t& from) {
+    return ascend_model::Widen(ascend_model::Type::BF16, from.bits);
+}
+
+inline bfloat16_t ToBfloat16(const ascend_model::Float& from) {
+    bfloat16_t result;
+    result.bits = ascend_model::Narrow(ascend_model::Type::BF16, from.value);
+    return result;
+}
+
+}  // namespace AscendC

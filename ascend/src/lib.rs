@@ -1,0 +1,114 @@
+//! Index kernels for the Ascend 910B, as AscendC, and a strict model of that chip to run them on.
+//!
+//! A kernel's one index operation is matched (`operation`), and its pattern writes down a tiling
+//! and a typed description of each mode's kernels (`patterns`). Flags follow from the descriptions'
+//! dependences (`describe`), and `print` only prints. [`model`] compiles that same text for the host.
+
+mod describe;
+pub mod model;
+mod operation;
+mod patterns;
+mod plan;
+mod print;
+mod tiling;
+
+pub use plan::{Demand, ModeChoice, Plan, Refusal, Tiled};
+pub use tiling::{CORES, UB_BYTES};
+
+use operation::{Operand, Operation};
+use tilex_abi::{Affine, Bindings, DType, ParameterKind, Signature};
+use tilex_xir::Diagnostic;
+use tilex_xir::ir::Kernel;
+use tiling::Tiling;
+
+/// As `--target` spells it.
+pub const TARGET: &str = "ascend910b";
+
+/// A kernel that this target can take, with its tiling and its device kernels decided.
+#[derive(Debug)]
+pub struct Program {
+    name: String,
+    signature: Signature,
+    bindings: Bindings,
+    /// By parameter.
+    dtypes: Vec<DType>,
+    /// For each dim that is open, its name in C++.
+    dims: Vec<Option<String>>,
+    operation: Operation,
+    tiling: Tiling,
+}
+
+/// One file of a project.
+pub struct File {
+    pub name: String,
+    pub text: String,
+}
+
+/// Whether `name` can go into C++, CMake, a torch schema and a file's name as it is.
+pub fn is_plain_name(name: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
+    (1..=128).contains(&name.len()) && name.bytes().all(is_plain)
+}
+
+impl Program {
+    /// `kernel` is as the front end made it from `signature` and `bindings`. `name` names the files,
+    /// and must be [plain](is_plain_name).
+    pub fn new(kernel: &Kernel, signature: &Signature, bindings: &Bindings, name: &str) -> Result<Self, Diagnostic> {
+        assert!(is_plain_name(name));
+        let operation = Operation::find(kernel)?;
+        let dim_name = |at: usize| match &signature.dims[at].name {
+            name if is_plain_name(name) => format!("dim_{name}"),
+            _ => format!("dim{at}"),
+        };
+        let is_open = bindings.dims.iter().map(Option::is_none).enumerate();
+        let dims: Vec<_> = is_open.map(|(at, is_open)| is_open.then(|| dim_name(at))).collect();
+        Ok(Self {
+            name: name.into(),
+            signature: signature.clone(),
+            bindings: bindings.clone(),
+            dtypes: kernel.params.values().map(|param| param.ty.dtype).collect(),
+            tiling: patterns::tile(&operation, &dims),
+            dims,
+            operation,
+        })
+    }
+
+    /// All that it takes to build, call and check the kernel. `source` is its `.tile` file.
+    pub fn files(&self, source: &str) -> Vec<File> {
+        print::project(self, source)
+    }
+
+    /// Also the start of each file's name. The prefix keeps clear of keywords and others' headers.
+    fn namespace(&self) -> String {
+        format!("tilex_{}", self.name)
+    }
+
+    fn declared_shape(&self, operand: &Operand) -> &[Affine] {
+        match &self.signature.parameters[operand.param.as_u32() as usize].kind {
+            ParameterKind::Tensor { shape, .. } => shape,
+            ParameterKind::Scalar { .. } => &[],
+        }
+    }
+
+    fn with_bound_dims(&self, len: &Affine) -> Affine {
+        let mut open = Affine { constant: len.constant, terms: Vec::new() };
+        for &(dim, coefficient) in &len.terms {
+            match self.bindings.dims[dim] {
+                Some(value) => open.constant = open.constant.saturating_add(value.saturating_mul(coefficient)),
+                None => open.terms.push((dim, coefficient)),
+            }
+        }
+        open
+    }
+
+    /// A declared length in C++, with `prefix` before each dim.
+    fn length(&self, len: &Affine, prefix: &str) -> String {
+        let Affine { constant, terms } = self.with_bound_dims(len);
+        let term = |(dim, coefficient): (usize, i64)| {
+            let name = self.dims[dim].as_ref().expect("it is open");
+            if coefficient == 1 { format!("{prefix}{name}") } else { format!("{coefficient} * {prefix}{name}") }
+        };
+        let constant = (constant != 0 || terms.is_empty()).then(|| constant.to_string());
+        terms.into_iter().map(term).chain(constant).collect::<Vec<_>>().join(" + ")
+    }
+}

@@ -1,0 +1,190 @@
+//! The PyTorch binding, and the description from which the script for a board works.
+
+use super::Lines;
+use super::host::scalar;
+use super::template::Context;
+use crate::Program;
+use crate::describe::{Elem, Tensor};
+use crate::operation::{Kind, Number, Operand};
+use serde_json::{Value, json};
+use tilex_abi::{Affine, DType, DTypeSpec, ParameterKind, Role};
+use tilex_xir::ir::ReduceKind;
+
+/// Of `kernel.json`.
+const DESCRIPTION_VERSION: u32 = 1;
+
+fn inputs(program: &Program) -> impl Iterator<Item = &Operand> {
+    program.operation.operands.iter().filter(|operand| operand.tensor != Tensor::Y)
+}
+
+/// The open dim that a declared length gives away, and its coefficient and the rest of the length.
+fn solve(program: &Program, len: &Affine) -> Option<(usize, i64, i64)> {
+    let Affine { constant, terms } = program.with_bound_dims(len);
+    let [(dim, coefficient)] = terms[..] else { return None };
+    Some((dim, coefficient, constant))
+}
+
+/// The open dims that no input's shape gives, and so the caller must.
+fn given_dims(program: &Program) -> impl Iterator<Item = (usize, &String)> {
+    let lengths = || inputs(program).flat_map(|input| program.declared_shape(input));
+    let is_solved = move |dim| lengths().any(|len| solve(program, len).is_some_and(|found| found.0 == dim));
+    let open = program.dims.iter().enumerate().filter_map(|(dim, name)| Some((dim, name.as_ref()?)));
+    open.filter(move |&(dim, _)| !is_solved(dim))
+}
+
+fn torch_dtype(dtype: DType) -> &'static str {
+    match dtype {
+        DType::F16 => "at::kHalf",
+        DType::BF16 => "at::kBFloat16",
+        DType::F32 => "at::kFloat",
+        DType::I32 => "at::kInt",
+        _ => "at::kLong",
+    }
+}
+
+pub fn binding(program: &Program, context: Context) -> String {
+    // Each parameter's name, its type in C++, and its type in the schema.
+    let tensor = |input: &Operand| (input.tensor.name(), "const at::Tensor&", "Tensor");
+    let mut parameters: Vec<_> = inputs(program).map(tensor).collect();
+    parameters.extend(scalar(program).map(|(name, elem)| match elem {
+        Elem::F32 => (name, "double", "float"),
+        _ => (name, "int64_t", "int"),
+    }));
+    parameters.extend(given_dims(program).map(|(_, name)| (name.as_str(), "int64_t", "int")));
+    let list = |show: &dyn Fn(&(&str, &str, &str)) -> String| {
+        parameters.iter().map(show).collect::<Vec<_>>().join(", ")
+    };
+    let checked = |text| if program.operation.has_indices() { text } else { "" };
+    (context.with("bindings", arguments(program)))
+        .with("parameters", list(&|(name, cpp, _)| format!("{cpp} {name}")))
+        .with("schema", list(&|(name, _, schema)| format!("{schema} {name}")))
+        .with("call", list(&|(name, ..)| name.to_string()))
+        .with("check_parameter", checked(", bool check"))
+        .with("check_argument", checked(", check"))
+        .with("check_schema", checked(", *, bool check=True"))
+        .with("y_dtype", torch_dtype(program.operation[Tensor::Y].dtype))
+        .fill(include_str!("../../templates/torch.cpp"))
+}
+
+/// Fills in `Arguments` from the tensors, checks their shapes, and works out `ySizes`.
+fn arguments(program: &Program) -> String {
+    let mut out = Lines::at(1);
+    let batch = |operand: &Operand| program.signature.batch_of(program.declared_shape(operand));
+    let mut solved = Vec::new();
+    for input in inputs(program) {
+        let (name, shape) = (input.tensor.name(), program.declared_shape(input));
+        let (rank, is_batched) = (shape.len(), batch(input).is_some());
+        out.add(format_args!("const Sizes {name}Sizes = Declared({name}, \"{name}\", {rank}, {is_batched});"));
+        for (axis, len) in shape.iter().enumerate() {
+            let Some((dim, coefficient, rest)) = solve(program, len) else { continue };
+            if let (Some(field), false) = (&program.dims[dim], solved.contains(&dim)) {
+                out.add(match (coefficient, rest) {
+                    (1, 0) => format!("a.{field} = {name}Sizes[{axis}];"),
+                    _ => format!("a.{field} = ({name}Sizes[{axis}] - ({rest})) / {coefficient};"),
+                });
+                solved.push(dim);
+            }
+        }
+    }
+    given_dims(program).for_each(|(_, name)| out.add(format_args!("a.{name} = {name};")));
+    if let Some(((name, _), (_, dtype))) = scalar(program).zip(program.operation.scalar_argument()) {
+        if dtype == DType::I32 {
+            out.add(format_args!("TORCH_CHECK_VALUE({name} == int32_t({name}), \"{name} must fit int32\");"));
+        }
+        let rounded = match dtype {
+            DType::F16 => "at::Half",
+            DType::BF16 => "at::BFloat16",
+            DType::F32 => "float",
+            DType::I32 => "int32_t",
+            _ => "int64_t",
+        };
+        out.add(format_args!("a.{name} = static_cast<{rounded}>({name});"));
+    }
+
+    let list = |shape: &[Affine]| {
+        format!("{{{}}}", shape.iter().map(|len| program.length(len, "a.")).collect::<Vec<_>>().join(", "))
+    };
+    // The first input with a batch gives its axes to the other tensors that have it.
+    let spelt_out = |operand: &Operand| {
+        let like = inputs(program).find(|input| batch(input).is_some() && batch(input) == batch(operand))?;
+        let (rank, rest) = (program.declared_shape(like).len(), list(&program.declared_shape(operand)[1..]));
+        let sizes = format!("Batched({}, {rank}, {rest})", like.tensor.name());
+        (like.tensor != operand.tensor).then_some(sizes)
+    };
+    for input in inputs(program) {
+        let (name, dtype) = (input.tensor.name(), torch_dtype(input.dtype));
+        out.add(match spelt_out(input) {
+            Some(sizes) => format!("Expect(\"{name}\", {name}.sizes(), {sizes});"),
+            None => format!("Expect(\"{name}\", {name}Sizes, {});", list(program.declared_shape(input))),
+        });
+        out.add(format_args!("const at::Tensor {name}Dense = Dense({name}, \"{name}\", {dtype}, x.device());"));
+        out.add(format_args!("a.{name} = {name}Dense.data_ptr();"));
+    }
+    let y = &program.operation[Tensor::Y];
+    out.add(format_args!("const Sizes ySizes = {};", spelt_out(y).unwrap_or(list(program.declared_shape(y)))));
+    out.finish()
+}
+
+pub fn description(program: &Program) -> String {
+    let Program { signature, operation, bindings, .. } = program;
+    let dim = |dim: usize| &signature.dims[dim].name;
+    let length = |len: &Affine| {
+        let terms: serde_json::Map<_, _> = len.terms.iter().map(|&(at, by)| (dim(at).clone(), by.into())).collect();
+        json!({ "constant": len.constant, "dims": terms })
+    };
+    let (mut set, mut tensors) = (serde_json::Map::new(), Vec::new());
+    for (at, (parameter, &dtype)) in signature.parameters.iter().zip(&program.dtypes).enumerate() {
+        if let DTypeSpec::Variable(variable) = parameter.dtype {
+            set.insert(signature.dtype_variables[variable].clone(), dtype.name().into());
+        }
+        match &parameter.kind {
+            ParameterKind::Scalar { default } => {
+                let value = bindings.parameters[at].or(*default);
+                set.insert(parameter.name.clone(), value.map(|value| value.to_string()).into());
+            }
+            ParameterKind::Tensor { role, shape } => {
+                let used = operation.operands.iter().filter(|operand| operand.param.as_u32() as usize == at);
+                tensors.push(json!({
+                    "name": parameter.name,
+                    "dtype": dtype.name(),
+                    "role": if *role == Role::In { "in" } else { "out" },
+                    "serves_as": used.map(|operand| operand.tensor.name()).collect::<Vec<_>>(),
+                    "shape": shape.iter().map(length).collect::<Vec<_>>(),
+                }));
+            }
+        }
+    }
+    for (at, value) in bindings.dims.iter().enumerate() {
+        set.insert(dim(at).clone(), value.map(|value| value.to_string()).into());
+    }
+    let number = |number: Option<Number>| match number {
+        Some(Number::Constant(value)) => json!({ "constant": value.to_string() }),
+        Some(Number::Argument(param, dtype)) => {
+            json!({ "parameter": signature.parameters[param.as_u32() as usize].name, "dtype": dtype.name() })
+        }
+        None => Value::Null,
+    };
+    let (kind, combine, include_self, scalar) = match operation.kind {
+        Kind::Gather => ("gather", None, true, None),
+        Kind::Scatter { combine, include_self, alpha } => ("scatter", combine, include_self, alpha),
+        Kind::Repeat { count } => ("repeat", None, true, count),
+        Kind::Arg(ReduceKind::ArgMax) => ("argmax", None, true, None),
+        Kind::Arg(_) => ("argmin", None, true, None),
+    };
+    let description = json!({
+        "version": DESCRIPTION_VERSION,
+        "tilex": env!("CARGO_PKG_VERSION"),
+        "name": program.name,
+        "kernel": signature.name,
+        "operation": kind,
+        "axis": operation.axis,
+        "reduce": combine.map(|combine| combine.name()),
+        "include_self": include_self,
+        "scalar": number(scalar),
+        "tensors": tensors,
+        "set": set,
+        "open_dims": (0..program.dims.len()).filter(|&at| program.dims[at].is_some()).map(dim).collect::<Vec<_>>(),
+        "passed_dims": given_dims(program).map(|(at, _)| dim(at)).collect::<Vec<_>>(),
+    });
+    format!("{description:#}\n")
+}

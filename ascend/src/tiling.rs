@@ -1,0 +1,259 @@
+//! The tiling: how the dims and the number of cores choose a mode, its sizes and its launches.
+//!
+//! It is a list of definitions. [`Tiling::evaluate`] runs them for `tilex plan`, and the emitted
+//! host code is the same list, printed.
+
+use crate::describe::{Expr, Kernel, Known, Node, Statement, Vector, int};
+use tilex_abi::FaultKind;
+use tilex_xir::ir::Site;
+
+/// What a kernel may take of a core's 192 KiB of UB.
+pub const UB_BYTES: i64 = 176 << 10;
+/// The longest piece of a copy that has run on a board. The vendor's own limit is higher.
+pub const PIECE_BYTES: i64 = 65535;
+pub const PIECES: i64 = 4095;
+/// Past this, a `Gather` of 4-byte elements silently does nothing.
+pub const GATHER_COUNT: i64 = 16383;
+/// The vector cores of a 910B3.
+pub const CORES: i64 = 40;
+/// The most blocks that a launch may have.
+pub const MOST_CORES: i64 = 65535;
+
+#[derive(Debug)]
+pub struct Tiling {
+    /// How C++ spells each value: `cores`, the arguments, and then the fields.
+    pub names: Vec<String>,
+    pub steps: Vec<Step>,
+    /// The first whose condition holds is taken.
+    pub modes: Vec<Mode>,
+}
+
+#[derive(Debug)]
+pub enum Step {
+    Define { slot: usize, value: Expr },
+    Require(Requirement),
+    /// There is nothing to do if this holds.
+    StopIf(Expr),
+}
+
+#[derive(Clone, Debug)]
+pub struct Requirement {
+    pub holds: Expr,
+    /// The language's error, with its value, limit and position. `None` for a limit of the target.
+    pub fault: Option<(FaultKind, [Expr; 3])>,
+    pub message: &'static str,
+    pub site: Site,
+}
+
+#[derive(Debug)]
+pub struct Mode {
+    pub number: i64,
+    pub summary: &'static str,
+    pub condition: Expr,
+    pub steps: Vec<Step>,
+    /// In order, each with its number of blocks.
+    pub launches: Vec<(Expr, Kernel)>,
+    /// What the kernels ask of the chip, read off their descriptions: each demand, the most that
+    /// it can be, and the most that it may be.
+    pub demands: Vec<(&'static str, Expr, i64)>,
+}
+
+/// The tiling at one shape.
+pub enum Outcome<'a> {
+    Launch(Tiled<'a>),
+    Nothing,
+    Refused(&'a Requirement, [i64; 3]),
+}
+
+pub struct Tiled<'a> {
+    pub tiling: &'a Tiling,
+    pub mode: &'a Mode,
+    slots: Vec<i64>,
+}
+
+impl Tiling {
+    /// `inputs` are the number of cores and then the arguments, as in `names`.
+    pub fn evaluate(&self, inputs: &[i64]) -> Outcome<'_> {
+        let mut slots = inputs.to_vec();
+        slots.resize(self.names.len(), 0);
+        if let Some(outcome) = run(&self.steps, &mut slots) {
+            return outcome;
+        }
+        let taken = self.modes.iter().find(|mode| value(&mode.condition, &slots) != 0);
+        let mode = taken.expect("the last mode takes whatever is left");
+        run(&mode.steps, &mut slots).unwrap_or(Outcome::Launch(Tiled { tiling: self, mode, slots }))
+    }
+}
+
+fn value(expr: &Expr, slots: &[i64]) -> i64 {
+    expr.evaluate(slots).unwrap_or_else(|| panic!("the tiling cannot evaluate `{expr}`"))
+}
+
+fn run<'a>(steps: &'a [Step], slots: &mut [i64]) -> Option<Outcome<'a>> {
+    for step in steps {
+        match step {
+            Step::Define { slot, value: expr } => slots[*slot] = value(expr, slots),
+            Step::StopIf(condition) if value(condition, slots) != 0 => return Some(Outcome::Nothing),
+            Step::Require(requirement) if value(&requirement.holds, slots) == 0 => {
+                let details = requirement.fault.as_ref().map(|(_, details)| details);
+                let details = details.map(|all| all.each_ref().map(|each| value(each, slots)));
+                return Some(Outcome::Refused(requirement, details.unwrap_or_default()));
+            }
+            Step::StopIf(_) | Step::Require(_) => {}
+        }
+    }
+    None
+}
+
+impl Tiled<'_> {
+    pub fn value(&self, expr: &Expr) -> i64 {
+        value(expr, &self.slots)
+    }
+
+    /// The fields that this mode sets, by their names in the emitted `Tiling`.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, i64)> {
+        self.tiling.steps.iter().chain(&self.mode.steps).filter_map(|step| match *step {
+            Step::Define { slot, .. } => Some((&self.tiling.names[slot][2..], self.slots[slot])),
+            _ => None,
+        })
+    }
+}
+
+fn demands(launches: &[(Expr, Kernel)]) -> Vec<(&'static str, Expr, i64)> {
+    let mut demands = Vec::new();
+    let mut add = |what, amount: Expr, limit| {
+        let demand = (what, amount, limit);
+        if !demands.contains(&demand) {
+            demands.push(demand);
+        }
+    };
+    for (_, kernel) in launches {
+        add("bytes of UB", kernel.ub_bytes(), UB_BYTES);
+        kernel.walk(&mut |statement| match statement {
+            Statement::Transfer(copy) => {
+                add("bytes in a piece", bound(&copy.pieces.len) * copy.local.elem.size(), PIECE_BYTES);
+                add("pieces in a copy", bound(&copy.pieces.rows), PIECES);
+            }
+            Statement::Vector(instruction) if instruction.op == Vector::Gather => {
+                add("elements in a Gather", bound(&instruction.count), GATHER_COUNT);
+            }
+            _ => {}
+        });
+    }
+    demands
+}
+
+fn bound(count: &Expr) -> Expr {
+    count.upper_bound().unwrap_or_else(|| panic!("nothing bounds `{count}`"))
+}
+
+/// Writes a [`Tiling`] down.
+pub struct Tiler {
+    tiling: Tiling,
+    site: Site,
+    /// Whether the bound dims make an earlier mode certain.
+    is_decided: bool,
+    pub cores: Expr,
+}
+
+impl Tiler {
+    pub fn new(site: Site) -> Self {
+        let tiling = Tiling { names: Vec::new(), steps: Vec::new(), modes: Vec::new() };
+        let mut tiler = Self { tiling, site, is_decided: false, cores: int(0) };
+        tiler.cores = tiler.known("cores".into(), None);
+        tiler
+    }
+
+    fn slot(&mut self, name: &str) -> usize {
+        let names = &mut self.tiling.names;
+        names.iter().position(|other| other == name).unwrap_or_else(|| {
+            names.push(name.into());
+            names.len() - 1
+        })
+    }
+
+    fn known(&mut self, name: String, constant: Option<i64>) -> Expr {
+        Node::Known(Known { slot: self.slot(&name), name, constant }).into()
+    }
+
+    /// A member of the launcher's `Arguments`. All come before any field.
+    pub fn argument(&mut self, name: &str) -> Expr {
+        self.known(format!("a.{name}"), None)
+    }
+
+    /// A field of the struct that every kernel of a launch is given.
+    pub fn define(&mut self, name: &str, value: impl Into<Expr>) -> Expr {
+        let (name, value) = (format!("t.{name}"), value.into());
+        let (slot, constant) = (self.slot(&name), value.constant());
+        self.tiling.steps.push(Step::Define { slot, value });
+        self.known(name, constant)
+    }
+
+    /// As `define`, but an extent that is always 1 stays a literal, so that arithmetic on it folds.
+    pub fn extent(&mut self, name: &str, value: Expr) -> Expr {
+        if value.literal() == Some(1) { value } else { self.define(name, value) }
+    }
+
+    pub fn require(&mut self, requirement: Requirement) {
+        if requirement.holds.constant() != Some(1) {
+            self.tiling.steps.push(Step::Require(requirement));
+        }
+    }
+
+    pub fn limit(&mut self, holds: Expr, message: &'static str) {
+        self.require(Requirement { holds, fault: None, message, site: self.site });
+    }
+
+    pub fn stop_if(&mut self, condition: Expr) {
+        if condition.constant() != Some(0) {
+            self.tiling.steps.push(Step::StopIf(condition));
+        }
+    }
+
+    /// As many blocks as there are cores, unless that leaves each with less than `grain` of `work`.
+    pub fn blocks(&mut self, work: Expr, grain: impl Into<Expr>) -> Expr {
+        self.define("blocks", work.div_up(grain).least(&self.cores))
+    }
+
+    /// Adds a mode, unless the bound dims rule it out.
+    pub fn mode(
+        &mut self,
+        (number, summary): (i64, &'static str),
+        condition: Expr,
+        build: impl FnOnce(&mut Self) -> Vec<(Expr, Kernel)>,
+    ) {
+        if self.is_decided || condition.constant() == Some(0) {
+            return;
+        }
+        self.is_decided = condition.constant().is_some();
+        let common = std::mem::take(&mut self.tiling.steps);
+        let launches = build(self);
+        self.limit_gaps(&launches);
+        let steps = std::mem::replace(&mut self.tiling.steps, common);
+        let demands = demands(&launches);
+        self.tiling.modes.push(Mode { number, summary, condition, steps, launches, demands });
+    }
+
+    /// A copy keeps the gap between its pieces in 32 bits.
+    fn limit_gaps(&mut self, launches: &[(Expr, Kernel)]) {
+        let mut limits = Vec::new();
+        for (_, kernel) in launches {
+            kernel.walk(&mut |statement| {
+                let Statement::Transfer(copy) = statement else { return };
+                let bytes = bound(&copy.pieces.stride) * copy.local.elem.size();
+                let holds = bound(&copy.pieces.rows).at_most(1).or(bytes.less(1 << 32));
+                if !limits.contains(&holds) {
+                    limits.push(holds);
+                }
+            });
+        }
+        for holds in limits {
+            self.limit(holds, "rows that one copy moves must lie less than 4 GiB apart");
+        }
+    }
+
+    pub fn finish(self) -> Tiling {
+        assert!(self.is_decided, "the last mode takes whatever is left");
+        self.tiling
+    }
+}

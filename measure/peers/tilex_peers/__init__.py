@@ -1,0 +1,1 @@
+"""The Python side of `tilex measure`, which embeds these files and runs `worker.main`."""

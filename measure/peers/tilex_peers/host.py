@@ -1,0 +1,99 @@
+# mypy: disable-error-code="import-not-found"
+"""The `host` boundary: this process calls every arm, on tensors that it shares with tilex."""
+
+import ctypes
+import gc
+import math
+import mmap
+import time
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+from itertools import repeat
+from typing import Any
+
+from . import eager
+from .case import Case, Json, Refusal
+
+ALIGNMENT = 64
+# NumPy has no bf16, so ATen is given its bits.
+NUMPY_DTYPES = {"bf16": "i2", "bool": "?", "u8": "u1", "i8": "i1", "i16": "i2", "i32": "i4"}
+NUMPY_DTYPES |= {"i64": "i8", "f16": "f2", "f32": "f4", "f64": "f8"}
+ORIGIN = time.monotonic_ns()
+
+
+class Host:
+    def __init__(self, case: Case, path: str, offsets: list[int]) -> None:
+        self.case, self.offsets = case, offsets
+        with open(path, "r+b") as file:
+            self.memory = mmap.mmap(file.fileno(), 0)
+        self.calls: list[Callable[[], Any]] = []
+        self.workspaces: list[Any] = []
+
+    def arrays(self) -> list[Any]:
+        import numpy as np
+
+        return [
+            np.frombuffer(
+                self.memory, NUMPY_DTYPES[each.dtype], math.prod(each.shape), offset
+            ).reshape(each.shape)
+            for each, offset in zip(self.case.tensors, self.offsets, strict=True)
+        ]
+
+    def add(self, calls: eager.Calls, versions: dict[str, str]) -> Json:
+        first = len(self.calls)
+        self.calls += calls.values()
+        return {"first": first, "details": list(calls), "versions": versions}
+
+    def add_peer(self, peer: str) -> Json:
+        if peer == "onnxruntime":
+            from .graphs import sessions
+
+            return self.add(sessions(self.case, self.arrays()), {peer: version(peer)})
+        package, calls = {"aten": ("torch", eager.aten), "numpy": ("numpy", eager.numpy)}[peer]
+        return self.add(calls(self.case, self.arrays()), {package: version(package)})
+
+    def add_library(self, path: str, symbol: str, is_tilex: bool) -> Json:
+        try:
+            library = ctypes.CDLL(path)
+            entry = library[symbol]
+        except (OSError, AttributeError) as error:
+            raise Refusal(f"cannot load `{symbol}`: {error}") from error
+        base = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
+        addresses = [base + offset for offset in self.offsets]
+        if is_tilex:
+            measure = library[f"{symbol}_workspace_bytes"]
+            measure.restype = ctypes.c_size_t
+            workspace = ctypes.create_string_buffer(measure(ctypes.c_int64(1)) + ALIGNMENT)
+            self.workspaces.append(workspace)
+            addresses.append(-(-ctypes.addressof(workspace) // ALIGNMENT) * ALIGNMENT)
+        else:
+            entry.restype = None
+        return self.add({symbol: partial(entry, *map(ctypes.c_void_p, addresses))}, {})
+
+    def run(self, number: int) -> Json:
+        """Calls an arm once, and leaves its result in the output."""
+        result = self.calls[number]()
+        if isinstance(result, int) and result != 0:
+            raise Refusal(f"the entry returned the status {result}")
+        if hasattr(result, "shape"):
+            import numpy as np
+
+            output = self.arrays()[-1]
+            if not isinstance(result, np.ndarray):
+                import torch
+
+                result = result.contiguous().flatten().view(torch.uint8).numpy().view(output.dtype)
+            np.copyto(output, result.reshape(output.shape))
+        return {}
+
+    def time(self, number: int, calls: int, batches: int) -> Json:
+        call, now = self.calls[number], time.monotonic_ns
+        gc.disable()
+        clock = [now()]
+        for _ in range(batches):
+            for _ in repeat(None, calls):
+                call()
+            clock.append(now())
+        gc.enable()
+        return {"clock": [reading - ORIGIN for reading in clock]}

@@ -1,0 +1,100 @@
+//! The oracle for any kernel: its XIR with f64 in place of f32, and with the system's maths.
+
+use super::{Expected, system};
+use crate::arena::{elements, encode};
+use crate::experiment::Case;
+use crate::{Error, Result};
+use tilex_abi::{DType, Role, Scalar};
+use tilex_xir::elementwise::{self, Elementwise};
+use tilex_xir::interp::{self, Argument};
+use tilex_xir::ir::{Kernel, Op};
+
+pub fn expect(case: &Case, inputs: &[Vec<u8>]) -> Result<Vec<Expected>> {
+    let mut tensors: Vec<Vec<u8>> = (case.tensors.iter().zip(inputs))
+        .map(|(tensor, bytes)| match tensor.role {
+            Role::Out => vec![0; tensor.elements() * wide(tensor.dtype).size()],
+            _ => encode(elements(bytes, tensor.dtype).map(widen)),
+        })
+        .collect();
+    let mut remaining = case.tensors.iter().zip(&mut tensors);
+    let argument = |scalar: &Option<Scalar>| match scalar {
+        Some(scalar) => Argument::Scalar(widen(*scalar)),
+        None => match remaining.next().expect("what is not a scalar is a tensor") {
+            (tensor, bytes) if tensor.role == Role::In => Argument::Input(bytes),
+            (_, bytes) => Argument::Output(bytes),
+        },
+    };
+    let mut arguments: Vec<_> = case.scalars.iter().map(argument).collect();
+    interp::run_with(&widen_kernel(&case.xir), &case.dims, &mut arguments, evaluate).map_err(
+        |error| Error(format!("the kernel fails on these inputs ({error}); change its `inputs`")),
+    )?;
+    let expected = case.outputs().map(|(number, tensor)| {
+        Expected::of(tensor.dtype, elements(&tensors[number], wide(tensor.dtype)))
+    });
+    Ok(expected.collect())
+}
+
+/// f16 and bf16 stay. No arithmetic is done in them, and rounding to them is what a kernel means.
+fn wide(dtype: DType) -> DType {
+    if dtype == DType::F32 { DType::F64 } else { dtype }
+}
+
+fn widen(value: Scalar) -> Scalar {
+    if value.dtype() == DType::F32 { Scalar::float(DType::F64, value.as_f64()) } else { value }
+}
+
+fn widen_kernel(kernel: &Kernel) -> Kernel {
+    let mut kernel = kernel.clone();
+    let params = kernel.params.values_mut().map(|param| &mut param.ty);
+    for ty in params.chain(kernel.values.values_mut().map(|value| &mut value.ty)) {
+        ty.dtype = wide(ty.dtype);
+    }
+    for inst in kernel.insts.values_mut() {
+        match &mut inst.op {
+            Op::Const(value) => *value = widen(*value),
+            Op::Map(Elementwise::Cast(to), _) => *to = wide(*to),
+            _ => {}
+        }
+    }
+    kernel
+}
+
+fn evaluate(op: Elementwise, args: &[Scalar]) -> Scalar {
+    let x = args[0].as_f64();
+    let result = match op {
+        Elementwise::Exp => x.exp(),
+        Elementwise::Log => x.ln(),
+        Elementwise::Tanh => x.tanh(),
+        Elementwise::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+        Elementwise::Erf => system::erf(x),
+        Elementwise::Sin => x.sin(),
+        Elementwise::Cos => x.cos(),
+        Elementwise::Pow if args[0].dtype().is_float() => x.powf(args[1].as_f64()),
+        _ => return elementwise::evaluate(op, args),
+    };
+    Scalar::float(DType::F64, result)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::KernelSource;
+    use crate::experiment::tests::case_of;
+
+    #[test]
+    fn it_has_the_systems_bits_and_keeps_what_f32_loses() {
+        let text = "def k(x: f32[N], y: Out[f32[N]], z: Out[f32[N]]):\n    \
+                    y[...] = tanh(x)\n    z[...] = (x + 1e8) - 1e8\n";
+        let (file, kernel) = ("k.tile".into(), "k".into());
+        let source = KernelSource { file, text: text.into(), kernel, is_built_in: false };
+        let case = case_of(source, "N = 500");
+        let inputs = case.generate_inputs().unwrap();
+        let [Expected::Floats(y), Expected::Floats(z)] = &expect(&case, &inputs).unwrap()[..]
+        else {
+            panic!("two float outputs");
+        };
+        for (at, x) in elements(&inputs[0], DType::F32).map(Scalar::as_f64).enumerate() {
+            assert_eq!((y[at], z[at]), (x.tanh(), (x + 1e8) - 1e8));
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The compiler, as `measure` sees it.
+#![allow(unsafe_code)]
+
+use super::spec;
+use crate::codegen::Product;
+use crate::{Backend, Error, ErrorKind, Kernel, Options, Result, Setting, Source};
+use serde_json::Value;
+use std::path::Path;
+use tilex_measure::{Compiled, Compiler, Job, KernelSource};
+
+pub struct ThisCompiler;
+
+// SAFETY: the code is compiled afresh from the job, for this machine, by the steps that a call takes.
+unsafe impl Compiler for ThisCompiler {
+    fn source(&self, kernel: &str, folder: &Path) -> tilex_measure::Result<KernelSource> {
+        source(kernel, folder).map_err(|error| tilex_measure::Error(error.to_string()))
+    }
+
+    fn compile(&self, job: &Job) -> tilex_measure::Result<Compiled> {
+        compile(job).map_err(|error| tilex_measure::Error(error.to_string()))
+    }
+}
+
+fn source(kernel: &str, folder: &Path) -> Result<KernelSource> {
+    let source = spec::source(kernel.as_ref(), folder)?;
+    Ok(KernelSource {
+        file: source.name().into(),
+        text: source.code().into(),
+        kernel: source.kernels()?.swap_remove(source.choose()?),
+        is_built_in: spec::is_name(kernel.as_ref()) && Source::library(kernel).is_ok(),
+    })
+}
+
+fn compile(job: &Job) -> Result<Compiled> {
+    let backend = match job.backend {
+        None => Backend::default(),
+        Some("llvm") => Backend::Llvm,
+        Some("cranelift") => Backend::Cranelift,
+        Some(other) => {
+            let message = format!("`backend` takes llvm or cranelift, not `{other}`");
+            return Err(Error::new(ErrorKind::Value, message));
+        }
+    };
+    let mut options = Options::new().backend(backend).plan(job.plan).disk_cache(false);
+    for (&name, value) in &job.set {
+        options = options.set(name, value.parse::<Setting>()?);
+    }
+    if let Some(symbol) = job.symbol {
+        options = options.symbol(symbol);
+    }
+    let source = Source::text(&job.source.file, &job.source.text).select(&job.source.kernel);
+    let kernel = Kernel::new(&source, &options.threads(1))?;
+    let (code, ir) = match job.symbol {
+        None => kernel.inspect_dense(|stages| {
+            let ir = String::from_utf8_lossy(&stages.make(Product::Ir)?).into_owned();
+            Ok((stages.make(Product::Object)?, ir))
+        })?,
+        Some(_) => {
+            let is_llvm = backend == Backend::Llvm;
+            let form = if is_llvm { crate::Emit::Llvm } else { crate::Emit::Clif };
+            (shared_library(&kernel)?, kernel.emit(form)?)
+        }
+    };
+    let report = kernel.explain()?;
+    let fields: Value = serde_json::from_str(&report.to_json()).expect("it is JSON");
+    Ok(Compiled {
+        code,
+        backend: format!("{backend:?}").to_lowercase(),
+        ir,
+        plan: format!("{:#}\n", fields["plan"]),
+        phases: items(&fields["phases"]).len(),
+        notes: report.notes().map(Into::into).collect(),
+        predicted_ns: items(&fields["phases"]).iter().map(estimate).sum(),
+    })
+}
+
+fn shared_library(kernel: &Kernel) -> Result<Vec<u8>> {
+    let folder = tempfile::tempdir().map_err(|cause| {
+        Error::new(ErrorKind::Io, format!("cannot make a temporary folder: {cause}"))
+    })?;
+    let path = folder.path().join("kernel.so");
+    kernel.export()?.save_shared(&path)?;
+    std::fs::read(&path).map_err(|cause| Error::io("read", &path, cause))
+}
+
+/// The planner's time for a phase of a report, if it was searched with its sizes known.
+fn estimate(phase: &Value) -> Option<f64> {
+    let [choice] = items(&phase["choices"]) else { return None };
+    choice["assumed"].as_object().filter(|assumed| assumed.is_empty())?;
+    items(&choice["candidates"]).iter().find(|each| each["chosen"] == true)?["estimated_ns"]
+        .as_f64()
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
