@@ -24,6 +24,9 @@ use tiling::Tiling;
 /// As `--target` spells it.
 pub const TARGET: &str = "ascend910b";
 
+/// The file of a project that describes its kernel, with the version of tilex under `tilex`.
+pub const DESCRIPTION_FILE: &str = "kernel.json";
+
 /// A kernel that this target can take, with its tiling and its device kernels decided.
 #[derive(Debug)]
 pub struct Program {
@@ -53,7 +56,12 @@ pub fn is_plain_name(name: &str) -> bool {
 impl Program {
     /// `kernel` is as the front end made it from `signature` and `bindings`. `name` names the files,
     /// and must be [plain](is_plain_name).
-    pub fn new(kernel: &Kernel, signature: &Signature, bindings: &Bindings, name: &str) -> Result<Self, Diagnostic> {
+    pub fn new(
+        kernel: &Kernel,
+        signature: &Signature,
+        bindings: &Bindings,
+        name: &str,
+    ) -> Result<Self, Diagnostic> {
         assert!(is_plain_name(name));
         let operation = Operation::find(kernel)?;
         let dim_name = |at: usize| match &signature.dims[at].name {
@@ -94,7 +102,9 @@ impl Program {
         let mut open = Affine { constant: len.constant, terms: Vec::new() };
         for &(dim, coefficient) in &len.terms {
             match self.bindings.dims[dim] {
-                Some(value) => open.constant = open.constant.saturating_add(value.saturating_mul(coefficient)),
+                Some(value) => {
+                    open.constant = open.constant.saturating_add(value.saturating_mul(coefficient))
+                }
                 None => open.terms.push((dim, coefficient)),
             }
         }
@@ -106,7 +116,11 @@ impl Program {
         let Affine { constant, terms } = self.with_bound_dims(len);
         let term = |(dim, coefficient): (usize, i64)| {
             let name = self.dims[dim].as_ref().expect("it is open");
-            if coefficient == 1 { format!("{prefix}{name}") } else { format!("{coefficient} * {prefix}{name}") }
+            if coefficient == 1 {
+                format!("{prefix}{name}")
+            } else {
+                format!("{coefficient} * {prefix}{name}")
+            }
         };
         let constant = (constant != 0 || terms.is_empty()).then(|| constant.to_string());
         terms.into_iter().map(term).chain(constant).collect::<Vec<_>>().join(" + ")

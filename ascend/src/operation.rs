@@ -125,7 +125,9 @@ impl<'a> Finder<'a> {
             (.., [(_, only)]) if only.kind != ParamKind::Tensor(Role::Out) => {
                 return refuse(only.site, "a tensor that is updated in place");
             }
-            ([only], [], _) => return refuse(kernel[only.inst].site, "a result that is not stored"),
+            ([only], [], _) => {
+                return refuse(kernel[only.inst].site, "a result that is not stored");
+            }
             ([only], ..) => only.clone(),
         };
         let (site, y, at, stored) = stores[0];
@@ -205,13 +207,14 @@ impl<'a> Finder<'a> {
     /// `for r in parallel(R): y[r, :] = table[ids[r], :]`, which is a gather with a shared index.
     fn lookup(&mut self, route: &Route, y: Param, at: &[Subscript], stored: Value) -> Found<Kind> {
         let (kernel, site) = (self.kernel, self.kernel[route.inst].site);
-        let refusal = || refuse(site, "this inside a loop, other than `y[r, :] = table[ids[r], :]`");
+        let refusal =
+            || refuse(site, "this inside a loop, other than `y[r, :] = table[ids[r], :]`");
         let mut effects = Vec::new();
-        kernel.walk(kernel.body, &mut |inst| match &kernel[inst].op {
-            op @ (Op::Check(_) | Op::For { .. } | Op::If { .. } | Op::Parallel { .. }) => {
+        kernel.walk(kernel.body, &mut |inst| {
+            let op = &kernel[inst].op;
+            if matches!(op, Op::Check(_) | Op::For { .. } | Op::If { .. } | Op::Parallel { .. }) {
                 effects.push(op);
             }
-            _ => {}
         });
         let (
             [Op::Parallel { extents, body }, Op::Check(Check::Index { index, size, .. })],
@@ -262,7 +265,9 @@ impl<'a> Finder<'a> {
                     args[0]
                 }
                 Some(Op::Size(sym)) if let Some(&Atom::Value(inner)) = sym.as_atom() => inner,
-                Some(Op::Extract { tile, at }) if self.is_whole(at, &kernel.ty(*tile).shape) => *tile,
+                Some(Op::Extract { tile, at }) if self.is_whole(at, &kernel.ty(*tile).shape) => {
+                    *tile
+                }
                 Some(Op::Broadcast { value, axes, shape }) if axes.len() == shape.len() => *value,
                 _ => return value,
             }
@@ -272,9 +277,7 @@ impl<'a> Finder<'a> {
     fn is_whole(&self, at: &[Subscript], shape: &[Sym]) -> bool {
         let lengths = Subscript::shape(at);
         let is_equal = |(a, b): (&Sym, &Sym)| {
-            let says_so = |(check, _): &(Check, Site)| {
-                matches!(check, Check::SameLength(c, d) if (a, b) == (c, d) || (a, b) == (d, c))
-            };
+            let says_so = |(check, _): &(Check, Site)| matches!(check, Check::SameLength(c, d) if (a, b) == (c, d) || (a, b) == (d, c));
             a == b || self.checks.iter().any(says_so)
         };
         at == Subscript::whole(&lengths) && lengths.iter().zip(shape).all(is_equal)

@@ -111,7 +111,12 @@ impl Program {
         self.dims.iter().zip(dims).filter_map(|(name, &dim)| name.as_ref().map(|_| dim)).collect()
     }
 
-    pub(crate) fn tiled(&self, dims: &[i64], count: Option<i64>, cores: i64) -> Result<Option<tiling::Tiled<'_>>, Refusal> {
+    pub(crate) fn tiled(
+        &self,
+        dims: &[i64],
+        count: Option<i64>,
+        cores: i64,
+    ) -> Result<Option<tiling::Tiled<'_>>, Refusal> {
         let mut inputs = [vec![cores], self.open(dims)].concat();
         if let Kind::Repeat { count: Some(Number::Argument(..)) } = self.operation.kind {
             inputs.push(count.unwrap_or_else(|| self.fitting_count(dims)));
@@ -122,7 +127,9 @@ impl Program {
             Outcome::Refused(requirement, [value, limit, position]) => {
                 let Site { line, column, .. } = requirement.site;
                 Err(match requirement.fault {
-                    Some((kind, _)) => Refusal::Fault(Fault { kind, line, column, value, limit, position }),
+                    Some((kind, _)) => {
+                        Refusal::Fault(Fault { kind, line, column, value, limit, position })
+                    }
                     None => Refusal::Limit(requirement.site, requirement.message),
                 })
             }
@@ -132,8 +139,12 @@ impl Program {
     fn fitting_count(&self, dims: &[i64]) -> i64 {
         use crate::describe::Tensor;
         let length = |tensor| {
-            let len = self.with_bound_dims(&self.declared_shape(&self.operation[tensor])[self.operation.axis]);
-            len.terms.iter().fold(len.constant, |sum, &(dim, by)| sum.saturating_add(dims[dim].saturating_mul(by)))
+            let len = self.with_bound_dims(
+                &self.declared_shape(&self.operation[tensor])[self.operation.axis],
+            );
+            len.terms.iter().fold(len.constant, |sum, &(dim, by)| {
+                sum.saturating_add(dims[dim].saturating_mul(by))
+            })
         };
         length(Tensor::Y).checked_div(length(Tensor::X)).unwrap_or(0)
     }
@@ -160,17 +171,29 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { kernel, pattern, reason, axis, cores, .. } = self;
-        writeln!(f, "{kernel} for {TARGET}, on {cores} cores with {} KiB of UB each", UB_BYTES >> 10)?;
+        writeln!(
+            f,
+            "{kernel} for {TARGET}, on {cores} cores with {} KiB of UB each",
+            UB_BYTES >> 10
+        )?;
         writeln!(f, "{pattern} along axis {axis}: {reason}\n")?;
         let width = self.modes.iter().map(|choice| choice.when.len()).max().unwrap_or(0);
         for ModeChoice { mode, when, summary } in &self.modes {
             let is_taken = self.tiling.as_ref().is_some_and(|tiled| tiled.mode == *mode);
-            writeln!(f, "{} mode {mode}  {when:width$}  {summary}", if is_taken { '*' } else { ' ' })?;
+            writeln!(
+                f,
+                "{} mode {mode}  {when:width$}  {summary}",
+                if is_taken { '*' } else { ' ' }
+            )?;
         }
         let Some(Tiled { blocks, fields, demands, .. }) = &self.tiling else {
             return match &self.open_dims[..] {
                 [] => write!(f, "\nThe result is empty, so nothing is launched."),
-                open => write!(f, "\nThe launcher picks the mode. Set {} to see the tiling.", open.join(", ")),
+                open => write!(
+                    f,
+                    "\nThe launcher picks the mode. Set {} to see the tiling.",
+                    open.join(", ")
+                ),
             };
         };
         let blocks: Vec<_> = blocks.iter().map(i64::to_string).collect();

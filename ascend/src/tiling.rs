@@ -30,7 +30,10 @@ pub struct Tiling {
 
 #[derive(Debug)]
 pub enum Step {
-    Define { slot: usize, value: Expr },
+    Define {
+        slot: usize,
+        value: Expr,
+    },
     Require(Requirement),
     /// There is nothing to do if this holds.
     StopIf(Expr),
@@ -93,7 +96,9 @@ fn run<'a>(steps: &'a [Step], slots: &mut [i64]) -> Option<Outcome<'a>> {
     for step in steps {
         match step {
             Step::Define { slot, value: expr } => slots[*slot] = value(expr, slots),
-            Step::StopIf(condition) if value(condition, slots) != 0 => return Some(Outcome::Nothing),
+            Step::StopIf(condition) if value(condition, slots) != 0 => {
+                return Some(Outcome::Nothing);
+            }
             Step::Require(requirement) if value(&requirement.holds, slots) == 0 => {
                 let details = requirement.fault.as_ref().map(|(_, details)| details);
                 let details = details.map(|all| all.each_ref().map(|each| value(each, slots)));
@@ -131,7 +136,11 @@ fn demands(launches: &[(Expr, Kernel)]) -> Vec<(&'static str, Expr, i64)> {
         add("bytes of UB", kernel.ub_bytes(), UB_BYTES);
         kernel.walk(&mut |statement| match statement {
             Statement::Transfer(copy) => {
-                add("bytes in a piece", bound(&copy.pieces.len) * copy.local.elem.size(), PIECE_BYTES);
+                add(
+                    "bytes in a piece",
+                    bound(&copy.pieces.len) * copy.local.elem.size(),
+                    PIECE_BYTES,
+                );
                 add("pieces in a copy", bound(&copy.pieces.rows), PIECES);
             }
             Statement::Vector(instruction) if instruction.op == Vector::Gather => {

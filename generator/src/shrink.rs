@@ -177,7 +177,7 @@ fn dtypes(case: &Case) -> Vec<Case> {
     let plainer = |line: &str| {
         let parameter = Parameter::read(line)?;
         let dtype = if parameter.dtype.is_float() { DType::F32 } else { DType::I64 };
-        let plain = (parameter.dtype != dtype).then(|| Parameter { dtype, ..parameter })?;
+        let plain = (parameter.dtype != dtype).then_some(Parameter { dtype, ..parameter })?;
         Some(with_source(case, case.source.replacen(line, &plain.to_string(), 1)))
     };
     case.source.lines().filter_map(plainer).collect()

@@ -3,6 +3,7 @@
 use crate::wording::alternatives;
 use crate::{Argument, DType, Error, ErrorKind, Kernel, ParameterKind, Report, Result, Tensor};
 use tilex_abi::Number;
+use tilex_ascend::model::Counters;
 use tilex_runtime as runtime;
 
 /// Kernels with more parameters than this keep their arguments on the heap.
@@ -62,8 +63,14 @@ impl<'a> Call<'a> {
     /// and allocate nothing if the outputs are passed. After an error in the data, such as an
     /// index out of range, the contents of the outputs are unspecified.
     pub fn run(&self) -> Result<Vec<Tensor>> {
+        self.run_counting(&mut None)
+    }
+
+    /// A run on the model of the 910B also fills in `counters`.
+    #[inline]
+    pub(crate) fn run_counting(&self, counters: &mut Option<Counters>) -> Result<Vec<Tensor>> {
         self.resolved(|call, shape| {
-            let mut outputs = call.fitted(|checked| call.kernel.run(checked))?;
+            let mut outputs = call.fitted(|checked| call.kernel.run(checked, counters))?;
             if let Some(shape) = shape
                 && let Some(Tensor(output)) = outputs.pop()
             {

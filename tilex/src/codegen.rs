@@ -25,7 +25,7 @@ impl Generator {
         match backend {
             Backend::Llvm => Self::Llvm,
             Backend::Cranelift => Self::Cranelift,
-            Backend::Interp => Self::of(Backend::default()),
+            Backend::Interp | Backend::AscendSim => Self::of(Backend::default()),
         }
     }
 

@@ -30,6 +30,11 @@ impl Disk {
         Self(Some(build.part(code).part(position.to_le_bytes())))
     }
 
+    /// It is opened for each use, so that a kernel holds no descriptor and follows the environment.
+    pub fn open(&self) -> Result<Option<Cache>> {
+        self.0.as_ref().map(|_| Cache::from_environment().map_err(Error::runtime)).transpose()
+    }
+
     /// The stored answer, or else that of `work`, which is then stored. An error never is.
     pub fn recall(
         &self,
@@ -37,9 +42,7 @@ impl Disk {
         question: Question,
         work: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Vec<u8>> {
-        let Some(kernel) = &self.0 else { return work() };
-        // Opened each time, so that a kernel holds no descriptor and follows the environment.
-        let cache = Cache::from_environment().map_err(Error::runtime)?;
+        let (Some(kernel), Some(cache)) = (&self.0, self.open()?) else { return work() };
         let key = question.add_to(add_bindings(kernel.clone(), bindings)).finish();
         if let Some(answer) = cache.get(&key) {
             return Ok(answer);

@@ -1,7 +1,9 @@
-//! Runs a launch on the reference interpreter, which wants dense bytes.
+//! Runs a launch on the reference interpreter, or on anything else that wants dense bytes.
 
+use crate::compile::pass;
+use crate::{Error, Result, Source};
 use tilex_abi::{Role, Scalar};
-use tilex_runtime::{Error, Launch, Result};
+use tilex_runtime::{self as runtime, Launch};
 use tilex_xir::interp::{self, Argument};
 use tilex_xir::ir::{Kernel, ParamKind};
 
@@ -11,7 +13,24 @@ enum Operand {
     Output(Vec<u8>),
 }
 
-pub fn interpret(kernel: &Kernel, launch: &Launch) -> Result<()> {
+pub fn interpret(source: &Source, kernel: &Kernel, launch: &Launch) -> Result<()> {
+    with_dense_copies(kernel, launch, |arguments| {
+        let run = || interp::run(kernel, launch.call().dims(), arguments);
+        pass("the interpreter", run)?.map_err(|error| {
+            source.locate(match error {
+                interp::Error::Fault(fault) => runtime::Error::Fault(fault),
+                interp::Error::TooLarge => runtime::Error::Memory(error.to_string()),
+            })
+        })
+    })
+}
+
+/// Lends `work` row-major copies of the arguments, and copies the outputs back if it succeeds.
+pub fn with_dense_copies<T>(
+    kernel: &Kernel,
+    launch: &Launch,
+    work: impl FnOnce(&mut [Argument]) -> Result<T>,
+) -> Result<T> {
     let bytes = |parameter| launch.tensor(parameter)?.to_bytes();
     let copy_in = |(parameter, kind)| match kind {
         ParamKind::Scalar => launch.scalar(parameter).map(Operand::Scalar),
@@ -20,7 +39,8 @@ pub fn interpret(kernel: &Kernel, launch: &Launch) -> Result<()> {
     };
     let kinds = kernel.params.values().map(|param| param.kind);
     let given = kinds.filter(|&kind| kind != ParamKind::Scratch);
-    let mut operands = given.enumerate().map(copy_in).collect::<Result<Vec<_>>>()?;
+    let operands: runtime::Result<Vec<_>> = given.enumerate().map(copy_in).collect();
+    let mut operands = operands.map_err(Error::runtime)?;
 
     let mut arguments: Vec<_> = (operands.iter_mut())
         .map(|operand| match operand {
@@ -29,15 +49,13 @@ pub fn interpret(kernel: &Kernel, launch: &Launch) -> Result<()> {
             Operand::Output(bytes) => Argument::Output(bytes),
         })
         .collect();
-    interp::run(kernel, launch.call().dims(), &mut arguments).map_err(|error| match error {
-        interp::Error::Fault(fault) => Error::Fault(fault),
-        interp::Error::TooLarge => Error::Memory(error.to_string()),
-    })?;
+    let result = work(&mut arguments)?;
 
     for (parameter, operand) in operands.iter().enumerate() {
         if let Operand::Output(bytes) = operand {
-            launch.tensor(parameter)?.write_bytes(bytes)?;
+            let written = launch.tensor(parameter).and_then(|view| view.write_bytes(bytes));
+            written.map_err(Error::runtime)?;
         }
     }
-    Ok(())
+    Ok(result)
 }

@@ -1,5 +1,6 @@
 //! A kernel with its options: what can be asked of it, and the way from a call to its code.
 
+use crate::ascend;
 use crate::cache::Cache;
 use crate::calibrate::Request;
 use crate::codegen::{Generator, Product};
@@ -15,6 +16,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 use tilex_abi::{Addressing, Bindings, DType, DTypeSpec, Signature};
+use tilex_ascend::model::Counters;
 use tilex_backends::aot::Symbol;
 use tilex_backends::{Target, packet};
 use tilex_runtime::{self as runtime, Launch, Threads};
@@ -30,6 +32,7 @@ pub struct Kernel {
     bindings: Bindings,
     planning: Planning,
     backend: Backend,
+    pub(crate) is_for_ascend: bool,
     /// An error where tilex cannot compile for this machine.
     target: Result<Target>,
     /// The same, without a calibration that was not asked for.
@@ -89,6 +92,7 @@ impl Kernel {
             origin: Origin { source: source.clone(), position, signature, disk },
             planning: options.planning()?,
             backend: options.backend,
+            is_for_ascend: options.is_for_ascend(),
             export_target: match options.calibration {
                 Request::File(_) => target.clone(),
                 Request::Usual | Request::Off => built_in,
@@ -132,6 +136,7 @@ impl Kernel {
     pub fn check(&self) -> Result<()> {
         let typed = self.typed_by_default()?;
         match self.backend {
+            _ if self.is_for_ascend => ascend::plan(typed, &typed.bindings.dims).map(drop),
             Backend::Interp => Ok(()),
             _ => self.inspect(typed, &self.dense(), |_| Ok(())),
         }
@@ -207,22 +212,24 @@ impl Kernel {
         &self.origin.source
     }
 
-    pub(crate) fn run(&self, call: &runtime::Call) -> Result<Vec<Tensor>> {
+    /// A run on the model of the 910B also fills in `counters`.
+    pub(crate) fn run(
+        &self,
+        call: &runtime::Call,
+        counters: &mut Option<Counters>,
+    ) -> Result<Vec<Tensor>> {
         let typed = self.typed(call.dtype_variables())?;
         let launch = self.prepare(typed, call)?;
-        if !launch.is_empty() {
-            let outcome = match self.backend {
-                Backend::Interp => {
-                    let xir = typed.xir()?;
-                    pass("the interpreter", || interpret(xir, &launch))?
-                }
-                _ => {
-                    let addressing = launch.addressing();
-                    let job = || self.job(addressing, Generator::of(self.backend));
-                    typed.code(addressing, job)?.run(&launch, self.threads)
-                }
-            };
-            outcome.map_err(|error| self.source().locate(error))?;
+        match self.backend {
+            _ if launch.is_empty() => {}
+            Backend::Interp => interpret(self.source(), typed.xir()?, &launch)?,
+            Backend::AscendSim => *counters = Some(ascend::simulate(typed, &launch)?),
+            Backend::Llvm | Backend::Cranelift => {
+                let addressing = launch.addressing();
+                let job = || self.job(addressing, Generator::of(self.backend));
+                let outcome = typed.code(addressing, job)?.run(&launch, self.threads);
+                outcome.map_err(|error| self.source().locate(error))?;
+            }
         }
         Ok(launch.into_outputs().into_iter().map(Tensor).collect())
     }
@@ -271,7 +278,7 @@ impl Kernel {
         Ok(Job { signature, addressing, planning, target, generator })
     }
 
-    fn typed_by_default(&self) -> Result<&Typed> {
+    pub(crate) fn typed_by_default(&self) -> Result<&Typed> {
         if let Some(dtypes) =
             self.bindings.dtype_variables.iter().copied().collect::<Option<Vec<_>>>()
         {
@@ -288,12 +295,8 @@ impl Kernel {
         self.typed(&dtypes)
     }
 
-    pub(crate) fn check_dtypes(&self, dtypes: &[DType]) -> Result<()> {
-        self.typed(dtypes).map(drop)
-    }
-
     #[inline]
-    fn typed(&self, dtypes: &[DType]) -> Result<&Typed> {
+    pub(crate) fn typed(&self, dtypes: &[DType]) -> Result<&Typed> {
         let wanted = || dtypes.iter().copied().map(Some);
         let fits = |typed: &Typed| typed.bindings.dtype_variables.iter().copied().eq(wanted());
         self.typed.find_or_make(fits, || {

@@ -20,6 +20,7 @@
 //! programs that have no tilex.
 #![deny(missing_docs)]
 
+mod ascend;
 mod cache;
 mod calibrate;
 mod call;

@@ -60,6 +60,9 @@ pub enum Backend {
     Cranelift,
     /// The reference interpreter: slow, on one thread, and with no use for a plan.
     Interp,
+    /// AscendC for the Ascend 910B, run on a model of that chip. It takes index kernels only, and
+    /// needs a C++ compiler.
+    AscendSim,
 }
 
 impl Options {
@@ -134,9 +137,23 @@ impl Options {
         Self { plan: PlanRequest::Factors(factors), ..self }
     }
 
-    /// The inner error is for a machine that tilex cannot compile for, which can still interpret.
+    pub(crate) fn is_for_ascend(&self) -> bool {
+        self.backend == Backend::AscendSim || self.target.as_deref() == Some(tilex_ascend::TARGET)
+    }
+
+    /// The inner error is for a machine that gets no CPU code, where other back ends still work.
     pub(crate) fn chosen_target(&self) -> Result<Result<Target>> {
         match (self.target.as_deref(), self.cpu.as_deref()) {
+            (None | Some(tilex_ascend::TARGET), None) if self.is_for_ascend() => {
+                let why = "the Ascend 910B takes no CPU code; `tilex compile --emit ascendc` writes \
+                           its project, `tilex plan` shows its tiling, and the back end \
+                           `ascend-sim` runs it on a model of the chip";
+                Ok(Err(Error::new(ErrorKind::Unsupported, why)))
+            }
+            _ if self.is_for_ascend() => {
+                let why = "the Ascend 910B goes with no other target, and with no CPU; drop one";
+                Err(Error::new(ErrorKind::Value, why))
+            }
             (None, None) => {
                 Ok(Target::host().map_err(|why| Error::new(ErrorKind::Unsupported, why)))
             }

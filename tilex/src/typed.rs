@@ -9,6 +9,7 @@ use crate::{Error, ErrorKind, Result, Source};
 use once_cell::race::OnceBox;
 use std::sync::Arc;
 use tilex_abi::{Addressing, Bindings, Signature};
+use tilex_ascend::model::Simulator;
 use tilex_runtime::{self as runtime, Code, Executable};
 use tilex_xir::{ir, transform};
 
@@ -33,19 +34,20 @@ impl Origin {
 
 /// It exists only if the front end accepts the kernel.
 pub struct Typed {
-    origin: Origin,
+    pub origin: Origin,
     pub bindings: Bindings,
     /// Never made while the disk cache has all the answers.
     xir: OnceBox<ir::Kernel>,
     /// For pairs `(input, output)` met so far: whether they may be the same elements.
     in_place: Cache<((usize, usize), bool)>,
     code: Cache<(Addressing, Executable)>,
+    pub simulator: OnceBox<Simulator>,
 }
 
 impl Typed {
     pub fn new(origin: Origin, bindings: Bindings) -> Result<Self> {
-        let (xir, in_place, code) = Default::default();
-        let typed = Self { origin, bindings, xir, in_place, code };
+        let (xir, in_place, code, simulator) = Default::default();
+        let typed = Self { origin, bindings, xir, in_place, code, simulator };
         typed.recall(Question::IsValid, || typed.xir().map(|_| Vec::new()))?;
         Ok(typed)
     }

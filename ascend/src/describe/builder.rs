@@ -119,7 +119,12 @@ impl Builder {
     }
 
     /// From `count - 1` down to 0.
-    pub fn backwards(&mut self, name: &'static str, count: &Expr, build: impl FnOnce(&mut Self, &Expr)) {
+    pub fn backwards(
+        &mut self,
+        name: &'static str,
+        count: &Expr,
+        build: impl FnOnce(&mut Self, &Expr),
+    ) {
         self.steps(name, [&(count - 1), &int(0), &int(-1)], build);
     }
 

@@ -190,7 +190,9 @@ impl Waits {
         let operands = self.0.len() - 1;
         let mut accesses = Vec::new();
         match statement {
-            Statement::Disjoint(_) => statement.walk(&mut |each| list(each, operands, &mut accesses)),
+            Statement::Disjoint(_) => {
+                statement.walk(&mut |each| list(each, operands, &mut accesses))
+            }
             _ => list(statement, operands, &mut accesses),
         }
         for &Access { buffer, pipe: to, writes } in &accesses {

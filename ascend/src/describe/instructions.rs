@@ -18,7 +18,14 @@ impl Builder {
         self.push(Statement::Transfer(Transfer { is_load, local: local.clone(), global, pieces }));
     }
 
-    fn vector(&mut self, op: Vector, to: &View, sources: &[&View], scalar: Option<Expr>, count: &Expr) {
+    fn vector(
+        &mut self,
+        op: Vector,
+        to: &View,
+        sources: &[&View],
+        scalar: Option<Expr>,
+        count: &Expr,
+    ) {
         let sources = sources.iter().map(|&view| view.clone()).collect();
         let (to, count) = (to.clone(), count.clone());
         self.push(Statement::Vector(Instruction { op, to, sources, scratch: None, scalar, count }));
@@ -35,7 +42,14 @@ impl Builder {
     }
 
     /// An integer `scalar` is narrowed to the tensor's type.
-    pub fn with_scalar(&mut self, op: Vector, to: &View, a: &View, scalar: impl Into<Expr>, count: &Expr) {
+    pub fn with_scalar(
+        &mut self,
+        op: Vector,
+        to: &View,
+        a: &View,
+        scalar: impl Into<Expr>,
+        count: &Expr,
+    ) {
         assert!(a.elem == to.elem, "{op:?} does not convert");
         self.vector(op, to, &[a], Some(scalar_for(to, scalar.into())), count);
     }

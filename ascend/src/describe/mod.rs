@@ -256,7 +256,12 @@ pub enum Statement {
 #[derive(Clone, Debug)]
 pub enum Head {
     /// A negative step counts down, and `end` is then the last value.
-    For { name: &'static str, start: Expr, end: Expr, step: Expr },
+    For {
+        name: &'static str,
+        start: Expr,
+        end: Expr,
+        step: Expr,
+    },
     While(Expr),
 }
 
@@ -283,7 +288,8 @@ impl Statement {
             Self::Loop { head: Head::While(condition), .. } => vec![condition],
             Self::Loop { head: Head::For { start, end, step, .. }, .. } => vec![start, end, step],
             Self::Transfer(Transfer { local, global, pieces, .. }) => {
-                let all = [&local.offset, &global.offset, &pieces.len, &pieces.rows, &pieces.stride];
+                let all =
+                    [&local.offset, &global.offset, &pieces.len, &pieces.rows, &pieces.stride];
                 all.into_iter().chain(&pieces.pitch).collect()
             }
             Self::Vector(Instruction { to, sources, scalar, count, .. }) => {

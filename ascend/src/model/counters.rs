@@ -53,11 +53,27 @@ impl std::ops::Index<&str> for Counters {
 impl fmt::Display for Counters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (bytes, steps) = (100.0 * self.byte_balance(), 100.0 * self.step_balance());
-        writeln!(f, "launches          {}, of up to {} blocks on {} cores", self["launches"], self["blocks"], self.cores)?;
-        writeln!(f, "bytes moved       {} in, {} out, by {} copies", self["loaded"], self["stored"], self["copies"])?;
-        writeln!(f, "vector work       {} instructions, in {} bytes of UB", self["vectorInstructions"], self["ubBytes"])?;
+        writeln!(
+            f,
+            "launches          {}, of up to {} blocks on {} cores",
+            self["launches"], self["blocks"], self.cores
+        )?;
+        writeln!(
+            f,
+            "bytes moved       {} in, {} out, by {} copies",
+            self["loaded"], self["stored"], self["copies"]
+        )?;
+        writeln!(
+            f,
+            "vector work       {} instructions, in {} bytes of UB",
+            self["vectorInstructions"], self["ubBytes"]
+        )?;
         writeln!(f, "synchronisations  {} flags, {} barriers", self["flags"], self["barriers"])?;
-        writeln!(f, "scalar steps      {}, of which {} read GM", self["scalarSteps"], self["scalarGlobalReads"])?;
+        writeln!(
+            f,
+            "scalar steps      {}, of which {} read GM",
+            self["scalarSteps"], self["scalarGlobalReads"]
+        )?;
         write!(f, "balance           {bytes:.0}% by bytes, {steps:.0}% by scalar steps")
     }
 }

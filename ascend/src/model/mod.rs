@@ -96,9 +96,19 @@ impl Executable {
             (Some(0), _) => {}
             (Some(REJECTED), &[rule, line, core, message]) => {
                 let (line, core) = (line.parse().unwrap_or(0), core.parse().ok());
-                return Err(Error::Rejected(Rejection { rule: rule.into(), line, core, message: message.into() }));
+                return Err(Error::Rejected(Rejection {
+                    rule: rule.into(),
+                    line,
+                    core,
+                    message: message.into(),
+                }));
             }
-            _ => return Err(Error::Host(format!("the model of the 910B stopped ({}) {complaint}", output.status))),
+            _ => {
+                return Err(Error::Host(format!(
+                    "the model of the 910B stopped ({}) {complaint}",
+                    output.status
+                )));
+            }
         }
 
         let mut rest = &output.stdout[..];

@@ -26,11 +26,18 @@ const SOURCES: &[(&str, &str)] = sources![
     "engine/main.cpp"
 ];
 
-const COMMON: &[&str] = &["-std=c++17", "-fno-exceptions", "-fno-strict-aliasing", "-ffp-contract=off"];
+const COMMON: &[&str] =
+    &["-std=c++17", "-fno-exceptions", "-fno-strict-aliasing", "-ffp-contract=off"];
 const FOR_ENGINE: &[&str] = &["-O2", "-c", "engine/main.cpp", "-o", "engine.o"];
 /// The sanitiser only supplies calls before loads and stores, and the engine answers them.
-const FOR_KERNEL: &[&str] =
-    &["-O0", "-fsanitize=thread", "-Werror=narrowing", "-Wconversion", "-Wno-sign-conversion", "-c"];
+const FOR_KERNEL: &[&str] = &[
+    "-O0",
+    "-fsanitize=thread",
+    "-Werror=narrowing",
+    "-Wconversion",
+    "-Wno-sign-conversion",
+    "-c",
+];
 
 /// Keeps the compiled engine between processes, under a key that has everything that decides it.
 pub trait EngineCache {
@@ -63,7 +70,9 @@ impl Toolchain {
     /// Uses `CXX`, else `c++`.
     pub fn new(cache: &dyn EngineCache) -> Result<Self, Error> {
         let compiler = match env::var_os("CXX") {
-            Some(path) if Path::new(&path).is_file() => vec![fs::canonicalize(&path).map_or(path, Into::into)],
+            Some(path) if Path::new(&path).is_file() => {
+                vec![fs::canonicalize(&path).map_or(path, Into::into)]
+            }
             Some(words) => words.to_string_lossy().split_whitespace().map(Into::into).collect(),
             None => Vec::new(),
         };
@@ -78,7 +87,10 @@ impl Toolchain {
         };
 
         let mut key = toolchain.call(folder, &[&["--version"]]).map_err(unfit)?;
-        key.extend([env::consts::ARCH, &format!("{:?}", (&toolchain.compiler, COMMON, FOR_ENGINE))]);
+        key.extend([
+            env::consts::ARCH,
+            &format!("{:?}", (&toolchain.compiler, COMMON, FOR_ENGINE)),
+        ]);
         key.extend(SOURCES.iter().map(|&(_, text)| text));
         match cache.get(&key) {
             Some(bytes) => fs::write(object, bytes).map_err(io_failure)?,
@@ -97,13 +109,23 @@ impl Toolchain {
         let folder = folder_with(files.chain([("model-main.cpp", &*with_host_launches(main))]))?;
         // The two folders are neighbours, and the made-up part of a name is plain.
         let model = format!("../{}", self.folder.path().file_name().unwrap_or_default().display());
-        let said = self.call(folder.path(), &[COMMON, FOR_KERNEL, &["-I", &model, "model-main.cpp", "-o", "main.o"]])?;
+        let said = self.call(
+            folder.path(),
+            &[COMMON, FOR_KERNEL, &["-I", &model, "model-main.cpp", "-o", "main.o"]],
+        )?;
         // The model's `float` refuses the rest of these, but cannot see arithmetic on a literal.
-        let mixes = |line: &&str| line.contains("warning") && line.contains("unsigned") && line.contains("float");
+        let mixes = |line: &&str| {
+            line.contains("warning") && line.contains("unsigned") && line.contains("float")
+        };
         if let Some(line) = said.lines().find(mixes) {
-            return Err(Error::Compile(format!("the device cannot convert between a float and an unsigned: {line}")));
+            return Err(Error::Compile(format!(
+                "the device cannot convert between a float and an unsigned: {line}"
+            )));
         }
-        self.call(folder.path(), &[&["main.o", &format!("{model}/engine.o"), "-o", Executable::NAME]])?;
+        self.call(
+            folder.path(),
+            &[&["main.o", &format!("{model}/engine.o"), "-o", Executable::NAME]],
+        )?;
         Ok(Executable { folder })
     }
 
@@ -122,7 +144,10 @@ impl Toolchain {
         if output.status.success() {
             return Ok(said);
         }
-        let errors: Vec<_> = said.lines().filter(|line| line.contains("error") || line.contains("undefined")).collect();
+        let errors: Vec<_> = said
+            .lines()
+            .filter(|line| line.contains("error") || line.contains("undefined"))
+            .collect();
         Err(Error::Compile(if errors.is_empty() { said } else { errors.join("\n") }))
     }
 }

@@ -28,7 +28,9 @@ pub fn modes(t: &mut Tiler, operation: &Operation, g: &Geometry, kind: ReduceKin
     let arg = Arg { g, elem, ordered, output, is_max: kind == ReduceKind::ArgMax };
     let summary = "lanes are columns, and walk down the axis together";
     t.mode((2, summary), g.inner.x().greater(1), |t| arg.columns(t));
-    t.mode((0, "batches of whole rows, with one reduction for each"), g.axis.at_most(CHUNK), |t| arg.rows(t));
+    t.mode((0, "batches of whole rows, with one reduction for each"), g.axis.at_most(CHUNK), |t| {
+        arg.rows(t)
+    });
     let summary = "parts of rows are reduced apart, and a second launch picks among them";
     t.mode((1, summary), int(1), |t| arg.parts(t));
 }
@@ -55,9 +57,11 @@ impl Arg<'_> {
 
     fn finder(&self, k: &mut Builder, len: &Expr) -> Finder {
         let x = k.buffer("x", self.elem, len);
-        let floats = if self.elem == Elem::F32 { x.clone() } else { k.buffer("floats", Elem::F32, len) };
+        let floats =
+            if self.elem == Elem::F32 { x.clone() } else { k.buffer("floats", Elem::F32, len) };
         let values = if self.elem.is_float() { floats.clone() } else { x.clone() };
-        let (result, scratch) = (k.buffer("result", Elem::F32, 2), k.buffer("scratch", Elem::F32, SCRATCH));
+        let (result, scratch) =
+            (k.buffer("result", Elem::F32, 2), k.buffer("scratch", Elem::F32, SCRATCH));
         Finder { x, floats, values, result, scratch }
     }
 
@@ -65,7 +69,8 @@ impl Arg<'_> {
     fn find(&self, k: &mut Builder, f: &Finder, [start, count]: [&Expr; 2]) -> Expr {
         let op = if self.is_max { Vector::ReduceMax } else { Vector::ReduceMin };
         k.reduce(op, &f.result, [&f.floats.from(start), &f.scratch], count);
-        let (peak, values) = (&k.define_as("peak", Elem::F32, f.result.get(0)), &f.values.from(start));
+        let (peak, values) =
+            (&k.define_as("peak", Elem::F32, f.result.get(0)), &f.values.from(start));
         let found = k.variable("found", 0);
         let reported = |k: &mut Builder| k.assign(&found, f.result.view(Elem::I32).get(1));
         if self.elem.is_float() {
@@ -80,7 +85,9 @@ impl Arg<'_> {
             let is_sure = peak.greater(-EXACT).and(peak.less(EXACT)).and(peak.differs(0.0));
             k.either(is_sure, reported, |k| {
                 k.each("j", 1, count, |k, j| {
-                    k.when(self.beats(&values.get(j), &values.get(&found)), |k| k.assign(&found, j));
+                    k.when(self.beats(&values.get(j), &values.get(&found)), |k| {
+                        k.assign(&found, j)
+                    });
                 });
                 k.may_be_empty();
             });
@@ -92,7 +99,8 @@ impl Arg<'_> {
         let (outer, axis, elem) = (&self.g.outer.x(), &self.g.axis, self.elem);
         let blocks = t.blocks(outer.clone(), int(GRAIN).div_up(axis));
         let pitch = &t.define("pitch", axis.round_up(elem.per_block()));
-        let row_bytes = pitch * if elem == Elem::F32 { 4 } else { elem.size() + 4 } + self.output.size();
+        let row_bytes =
+            pitch * if elem == Elem::F32 { 4 } else { elem.size() + 4 } + self.output.size();
         let fitting = int(UB_BYTES - SLACK - 4 * SCRATCH) / row_bytes;
         let batch = &t.define("batch", fitting.least(outer.div_up(&blocks)).least(PIECES));
         let kernel = Builder::kernel("rows", |k| {
@@ -143,13 +151,20 @@ impl Arg<'_> {
             });
         });
         let second = Builder::kernel("merge", |k| {
-            let (pairs, y) = (&k.buffer("pairs", Elem::I32, parts * 2), &k.buffer("y", self.output, 1));
+            let (pairs, y) =
+                (&k.buffer("pairs", Elem::I32, parts * 2), &k.buffer("y", self.output, 1));
             let ([begin, end], values) = (&share(k, outer.clone(), 1), &pairs.view(self.ordered));
             k.each("row", begin, end, |k, row| {
-                k.load(pairs, Tensor::Workspace.at(Elem::I32, row * parts * 2), Pieces::one(parts * 2));
+                k.load(
+                    pairs,
+                    Tensor::Workspace.at(Elem::I32, row * parts * 2),
+                    Pieces::one(parts * 2),
+                );
                 let best = &k.variable("best", 0);
                 k.each("p", 1, parts, |k, p| {
-                    k.when(self.beats(&values.get(p * 2), &values.get(best * 2)), |k| k.assign(best, p));
+                    k.when(self.beats(&values.get(p * 2), &values.get(best * 2)), |k| {
+                        k.assign(best, p)
+                    });
                 });
                 k.may_be_empty();
                 k.assign(&y.get(0), pairs.get(best * 2 + 1));
@@ -172,10 +187,18 @@ impl Arg<'_> {
         let batch = &t.define("batch", (room / row_bytes).least(axis));
         let kernel = Builder::kernel("columns", |k| {
             let x = &k.buffer("x", elem, batch * pitch);
-            let values = &if elem == ordered { x.clone() } else { k.buffer("floats", ordered, batch * pitch) };
+            let values = &if elem == ordered {
+                x.clone()
+            } else {
+                k.buffer("floats", ordered, batch * pitch)
+            };
             let [best, joined] = &["best", "joined"].map(|name| k.buffer(name, ordered, pitch));
             let [found, here] = &["found", "here"].map(|name| k.buffer(name, Elem::I32, pitch));
-            let y = &if self.output == Elem::I32 { found.clone() } else { k.buffer("y", self.output, pitch) };
+            let y = &if self.output == Elem::I32 {
+                found.clone()
+            } else {
+                k.buffer("y", self.output, pitch)
+            };
             let stays = &k.buffer("stays", Elem::U8, pitch / 8);
             let is_number = elem.is_float().then(|| k.buffer("isNumber", Elem::U8, pitch / 8));
             k.comment("Compare reads on to a multiple of 64 lanes.");
@@ -195,7 +218,9 @@ impl Arg<'_> {
                         k.binary(op, joined, [best, &values.from(r * pitch)], pitch);
                         k.fill(here, a0 + r, pitch);
                         if let Some(is_number) = &is_number {
-                            k.comment("A NaN equals nothing, so it takes over; once there, it must stay.");
+                            k.comment(
+                                "A NaN equals nothing, so it takes over; once there, it must stay.",
+                            );
                             k.compare(is_number, [best, best], pitch);
                             k.choose(here, is_number, [here, found], pitch);
                         }

@@ -45,7 +45,8 @@ impl Rule {
 
     /// The bytes of UB for each element of the result, without its count, and for each update.
     pub fn bytes(&self) -> [i64; 2] {
-        let both = |narrow: Elem, wide: Elem| narrow.size() + if wide == narrow { 0 } else { wide.size() };
+        let both =
+            |narrow: Elem, wide: Elem| narrow.size() + if wide == narrow { 0 } else { wide.size() };
         [both(self.elem, self.total), both(self.src, self.update)]
     }
 
@@ -74,7 +75,9 @@ impl Rule {
         let alpha = match self.alpha {
             None => return,
             Some(Number::Argument(..)) => k.alpha(),
-            Some(Number::Constant(alpha)) if self.update.is_float() => (alpha.as_f64() as f32).into(),
+            Some(Number::Constant(alpha)) if self.update.is_float() => {
+                (alpha.as_f64() as f32).into()
+            }
             Some(Number::Constant(alpha)) => alpha.as_i64().into(),
         };
         k.with_scalar(Vector::Muls, &b.updates, &b.updates, alpha, count);
@@ -82,9 +85,11 @@ impl Rule {
 
     /// The totals and the updates as scalar code sees them. It moves bits, and wraps integers.
     pub fn scalar_views(&self, b: &Buffers) -> [View; 2] {
-        let wraps = matches!(self.combine, Some(Combine::Sum | Combine::Prod)) && !self.elem.is_float();
+        let wraps =
+            matches!(self.combine, Some(Combine::Sum | Combine::Prod)) && !self.elem.is_float();
         let as_bits = self.combine.is_none() || wraps;
-        [&b.total, &b.updates].map(|view| if as_bits { view.view(view.elem.bits()) } else { view.clone() })
+        [&b.total, &b.updates]
+            .map(|view| if as_bits { view.view(view.elem.bits()) } else { view.clone() })
     }
 
     pub fn join(&self, total: &Expr, update: &Expr) -> Expr {
@@ -118,7 +123,10 @@ impl Rule {
         let Some(count) = b.counts.as_ref().map(|counts| counts.get(at)) else {
             return k.assign(&total, joined);
         };
-        k.assign(&total, if self.include_self { joined } else { count.equals(0).select(update, joined) });
+        k.assign(
+            &total,
+            if self.include_self { joined } else { count.equals(0).select(update, joined) },
+        );
         k.assign(&count, &count + 1);
     }
 

@@ -26,7 +26,9 @@ pub fn modes(t: &mut Tiler, operation: &Operation, g: &Geometry) {
     let are_short = g.axis.at_most(WHOLE_ROW).and(g.len.at_most(WHOLE_ROW));
     let summary = "batches of whole rows, with one Gather for each batch";
     t.mode((0, summary), is_last.and(are_short), |t| whole_rows(t, operation, g));
-    t.mode((1, SLICED), is_last.and(g.axis.at_most(SLICED_ROW)), |t| sliced(t, operation, g, false));
+    t.mode((1, SLICED), is_last.and(g.axis.at_most(SLICED_ROW)), |t| {
+        sliced(t, operation, g, false)
+    });
     let summary = "as mode 1, on tiles of columns that strided copies bring in";
     let is_strided = g.inner.x().greater(1).and(g.axis.at_most(SLICED_COLUMN));
     t.mode((3, summary), is_strided, |t| sliced(t, operation, g, true));
@@ -38,10 +40,15 @@ fn whole_rows(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, 
     let (rows, Geometry { axis, len, .. }) = (g.outer.index(), g);
     let blocks = t.blocks(rows.clone(), int(GRAIN).div_up(axis + len));
     // One flat copy serves where the rows of x follow each other.
-    let pitch = &if g.outer.is_dense() { axis.clone() } else { t.define("pitch", axis.round_up(elem.per_block())) };
+    let pitch = &if g.outer.is_dense() {
+        axis.clone()
+    } else {
+        t.define("pitch", axis.round_up(elem.per_block()))
+    };
     let row_bytes = pitch * elem.size() + len * (indices::bytes_each(index_elem) + 4);
     let batch = (int(ROOM - 2 * SOURCE_SLACK) / row_bytes).least(int(GATHER_COUNT) / len);
-    let batch = &t.define("batch", batch.least(int(longest_piece(elem)) / pitch).least(rows.div_up(&blocks)));
+    let batch = &t
+        .define("batch", batch.least(int(longest_piece(elem)) / pitch).least(rows.div_up(&blocks)));
     let chunk = &t.define("chunk", batch * len);
 
     let kernel = Builder::kernel("rows", |k| {
@@ -85,11 +92,17 @@ fn whole_rows(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, 
 }
 
 /// Each step along the axis is one element or, if `is_strided`, a row of a tile of columns.
-pub fn sliced(t: &mut Tiler, operation: &Operation, g: &Geometry, is_strided: bool) -> Vec<(Expr, Kernel)> {
+pub fn sliced(
+    t: &mut Tiler,
+    operation: &Operation,
+    g: &Geometry,
+    is_strided: bool,
+) -> Vec<(Expr, Kernel)> {
     let (elem, index_elem) = (operation[Tensor::X].elem, operation[Tensor::Index].elem);
     let (Geometry { axis, len, .. }, (middle, last)) = (g, g.inner.split_last());
     let (size, block) = (elem.size(), elem.per_block());
-    let bytes_each = indices::bytes_each(index_elem) + 4 + 2 * size + if is_strided { 4 } else { 0 };
+    let bytes_each =
+        indices::bytes_each(index_elem) + 4 + 2 * size + if is_strided { 4 } else { 0 };
     let (pitch, tiles, slice, lines) = &if is_strided {
         let wanted = last.index.div_up(t.cores.div_up(g.outer.index() * middle.index()));
         let fitting = (int(SLICE_BYTES / size) / axis).round_down(block);
@@ -99,19 +112,26 @@ pub fn sliced(t: &mut Tiler, operation: &Operation, g: &Geometry, is_strided: bo
         let lines = g.outer.index() * middle.index() * &tiles;
         (pitch, tiles, t.define("slice", slice), lines)
     } else {
-        (int(1), int(1), t.define("slice", even_part(axis, longest_piece(elem), block)), g.outer.index())
+        (
+            int(1),
+            int(1),
+            t.define("slice", even_part(axis, longest_piece(elem), block)),
+            g.outer.index(),
+        )
     };
     let blocks = t.blocks(lines * len, int(GRAIN).div_up(pitch));
     // A bit of the mask, rounded up to a byte, for each lane.
     let fitting = (int(ROOM - SOURCE_SLACK) - slice * pitch * size) / (bytes_each + 1);
     let fitting = fitting.least(Indices::longest(index_elem).min(8192)).round_down(64) / pitch;
-    let chunk = &t.define("chunk", even_part(&len.least((lines * len).div_up(&blocks)), fitting, 1));
+    let chunk =
+        &t.define("chunk", even_part(&len.least((lines * len).div_up(&blocks)), fitting, 1));
     let lanes = &t.define("lanes", (chunk * pitch).round_up(64));
 
     let kernel = Builder::kernel(if is_strided { "strided" } else { "sliced" }, |k| {
         let x = &k.buffer("x", elem, gather_source(elem, slice * pitch, lanes));
         let [y, part] = &["y", "part"].map(|name| k.buffer(name, elem, lanes));
-        let (offsets, mask) = (&k.buffer("offsets", Elem::I32, lanes), &k.buffer("mask", Elem::U8, lanes / 8));
+        let (offsets, mask) =
+            (&k.buffer("offsets", Elem::I32, lanes), &k.buffer("mask", Elem::U8, lanes / 8));
         let columns = is_strided.then(|| {
             let columns = k.buffer("columns", Elem::I32, lanes);
             k.comment("For each lane, the byte of its column in a row of the tile.");
@@ -135,13 +155,19 @@ pub fn sliced(t: &mut Tiler, operation: &Operation, g: &Geometry, is_strided: bo
                 let (x_at, y_at, width) = &if is_strided {
                     let [row, c0, width] = column_tile(k, line, [&last.index, tiles, pitch]);
                     let (o, m) = (&row / middle.index(), row % middle.index());
-                    let x_at = g.outer.to_x(o.clone()) * axis * g.inner.x() + middle.to_x(m.clone()) * &last.x;
+                    let x_at = g.outer.to_x(o.clone()) * axis * g.inner.x()
+                        + middle.to_x(m.clone()) * &last.x;
                     let y_at = o * len * g.inner.index() + m * &last.index;
                     (k.define("xAt", x_at + &c0), k.define("yAt", y_at + &c0), width)
                 } else {
-                    (k.define("xAt", g.outer.to_x(line.clone()) * axis), k.define("yAt", line * len), int(1))
+                    (
+                        k.define("xAt", g.outer.to_x(line.clone()) * axis),
+                        k.define("yAt", line * len),
+                        int(1),
+                    )
                 };
-                let [x_step, y_step] = &if is_strided { [g.inner.x(), g.inner.index()] } else { [int(1), int(1)] };
+                let [x_step, y_step] =
+                    &if is_strided { [g.inner.x(), g.inner.index()] } else { [int(1), int(1)] };
                 let pieces = |steps: &Expr, stride: &Expr| match is_strided {
                     true => Pieces::rows(steps, width, stride).pitched(pitch),
                     false => Pieces::one(steps),
@@ -201,7 +227,10 @@ pub fn scalar(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, 
                     k.each("j", 0, n, |k, j| {
                         let within = match g.is_shared {
                             true => indices.index.get(j),
-                            false => indices.index.get(j) * g.inner.x() + g.inner.to_x((p0 + j) % g.inner.index()),
+                            false => {
+                                indices.index.get(j) * g.inner.x()
+                                    + g.inner.to_x((p0 + j) % g.inner.index())
+                            }
                         };
                         k.assign(&y.get(j), Node::Global(Tensor::X.at(bits, x_at + within)));
                     });

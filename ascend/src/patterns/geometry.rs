@@ -21,7 +21,10 @@ pub fn length(sym: &Sym, dims: &[Option<Expr>]) -> Expr {
         Atom::Value(_) => unreachable!("the dims alone give a tensor's shape"),
     };
     sym.terms().iter().rev().fold(int(0), |sum, term| {
-        sum + term.atoms.iter().fold(int(term.coefficient as i64), |product, each| product * atom(each))
+        sum + term
+            .atoms
+            .iter()
+            .fold(int(term.coefficient as i64), |product, each| product * atom(each))
     })
 }
 
@@ -51,7 +54,8 @@ impl Axes {
         let define = |(at, [x, index]): (usize, [Expr; 2])| {
             let name = if is_single { name.into() } else { format!("{name}{at}") };
             let (is_same, x) = (x == index, t.extent(&name, x));
-            let index = if is_same { x.clone() } else { t.extent(&format!("{name}Indexed"), index) };
+            let index =
+                if is_same { x.clone() } else { t.extent(&format!("{name}Indexed"), index) };
             Extent { x, index }
         };
         Self(merged.into_iter().enumerate().map(define).collect())
@@ -124,7 +128,10 @@ impl Geometry {
         let axis = t.define("axis", length(&x[at], dims));
         let len = len.map_or(axis.clone(), |len| t.define("len", length(len, dims)));
         let inner = Axes::new(t, "inner", &x[at + 1..], &index[at + 1..], dims);
-        t.limit(axis.most(&len).less(i64::from(i32::MAX)), "the axis must be shorter than 2^31 - 1");
+        t.limit(
+            axis.most(&len).less(i64::from(i32::MAX)),
+            "the axis must be shorter than 2^31 - 1",
+        );
         Self { outer, axis, len, inner, is_shared }
     }
 }

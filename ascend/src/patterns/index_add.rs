@@ -29,7 +29,8 @@ pub fn modes(t: &mut Tiler, operation: &Operation, g: &Geometry) {
 
 fn slabs(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, Kernel)> {
     let (rule, index_elem) = (Rule::of(operation), operation[Tensor::Index].elem);
-    let (Geometry { axis, len, .. }, outer, inner, elem) = (g, &g.outer.x(), &g.inner.x(), rule.elem);
+    let (Geometry { axis, len, .. }, outer, inner, elem) =
+        (g, &g.outer.x(), &g.inner.x(), rule.elem);
     let [element_bytes, update_bytes] = rule.bytes();
     let tile = &t.define("width", even_part(inner, WIDTH, elem.per_block()));
     let tiles = &t.define("tiles", inner.div_up(tile));
@@ -45,11 +46,15 @@ fn slabs(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, Kerne
     let kernel = Builder::kernel("slabs", |k| {
         let b = &rule.buffers(k, [slab * tile, slab.clone(), batch * tile]);
         let heads = &k.buffer("heads", Elem::I32, LISTS);
-        let table = &Table(["sources", "targets", "next"].map(|name| k.buffer(name, Elem::I32, capacity)));
+        let table =
+            &Table(["sources", "targets", "next"].map(|name| k.buffer(name, Elem::I32, capacity)));
         Indices::with(k, index_elem, [chunk, axis], |k, indices| {
             let chunks = &k.define("chunks", len.div_up(chunk));
             // Backwards, so that a list that grows at its head is in the order of the index.
-            let scan = |k: &mut Builder, c: &Expr, [start, span]: [&Expr; 2], hit: &dyn Fn(&mut Builder, [&Expr; 2])| {
+            let scan = |k: &mut Builder,
+                        c: &Expr,
+                        [start, span]: [&Expr; 2],
+                        hit: &dyn Fn(&mut Builder, [&Expr; 2])| {
                 let n = &k.define("n", chunk.least(len - c * chunk));
                 indices.fetch(k, c * chunk, n);
                 k.backwards("j", n, |k, j| {
@@ -61,7 +66,16 @@ fn slabs(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, Kerne
             share_lines(k, [&(outer * tiles), axis], 1, |k, line, [from, to]| {
                 let [o, c0, width] = &column_tile(k, line, [inner, tiles, tile]);
                 let pitch = &k.define("pitch", width.round_up(elem.per_block()));
-                let rows = Rows { rule, b, table, batch, width, pitch, inner, src_at: o * len * inner + c0 };
+                let rows = Rows {
+                    rule,
+                    b,
+                    table,
+                    batch,
+                    width,
+                    pitch,
+                    inner,
+                    src_at: o * len * inner + c0,
+                };
                 k.chunks(["s0", "served"], [from, to, &(slab * LISTS)], |k, s0, served| {
                     // Only a core's last range can be shorter than one with the same start.
                     unless_held(k, held, s0, |k| {
@@ -137,7 +151,8 @@ impl Rows<'_> {
             let src_pitch = &k.define("srcPitch", width.round_up(rule.src.per_block()));
             k.disjoint(|k| {
                 k.repeat_while(hit.at_least(0).and(rows.less(self.batch)), |k| {
-                    let from = Tensor::Src.at(rule.src, &self.src_at + sources.get(hit) * self.inner);
+                    let from =
+                        Tensor::Src.at(rule.src, &self.src_at + sources.get(hit) * self.inner);
                     k.load(&b.src.from(rows * src_pitch), from, Pieces::one(*width));
                     k.assign(hit, next.get(hit));
                     k.assign(rows, rows + 1);
@@ -172,7 +187,11 @@ impl Rows<'_> {
             let join = |k: &mut Builder| {
                 k.binary(rule.instruction().expect("it combines"), total, [total, update], width);
             };
-            k.either(is_first, |k| k.copy(total, update, &width.round_up(total.elem.per_block())), join);
+            k.either(
+                is_first,
+                |k| k.copy(total, update, &width.round_up(total.elem.per_block())),
+                join,
+            );
         }
         if let Some(count) = count {
             k.assign(&count, &count + 1);
@@ -183,7 +202,8 @@ impl Rows<'_> {
         let Self { rule, b, width, pitch, .. } = self;
         let (Some(Combine::Mean), Some(counts)) = (rule.combine, &b.counts) else { return };
         k.each("r", 0, span, |k, r| {
-            let (divisor, total) = (&k.define("divisor", rule.divisor(counts.get(r))), &b.total.from(r * *pitch));
+            let (divisor, total) =
+                (&k.define("divisor", rule.divisor(counts.get(r))), &b.total.from(r * *pitch));
             k.when(divisor.greater(1), |k| {
                 if rule.total == Elem::I64 {
                     return k.each("j", 0, *width, |k, j| {

@@ -36,7 +36,8 @@ impl Indices {
         [capacity, axis]: [&Expr; 2],
         body: impl FnOnce(&mut Builder, &Self),
     ) {
-        let (index, scratch) = (k.buffer("index", Elem::I32, capacity), k.buffer("scratch", elem, capacity));
+        let (index, scratch) =
+            (k.buffer("index", Elem::I32, capacity), k.buffer("scratch", elem, capacity));
         let this = Self {
             raw: if elem == Elem::I32 { index.clone() } else { scratch.clone() },
             index,
@@ -89,7 +90,12 @@ impl Indices {
         k.binary(Vector::Sub, index, [index, held], count);
         k.steps("j", [&int(0), count, &int(EVIDENCE)], |k, j| {
             let [bad, changes] = [&self.bad, index].map(|view| view.view(Elem::I16));
-            k.binary(Vector::Or, &bad, [&bad, &changes.from(j * 2)], &((count - j).least(EVIDENCE) * 2));
+            k.binary(
+                Vector::Or,
+                &bad,
+                [&bad, &changes.from(j * 2)],
+                &((count - j).least(EVIDENCE) * 2),
+            );
         });
         k.comment("A negative index counts from the end.");
         k.with_scalar(Vector::ShiftRight, index, held, 31, count);

@@ -69,7 +69,8 @@ fn require_sizes(t: &mut Tiler, operation: &Operation, dims: &[Option<Expr>]) {
             let most = shape.iter().fold(int(1), |most, len| Function::Times.of(most, len.most(1)));
             t.limit(most.at_most(MOST_ELEMENTS), "a tensor may have 2^40 elements");
         }
-        let elements = t.define(&format!("{}Elements", operand.tensor.name()), Expr::product(&shape));
+        let elements =
+            t.define(&format!("{}Elements", operand.tensor.name()), Expr::product(&shape));
         if operand.tensor == Tensor::Y {
             t.stop_if(elements.equals(0));
         }
@@ -78,7 +79,9 @@ fn require_sizes(t: &mut Tiler, operation: &Operation, dims: &[Option<Expr>]) {
     for (check, site) in &operation.checks {
         let (of, zero) = (|len| length(len, dims), || int(0));
         let (holds, details, message) = match check {
-            Check::NonEmpty(len) => (of(len).greater(0), [zero(), zero(), zero()], "the axis is empty"),
+            Check::NonEmpty(len) => {
+                (of(len).greater(0), [zero(), zero(), zero()], "the axis is empty")
+            }
             Check::SameLength(a, b) => {
                 (of(a).equals(of(b)), [of(a), of(b), zero()], "two lengths that must agree differ")
             }
@@ -89,6 +92,11 @@ fn require_sizes(t: &mut Tiler, operation: &Operation, dims: &[Option<Expr>]) {
             ),
             _ => unreachable!("the dims decide no other check"),
         };
-        t.require(Requirement { holds, fault: Some((check.fault(), details)), message, site: *site });
+        t.require(Requirement {
+            holds,
+            fault: Some((check.fault(), details)),
+            message,
+            site: *site,
+        });
     }
 }

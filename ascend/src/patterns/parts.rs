@@ -115,7 +115,9 @@ impl RowGather {
     ) {
         let elem = self.elem;
         k.chunks(["o0", "rows"], [first, last, &self.batch], |k, o0, rows| {
-            let pieces = |[stride, _, len]: [&Expr; 3], pitch| Pieces::rows(rows, len, stride).pitched(pitch);
+            let pieces = |[stride, _, len]: [&Expr; 3], pitch| {
+                Pieces::rows(rows, len, stride).pitched(pitch)
+            };
             k.load(x, Tensor::X.at(elem, o0 * from[0] + from[1]), pieces(from, &self.x_len));
             k.disjoint(|k| {
                 k.each("r", 0, rows, |k, r| {

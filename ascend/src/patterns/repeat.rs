@@ -5,7 +5,9 @@
 
 use super::geometry::Geometry;
 use super::parts::{GRAIN, RowGather, SLACK, even_part, longest_piece, quotients, unless_held};
-use crate::describe::{Builder, Elem, Expr, Function, Kernel, Node, Pieces, Tensor, Vector, View, int};
+use crate::describe::{
+    Builder, Elem, Expr, Function, Kernel, Node, Pieces, Tensor, Vector, View, int,
+};
 use crate::operation::Operation;
 use crate::tiling::{PIECES, Requirement, Tiler, UB_BYTES};
 use tilex_abi::FaultKind;
@@ -45,16 +47,23 @@ pub fn modes(t: &mut Tiler, operation: &Operation, g: &Geometry, count: Option<E
         require(count.at_least(0), FaultKind::NegativeCount, details, "a count is negative");
         let total = Function::Times.of(count, axis);
         let position = count.equals(0).select(axis, len / count.most(1)).held(0, axis - 1);
-        require(total.equals(len), FaultKind::CountMismatch, [total.clone(), len.clone(), position], mismatch);
+        require(
+            total.equals(len),
+            FaultKind::CountMismatch,
+            [total.clone(), len.clone(), position],
+            mismatch,
+        );
     } else {
         require(axis.greater(0), FaultKind::CountMismatch, [int(0), len.clone(), int(0)], mismatch);
     }
-    let counts = count.map(|count| t.define("count", count)).ok_or_else(|| operation[Tensor::Index].elem);
+    let counts =
+        count.map(|count| t.define("count", count)).ok_or_else(|| operation[Tensor::Index].elem);
     let outer_parts = t.define("oParts", g.outer.x().least(&t.cores));
     let worthwhile = len.div_up(int(GRAIN).div_up(g.inner.x())).least(MOST_PARTS);
     let axis_parts = t.define("tParts", (&t.cores / &outer_parts).least(worthwhile));
     let blocks = t.define("blocks", &axis_parts * &outer_parts);
-    let repeat = Repeat { g, elem: operation[Tensor::X].elem, counts, axis_parts, outer_parts, blocks };
+    let repeat =
+        Repeat { g, elem: operation[Tensor::X].elem, counts, axis_parts, outer_parts, blocks };
     let summary = "a row is loaded once, and stored as often as its count says";
     t.mode((0, summary), g.inner.x().greater(1), |t| vec![(repeat.blocks.clone(), repeat.rows(t))]);
     let summary = "offsets are built for a stretch of the result, and serve a Gather from each row";
@@ -94,8 +103,12 @@ impl Repeat<'_> {
         let batch = &t.define("batch", fitting.least(axis).least(PIECES));
         Builder::kernel("rows", |k| {
             let staged = &k.buffer("staged", elem, batch * pitch);
-            let counts = self.counts.as_ref().map_err(|&elem| (k.buffer("counts", elem, batch), k.variable("held", -1)));
-            let Part { rows, results: [begin, end], sources: [first, last], run_start } = &self.part(k);
+            let counts = self
+                .counts
+                .as_ref()
+                .map_err(|&elem| (k.buffer("counts", elem, batch), k.variable("held", -1)));
+            let Part { rows, results: [begin, end], sources: [first, last], run_start } =
+                &self.part(k);
             k.each("o", &rows[0], &rows[1], |k, o| {
                 k.chunks(["c0", "width"], [&int(0), inner, pitch], |k, c0, width| {
                     let at = &k.variable("at", run_start);
@@ -108,7 +121,9 @@ impl Repeat<'_> {
                         k.load(staged, from, Pieces::rows(n, width, inner).pitched(pitch));
                         k.disjoint(|k| {
                             k.each("j", 0, n, |k, j| {
-                                let count = counts.as_ref().map_or_else(|(all, _)| all.get(j), |&one| one.clone());
+                                let count = counts
+                                    .as_ref()
+                                    .map_or_else(|(all, _)| all.get(j), |&one| one.clone());
                                 let stop = &k.define("stop", at + count);
                                 k.each("p", at.most(begin), stop.least(end), |k, p| {
                                     let to = Tensor::Y.at(elem, (o * len + p) * inner + c0);
@@ -136,7 +151,12 @@ impl Repeat<'_> {
             let ([x, y], offsets) = (&gather.buffers(k), &k.buffer("offsets", Elem::I32, chunk));
             let part = &self.part(k);
             let apply = |k: &mut Builder, [a0, sources]: [&Expr; 2], [p0, n]: [&Expr; 2]| {
-                gather.apply(k, [x, y, offsets], part.rows.each_ref(), [[axis, a0, sources], [len, p0, n]]);
+                gather.apply(
+                    k,
+                    [x, y, offsets],
+                    part.rows.each_ref(),
+                    [[axis, a0, sources], [len, p0, n]],
+                );
             };
             match &self.counts {
                 Ok(count) => {
@@ -150,7 +170,8 @@ impl Repeat<'_> {
                         let shift = &k.define("shift", (period - (count - p0 % count)).most(0));
                         quotients(k, offsets, counting, [shift, period, n]);
                         k.with_scalar(Vector::Muls, offsets, offsets, elem.size(), n);
-                        let sources = &k.define("sources", window.least((p0 + n).div_up(count) - a0));
+                        let sources =
+                            &k.define("sources", window.least((p0 + n).div_up(count) - a0));
                         apply(k, [a0, sources], [p0, n]);
                     });
                 }
@@ -166,7 +187,14 @@ impl Repeat<'_> {
 type Apply<'a> = &'a dyn Fn(&mut Builder, [&Expr; 2], [&Expr; 2]);
 
 /// Walks a tensor of counts a window at a time, and fills `offsets` a chunk at a time.
-fn runs(k: &mut Builder, part: &Part, [counts, offsets]: [&View; 2], [window, chunk]: [&Expr; 2], elem: Elem, apply: Apply) {
+fn runs(
+    k: &mut Builder,
+    part: &Part,
+    [counts, offsets]: [&View; 2],
+    [window, chunk]: [&Expr; 2],
+    elem: Elem,
+    apply: Apply,
+) {
     let Part { results: [begin, end], sources: [first, last], .. } = part;
     let (at, done) = (&k.variable("at", &part.run_start), &k.variable("done", begin));
     k.chunks(["w0", "w"], [first, last, window], |k, w0, w| {
@@ -200,7 +228,10 @@ fn runs(k: &mut Builder, part: &Part, [counts, offsets]: [&View; 2], [window, ch
                 });
             });
             k.when(filled.greater(0), |k| {
-                let (n, sources) = (&k.define("n", chunk.least(filled)), &k.define("sources", w.least(j + 1) - j0));
+                let (n, sources) = (
+                    &k.define("n", chunk.least(filled)),
+                    &k.define("sources", w.least(j + 1) - j0),
+                );
                 apply(k, [&(w0 + j0), sources], [done, n]);
                 k.assign(done, done + n);
             });

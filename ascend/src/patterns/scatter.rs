@@ -29,7 +29,10 @@ pub fn modes(t: &mut Tiler, operation: &Operation, g: &Geometry) {
         let padded = &t.define("padded", last.x.round_up(elem.per_line()));
         let rows = &t.define("paddedRows", g.outer.x() * &g.axis * g.inner.split_last().0.x());
         t.define("workspaceBytes", rows * padded * elem.size());
-        vec![strided(t, operation, g, Tensor::Workspace, padded), pack(t, elem, [rows, &last.x, padded])]
+        vec![
+            strided(t, operation, g, Tensor::Workspace, padded),
+            pack(t, elem, [rows, &last.x, padded]),
+        ]
     });
 }
 
@@ -46,7 +49,8 @@ pub fn flat(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, Ke
     let owned = (outer * axis).div_up(elem.per_line()).div_up(&blocks) * elem.per_line();
     let longest = longest_piece(elem).min(PIECE_ROOM / element_bytes);
     let piece = &t.define("piece", even_part(&axis.least(owned), longest, 1));
-    let fitting = ((int(ROOM) - piece * element_bytes) / update_bytes).least(Indices::longest(index_elem).min(8192));
+    let fitting = ((int(ROOM) - piece * element_bytes) / update_bytes)
+        .least(Indices::longest(index_elem).min(8192));
     let chunk = &t.define("chunk", even_part(&len.most(1), fitting, 1));
 
     let kernel = Builder::kernel("flat", |k| {
@@ -67,7 +71,8 @@ pub fn flat(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, Ke
                         unless_held(k, held, index_at, |k| indices.fetch(k, index_at.clone(), n));
                         k.load(&b.src, Tensor::Src.at(rule.src, src_at + k0), Pieces::one(n));
                         rule.prepare(k, b, n);
-                        let run = Run { index: indices.index.clone(), update_at: int(0), pitch: None };
+                        let run =
+                            Run { index: indices.index.clone(), update_at: int(0), pitch: None };
                         run.apply(k, &rule, b, [a0, span, n]);
                     });
                     k.may_be_empty();
@@ -82,7 +87,13 @@ pub fn flat(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, Ke
 }
 
 /// Writes to `output`, whose rows of the last axis start `row_stride` elements apart.
-fn strided(t: &mut Tiler, operation: &Operation, g: &Geometry, output: Tensor, row_stride: &Expr) -> (Expr, Kernel) {
+fn strided(
+    t: &mut Tiler,
+    operation: &Operation,
+    g: &Geometry,
+    output: Tensor,
+    row_stride: &Expr,
+) -> (Expr, Kernel) {
     let (rule, index_elem) = (Rule::of(operation), operation[Tensor::Index].elem);
     let (Geometry { axis, len, .. }, (middle, last), elem) = (g, g.inner.split_last(), rule.elem);
     let ([element_bytes, update_bytes], unit) = (bytes(&rule, index_elem), elem.per_line());
@@ -93,7 +104,10 @@ fn strided(t: &mut Tiler, operation: &Operation, g: &Geometry, output: Tensor, r
     let tiles = &t.define("tiles", last.x.div_up(tile));
     let blocks = t.blocks(rows * tiles * axis, int(GRAIN).div_up(tile));
     let owned = axis.least((rows * tiles * axis).div_up(&blocks));
-    let piece = &t.define("piece", even_part(&owned, (int(PIECE_ROOM / element_bytes) / tile).least(PIECES), 1));
+    let piece = &t.define(
+        "piece",
+        even_part(&owned, (int(PIECE_ROOM / element_bytes) / tile).least(PIECES), 1),
+    );
     let fitting = (int(ROOM) - piece * tile * element_bytes) / (tile * update_bytes);
     let chunk = &t.define("chunk", even_part(&len.most(1), fitting.least(PIECES), 1));
 
@@ -109,7 +123,8 @@ fn strided(t: &mut Tiler, operation: &Operation, g: &Geometry, output: Tensor, r
                 k.comment("Columns that the index does not reach are only copied.");
                 let is_indexed = is_outer_indexed.and(is_middle_indexed).and(indexed.greater(0));
                 let updates = &k.define("count", is_indexed.select(len, 0));
-                let src_at = &k.define("srcAt", index_o * len * g.inner.index() + index_m * &last.index + c0);
+                let src_at = &k
+                    .define("srcAt", index_o * len * g.inner.index() + index_m * &last.index + c0);
                 let pitch = &k.define("pitch", width.round_up(elem.per_block()));
                 let index_pitch = &k.define("indexPitch", indexed.round_up(index_elem.per_block()));
                 let src_pitch = &k.define("srcPitch", indexed.round_up(rule.src.per_block()));
@@ -120,7 +135,10 @@ fn strided(t: &mut Tiler, operation: &Operation, g: &Geometry, output: Tensor, r
                     let lanes = &k.define("elements", span * pitch);
                     rule.begin(k, b, [lanes, lanes]);
                     k.chunks(["k0", "n"], [&int(0), updates, chunk], |k, k0, n| {
-                        let (at, pieces) = (src_at + k0 * g.inner.index(), Pieces::rows(n, indexed, g.inner.index()));
+                        let (at, pieces) = (
+                            src_at + k0 * g.inner.index(),
+                            Pieces::rows(n, indexed, g.inner.index()),
+                        );
                         indices.load(k, at.clone(), pieces.clone());
                         indices.normalise(k, &(n * index_pitch));
                         k.load(&b.src, Tensor::Src.at(rule.src, at), pieces);
@@ -187,7 +205,11 @@ fn pack(t: &mut Tiler, elem: Elem, [rows, len, padded]: [&Expr; 3]) -> (Expr, Ke
             let column = &k.define("column", at % len);
             let n = &k.define("n", longest.least((len - column).least(end - at)));
             let rows = &k.define("rows", n.equals(len).select(batch.least((end - at) / len), 1));
-            k.load(staged, Tensor::Workspace.at(elem, at / len * padded + column), Pieces::rows(rows, n, padded));
+            k.load(
+                staged,
+                Tensor::Workspace.at(elem, at / len * padded + column),
+                Pieces::rows(rows, n, padded),
+            );
             k.store(Tensor::Y.at(elem, at), staged, Pieces::rows(rows, n, len));
             k.assign(at, at + rows * n);
         });

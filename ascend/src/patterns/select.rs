@@ -3,13 +3,17 @@
 use super::gather::{self, SCALAR, SLICED, SLICED_ROW};
 use super::geometry::Geometry;
 use super::indices::{self, Indices, ROOM};
-use super::parts::{GRAIN, RowGather, column_tile, even_part, longest_piece, share_lines, unless_held};
+use super::parts::{
+    GRAIN, RowGather, column_tile, even_part, longest_piece, share_lines, unless_held,
+};
 use crate::describe::{Builder, Expr, Kernel, Pieces, Tensor, Vector, int};
 use crate::operation::Operation;
 use crate::tiling::{PIECES, Tiler, UB_BYTES};
 
 pub fn modes(t: &mut Tiler, operation: &Operation, g: &Geometry) {
-    t.mode((0, "copies of rows, and nothing else"), g.inner.x().greater(1), |t| rows(t, operation, g));
+    t.mode((0, "copies of rows, and nothing else"), g.inner.x().greater(1), |t| {
+        rows(t, operation, g)
+    });
     let is_short = g.axis.at_most(longest_piece(operation[Tensor::X].elem));
     let summary = "one list of offsets serves a Gather from each row; few rows split the index";
     t.mode((1, summary), is_short, |t| shared_offsets(t, operation, g));
@@ -79,7 +83,12 @@ fn shared_offsets(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Ex
             k.chunks(["k0", "n"], [&(len * part / split), end, chunk], |k, k0, n| {
                 indices.fetch(k, k0.clone(), n);
                 k.with_scalar(Vector::Muls, index, index, elem.size(), n);
-                gather.apply(k, [x, y, index], [first, last], [[axis, &int(0), axis], [len, k0, n]]);
+                gather.apply(
+                    k,
+                    [x, y, index],
+                    [first, last],
+                    [[axis, &int(0), axis], [len, k0, n]],
+                );
             });
         });
     });

@@ -93,7 +93,9 @@ impl Display for Expr {
             Node::Float(value) => write!(f, "{value:?}f"),
             Node::Known(known) => f.write_str(&known.name),
             Node::Variable(variable) => f.write_str(&variable.name),
-            Node::Binary(Operator::Sub, a, b) if a.literal() == Some(0) => write!(f, "-{}", Operand(b, 7)),
+            Node::Binary(Operator::Sub, a, b) if a.literal() == Some(0) => {
+                write!(f, "-{}", Operand(b, 7))
+            }
             Node::Binary(operator, a, b) => {
                 let (sign, binds) = operator.syntax();
                 // Mixed `&&` and `||`, and chained comparisons, get brackets.
@@ -101,11 +103,15 @@ impl Display for Expr {
                 let left = if binds > 4 || binds == 2 && is_chain { binds } else { binds + 1 };
                 write!(f, "{} {sign} {}", Operand(a, left), Operand(b, binds + 1))
             }
-            Node::Select(test, a, b) => write!(f, "{} ? {} : {}", Operand(test, 1), Operand(a, 1), Operand(b, 1)),
+            Node::Select(test, a, b) => {
+                write!(f, "{} ? {} : {}", Operand(test, 1), Operand(a, 1), Operand(b, 1))
+            }
             Node::Call(function, args) => write!(f, "{function:?}({}, {})", args[0], args[1]),
             Node::Cast(elem, value) => write!(f, "static_cast<{elem}>({value})"),
             Node::Local(view) => write!(f, "{}[{}]", view.pointer_name(), view.offset),
-            Node::Global(global) => write!(f, "{}Gm.GetValue({})", global.tensor.name(), global.offset),
+            Node::Global(global) => {
+                write!(f, "{}Gm.GetValue({})", global.tensor.name(), global.offset)
+            }
             Node::Entry(table, at) => write!(f, "t.{table}[{at}]"),
         }
     }
@@ -146,10 +152,18 @@ pub fn functions<'a>(exprs: impl IntoIterator<Item = &'a Expr>, qualifiers: &str
                 "// A NaN wins, and -0 is below 0.\n",
                 "a < b ? a : b < a ? b : a == b && a != 0.0f ? a : -(-a - b)",
             ),
-            Exceeds => ("// A NaN displaces any number, and nothing displaces it.\n", "b == b && !(a <= b)"),
-            Undercuts => ("// A NaN displaces any number, and nothing displaces it.\n", "b == b && !(a >= b)"),
+            Exceeds => (
+                "// A NaN displaces any number, and nothing displaces it.\n",
+                "b == b && !(a <= b)",
+            ),
+            Undercuts => (
+                "// A NaN displaces any number, and nothing displaces it.\n",
+                "b == b && !(a >= b)",
+            ),
         };
-        format!("{remark}{qualifiers} {result} {function:?}({operand} a, {operand} b) {{ return {value}; }}")
+        format!(
+            "{remark}{qualifiers} {result} {function:?}({operand} a, {operand} b) {{ return {value}; }}"
+        )
     };
     called.into_iter().map(define).collect::<Vec<_>>().join("\n")
 }

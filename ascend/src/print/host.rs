@@ -19,8 +19,9 @@ pub fn project(program: &Program, source: &str) -> Vec<File> {
         (format!("{name}_torch.cpp"), torch::binding(program, context.clone())),
         ("CMakeLists.txt".into(), context.fill(include_str!("../../templates/CMakeLists.txt"))),
         ("kernel.tile".into(), source.into()),
-        ("kernel.json".into(), torch::description(program)),
+        (crate::DESCRIPTION_FILE.into(), torch::description(program)),
         ("check_on_board.py".into(), include_str!("../../board/check_on_board.py").into()),
+        ("cases.py".into(), include_str!("../../board/cases.py").into()),
         ("bundle.py".into(), include_str!("../../board/bundle.py").into()),
     ];
     files.into_iter().map(|(name, text)| File { name, text }).collect()
@@ -50,8 +51,14 @@ fn launcher_header(program: &Program, context: Context) -> String {
     let mut out = Lines::at(1);
     for operand in &program.operation.operands {
         let constness = if operand.tensor == Tensor::Y { "" } else { "const " };
-        let shape: Vec<_> = program.declared_shape(operand).iter().map(|len| program.length(len, "")).collect();
-        out.add(format_args!("{constness}void* {};  // {}[{}]", operand.tensor.name(), operand.dtype, shape.join(", ")));
+        let shape: Vec<_> =
+            program.declared_shape(operand).iter().map(|len| program.length(len, "")).collect();
+        out.add(format_args!(
+            "{constness}void* {};  // {}[{}]",
+            operand.tensor.name(),
+            operand.dtype,
+            shape.join(", ")
+        ));
     }
     if let Some((name, elem)) = scalar(program) {
         out.add(format_args!("{elem} {name};"));
@@ -114,7 +121,9 @@ fn steps<'a>(out: &mut Lines, steps: &'a [Step], names: &[String], exprs: &mut V
                     None => format!("kUnsupported, \"{message}\""),
                     Some((kind, [value, limit, position])) => {
                         let (code, line, column) = (code(*kind), site.line, site.column);
-                        format!("{code}, \"{message}\", {value}, {limit}, {position}, {line}, {column}")
+                        format!(
+                            "{code}, \"{message}\", {value}, {limit}, {position}, {line}, {column}"
+                        )
                     }
                 };
                 out.add(format_args!("if (!({holds})) return {{{error}}};"));
@@ -145,7 +154,10 @@ fn kernels(program: &Program, context: Context) -> String {
             };
             let pointers: String = each.tensors().into_iter().map(pointer).collect();
             launches.indented(|out| {
-                out.add(format_args!("{}<<<{blocks}, nullptr, stream>>>({pointers}t);", symbol(each)));
+                out.add(format_args!(
+                    "{}<<<{blocks}, nullptr, stream>>>({pointers}t);",
+                    symbol(each)
+                ));
             });
         }
         launches.indented(|out| out.add("break;"));
@@ -162,12 +174,19 @@ fn launcher(program: &Program, context: Context) -> String {
         format!("a.{name}, t.{name}Elements * {size}")
     };
     for input in operation.operands.iter().filter(|operand| operand.tensor != Tensor::Y) {
-        checks.add(format_args!("RETURN_IF_FAILED(CheckInput({}, {}));", span(input.tensor), span(Tensor::Y)));
+        checks.add(format_args!(
+            "RETURN_IF_FAILED(CheckInput({}, {}));",
+            span(input.tensor),
+            span(Tensor::Y)
+        ));
     }
     (context.with("input_checks", checks.finish()))
         .with("index_type", operation.get(Tensor::Index).map_or(Elem::I64, |index| index.elem))
         .with("site", format_args!("{}, {}", operation.site.line, operation.site.column))
-        .with("owns_lines", if matches!(operation.kind, Kind::Gather) { "t.mode == 2 && " } else { "" })
+        .with(
+            "owns_lines",
+            if matches!(operation.kind, Kind::Gather) { "t.mode == 2 && " } else { "" },
+        )
         .fill(include_str!("../../templates/launcher.cpp"))
 }
 
@@ -183,7 +202,8 @@ pub fn model_main(program: &Program) -> String {
     }
     match (scalar(program), dims.len()) {
         (Some((name, Elem::F32)), at) => {
-            assignments.add(format_args!("a.{name} = __builtin_bit_cast(float, int32_t(numbers[{at}]));"));
+            assignments
+                .add(format_args!("a.{name} = __builtin_bit_cast(float, int32_t(numbers[{at}]));"));
         }
         (Some((name, _)), at) => assignments.add(format_args!("a.{name} = numbers[{at}];")),
         (None, _) => {}

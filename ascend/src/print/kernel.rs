@@ -3,19 +3,25 @@
 use super::Lines;
 use super::expr::Subscript;
 use crate::describe::{
-    Expr, Head, Instruction, Kernel, Node, Pieces, Pipe, Rounding, Statement, Transfer, Vector, View,
+    Expr, Head, Instruction, Kernel, Node, Pieces, Pipe, Rounding, Statement, Transfer, Vector,
+    View,
 };
 use std::collections::BTreeMap;
 
 pub fn kernel(out: &mut Lines, symbol: &str, kernel: &Kernel) {
     let tensors = kernel.tensors();
-    let pointers: String = tensors.iter().map(|(tensor, _)| format!("GM_ADDR {}Addr, ", tensor.name())).collect();
-    out.add(format_args!("extern \"C\" __global__ __vector__ void {symbol}({pointers}Tiling t) {{"));
+    let pointers: String =
+        tensors.iter().map(|(tensor, _)| format!("GM_ADDR {}Addr, ", tensor.name())).collect();
+    out.add(format_args!(
+        "extern \"C\" __global__ __vector__ void {symbol}({pointers}Tiling t) {{"
+    ));
     out.indented(|out| {
         for (tensor, elem) in &tensors {
             let name = tensor.name();
             out.add(format_args!("GlobalTensor<{elem}> {name}Gm;"));
-            out.add(format_args!("{name}Gm.SetGlobalBuffer(reinterpret_cast<__gm__ {elem}*>({name}Addr));"));
+            out.add(format_args!(
+                "{name}Gm.SetGlobalBuffer(reinterpret_cast<__gm__ {elem}*>({name}Addr));"
+            ));
         }
         out.add("");
         buffers(out, kernel);
@@ -61,7 +67,9 @@ fn buffers(out: &mut Lines, kernel: &Kernel) {
     }
     for (view, _) in views.values().filter(|(_, is_scalar)| *is_scalar) {
         let (elem, pointer, name) = (view.elem, view.pointer_name(), view.tensor_name());
-        out.add(format_args!("const auto {pointer} = reinterpret_cast<__ubuf__ {elem}*>({name}.GetPhyAddr());"));
+        out.add(format_args!(
+            "const auto {pointer} = reinterpret_cast<__ubuf__ {elem}*>({name}.GetPhyAddr());"
+        ));
     }
 }
 
@@ -72,7 +80,8 @@ fn block(out: &mut Lines, statements: &[Statement]) {
             (Statement::Comment(_), Some(Statement::Order { .. })) => {}
             (Statement::Order { .. }, next) => {
                 statement(out, each);
-                let earlier = statements[..at].iter().rfind(|each| !matches!(each, Statement::Order { .. }));
+                let earlier =
+                    statements[..at].iter().rfind(|each| !matches!(each, Statement::Order { .. }));
                 if let Some(remark @ Statement::Comment(_)) = earlier
                     && !matches!(next, Some(Statement::Order { .. }))
                 {
@@ -99,7 +108,10 @@ fn statement(out: &mut Lines, statement: &Statement) {
     match statement {
         Statement::Comment(text) => out.add(format_args!("// {text}")),
         Statement::Let { name, elem, value, is_mutable } => {
-            out.add(format_args!("{}{elem} {name} = {value};", if *is_mutable { "" } else { "const " }));
+            out.add(format_args!(
+                "{}{elem} {name} = {value};",
+                if *is_mutable { "" } else { "const " }
+            ));
         }
         Statement::Assign { target, value } => out.add(assignment(target, value)),
         Statement::Loop { head, body, .. } => {
@@ -111,7 +123,11 @@ fn statement(out: &mut Lines, statement: &Statement) {
                         Some(1) => ("<", format!("++{name}")),
                         _ => ("<", format!("{name} += {step}")),
                     };
-                    let end = if matches!(end.node(), Node::Select(..)) { format!("({end})") } else { end.to_string() };
+                    let end = if matches!(end.node(), Node::Select(..)) {
+                        format!("({end})")
+                    } else {
+                        end.to_string()
+                    };
                     format!("for (int64_t {name} = {start}; {name} {test} {end}; {next}) {{")
                 }
             });
@@ -134,7 +150,8 @@ fn statement(out: &mut Lines, statement: &Statement) {
         Statement::Transfer(copy) => out.add(transfer(copy)),
         Statement::Vector(each) => out.add(instruction(each)),
         Statement::Order { from, to, guards } => {
-            let [from, to] = [from, to].map(|&pipe: &Pipe| ["S", "V", "MTE2", "MTE3"][pipe as usize]);
+            let [from, to] =
+                [from, to].map(|&pipe: &Pipe| ["S", "V", "MTE2", "MTE3"][pipe as usize]);
             match from == to {
                 true => out.add(format_args!("PipeBarrier<PIPE_{to}>();")),
                 false => out.add(format_args!("SYNC({from}_{to});  // {guards}")),
@@ -152,13 +169,16 @@ fn transfer(Transfer { is_load, local, global, pieces }: &Transfer) -> String {
     };
     let global = format!("{}Gm{}", global.tensor.name(), Subscript(&global.offset));
     match is_load {
-        true => format!("DataCopyPad({local}, {global}, In<{elem}>({shape}), Zeros<{elem}>({len}));"),
+        true => {
+            format!("DataCopyPad({local}, {global}, In<{elem}>({shape}), Zeros<{elem}>({len}));")
+        }
         false => format!("DataCopyPad({global}, {local}, Out<{elem}>({shape}));"),
     }
 }
 
 fn instruction(Instruction { op, to, sources, scratch, scalar, count }: &Instruction) -> String {
-    let mut operands: Vec<_> = [to].into_iter().chain(sources).chain(scratch).map(View::to_string).collect();
+    let mut operands: Vec<_> =
+        [to].into_iter().chain(sources).chain(scratch).map(View::to_string).collect();
     operands.extend(scalar.iter().map(Expr::to_string));
     let mode = match op {
         Vector::Cast(Rounding::None) => Some("RoundMode::CAST_NONE"),

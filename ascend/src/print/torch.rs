@@ -27,8 +27,10 @@ fn solve(program: &Program, len: &Affine) -> Option<(usize, i64, i64)> {
 /// The open dims that no input's shape gives, and so the caller must.
 fn given_dims(program: &Program) -> impl Iterator<Item = (usize, &String)> {
     let lengths = || inputs(program).flat_map(|input| program.declared_shape(input));
-    let is_solved = move |dim| lengths().any(|len| solve(program, len).is_some_and(|found| found.0 == dim));
-    let open = program.dims.iter().enumerate().filter_map(|(dim, name)| Some((dim, name.as_ref()?)));
+    let is_solved =
+        move |dim| lengths().any(|len| solve(program, len).is_some_and(|found| found.0 == dim));
+    let open =
+        program.dims.iter().enumerate().filter_map(|(dim, name)| Some((dim, name.as_ref()?)));
     open.filter(move |&(dim, _)| !is_solved(dim))
 }
 
@@ -74,7 +76,9 @@ fn arguments(program: &Program) -> String {
     for input in inputs(program) {
         let (name, shape) = (input.tensor.name(), program.declared_shape(input));
         let (rank, is_batched) = (shape.len(), batch(input).is_some());
-        out.add(format_args!("const Sizes {name}Sizes = Declared({name}, \"{name}\", {rank}, {is_batched});"));
+        out.add(format_args!(
+            "const Sizes {name}Sizes = Declared({name}, \"{name}\", {rank}, {is_batched});"
+        ));
         for (axis, len) in shape.iter().enumerate() {
             let Some((dim, coefficient, rest)) = solve(program, len) else { continue };
             if let (Some(field), false) = (&program.dims[dim], solved.contains(&dim)) {
@@ -87,9 +91,12 @@ fn arguments(program: &Program) -> String {
         }
     }
     given_dims(program).for_each(|(_, name)| out.add(format_args!("a.{name} = {name};")));
-    if let Some(((name, _), (_, dtype))) = scalar(program).zip(program.operation.scalar_argument()) {
+    if let Some(((name, _), (_, dtype))) = scalar(program).zip(program.operation.scalar_argument())
+    {
         if dtype == DType::I32 {
-            out.add(format_args!("TORCH_CHECK_VALUE({name} == int32_t({name}), \"{name} must fit int32\");"));
+            out.add(format_args!(
+                "TORCH_CHECK_VALUE({name} == int32_t({name}), \"{name} must fit int32\");"
+            ));
         }
         let rounded = match dtype {
             DType::F16 => "at::Half",
@@ -102,12 +109,17 @@ fn arguments(program: &Program) -> String {
     }
 
     let list = |shape: &[Affine]| {
-        format!("{{{}}}", shape.iter().map(|len| program.length(len, "a.")).collect::<Vec<_>>().join(", "))
+        format!(
+            "{{{}}}",
+            shape.iter().map(|len| program.length(len, "a.")).collect::<Vec<_>>().join(", ")
+        )
     };
     // The first input with a batch gives its axes to the other tensors that have it.
     let spelt_out = |operand: &Operand| {
-        let like = inputs(program).find(|input| batch(input).is_some() && batch(input) == batch(operand))?;
-        let (rank, rest) = (program.declared_shape(like).len(), list(&program.declared_shape(operand)[1..]));
+        let like = inputs(program)
+            .find(|input| batch(input).is_some() && batch(input) == batch(operand))?;
+        let (rank, rest) =
+            (program.declared_shape(like).len(), list(&program.declared_shape(operand)[1..]));
         let sizes = format!("Batched({}, {rank}, {rest})", like.tensor.name());
         (like.tensor != operand.tensor).then_some(sizes)
     };
@@ -115,13 +127,20 @@ fn arguments(program: &Program) -> String {
         let (name, dtype) = (input.tensor.name(), torch_dtype(input.dtype));
         out.add(match spelt_out(input) {
             Some(sizes) => format!("Expect(\"{name}\", {name}.sizes(), {sizes});"),
-            None => format!("Expect(\"{name}\", {name}Sizes, {});", list(program.declared_shape(input))),
+            None => {
+                format!("Expect(\"{name}\", {name}Sizes, {});", list(program.declared_shape(input)))
+            }
         });
-        out.add(format_args!("const at::Tensor {name}Dense = Dense({name}, \"{name}\", {dtype}, x.device());"));
+        out.add(format_args!(
+            "const at::Tensor {name}Dense = Dense({name}, \"{name}\", {dtype}, x.device());"
+        ));
         out.add(format_args!("a.{name} = {name}Dense.data_ptr();"));
     }
     let y = &program.operation[Tensor::Y];
-    out.add(format_args!("const Sizes ySizes = {};", spelt_out(y).unwrap_or(list(program.declared_shape(y)))));
+    out.add(format_args!(
+        "const Sizes ySizes = {};",
+        spelt_out(y).unwrap_or(list(program.declared_shape(y)))
+    ));
     out.finish()
 }
 
@@ -129,7 +148,8 @@ pub fn description(program: &Program) -> String {
     let Program { signature, operation, bindings, .. } = program;
     let dim = |dim: usize| &signature.dims[dim].name;
     let length = |len: &Affine| {
-        let terms: serde_json::Map<_, _> = len.terms.iter().map(|&(at, by)| (dim(at).clone(), by.into())).collect();
+        let terms: serde_json::Map<_, _> =
+            len.terms.iter().map(|&(at, by)| (dim(at).clone(), by.into())).collect();
         json!({ "constant": len.constant, "dims": terms })
     };
     let (mut set, mut tensors) = (serde_json::Map::new(), Vec::new());
@@ -143,7 +163,10 @@ pub fn description(program: &Program) -> String {
                 set.insert(parameter.name.clone(), value.map(|value| value.to_string()).into());
             }
             ParameterKind::Tensor { role, shape } => {
-                let used = operation.operands.iter().filter(|operand| operand.param.as_u32() as usize == at);
+                let used = operation
+                    .operands
+                    .iter()
+                    .filter(|operand| operand.param.as_u32() as usize == at);
                 tensors.push(json!({
                     "name": parameter.name,
                     "dtype": dtype.name(),

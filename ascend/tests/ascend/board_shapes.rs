@@ -20,7 +20,12 @@ fn measure(name: &str, subject: &Subject, rows: &[Row]) {
         assert_eq!(counters["mode"], mode, "{}", call.title);
         let least: usize = call.bytes.iter().map(Vec::len).sum();
         let traffic = counters.bytes_moved() as f64 / least as f64;
-        println!("{name} {shape} {misses} {traffic:.2} {:.2} {:.2} {t1:?} {:?}", counters.byte_balance(), counters.step_balance(), t0.elapsed());
+        println!(
+            "{name} {shape} {misses} {traffic:.2} {:.2} {:.2} {t1:?} {:?}",
+            counters.byte_balance(),
+            counters.step_balance(),
+            t0.elapsed()
+        );
     }
 }
 

@@ -67,14 +67,17 @@ pub const VARIANTS: &[Variant] = {
 pub fn text(family: Family, special: &str) -> String {
     let (x, y) = ("x: T[O, A, I]", "y: Out[T[O, A, I]]");
     let alpha = if special.contains("alpha") { "alpha: T, " } else { "" };
-    let (gather, scatter) = ("gather(x, index, axis=1)", &format!("scatter(x, index, {special}, axis=1)"));
+    let (gather, scatter) =
+        ("gather(x, index, axis=1)", &format!("scatter(x, index, {special}, axis=1)"));
     let (parameters, value): (String, &str) = match family {
         Family::Take => ("x: T[A], index: J[K], y: Out[T[K]]".into(), "gather(x, index)"),
         Family::Gather => (format!("{x}, index: J[P, K, Q], y: Out[T[P, K, Q]]"), gather),
         Family::Select => (format!("{x}, index: J[K], y: Out[T[O, K, I]]"), gather),
         Family::Scatter => (format!("{x}, index: J[P, K, Q], src: T[P, K, Q], {y}"), scatter),
         Family::IndexAdd => (format!("{x}, index: J[K], src: T[O, K, I], {alpha}{y}"), scatter),
-        Family::RepeatEach => (format!("{x}, counts: J[A], y: Out[T[O, K, I]]"), "repeat(x, counts, axis=1)"),
+        Family::RepeatEach => {
+            (format!("{x}, counts: J[A], y: Out[T[O, K, I]]"), "repeat(x, counts, axis=1)")
+        }
         Family::RepeatAll => (format!("{x}, n: J, y: Out[T[O, K, I]]"), "repeat(x, n, axis=1)"),
         Family::Arg => (format!("{x}, y: Out[J[O, I]]"), &format!("{special}(x, axis=1)")),
     };
@@ -97,7 +100,9 @@ pub fn scatter_add() -> Arc<Subject> {
 /// A mode, a shape and a number of cores. Between them, every loop makes several trips.
 pub fn shapes(family: Family) -> &'static [(i64, &'static str, i64)] {
     match family {
-        Family::Take => &[(1, "A=100 K=15000", 2), (3, "A=40000 K=13000", 1), (2, "A=131073 K=9000", 1)],
+        Family::Take => {
+            &[(1, "A=100 K=15000", 2), (3, "A=40000 K=13000", 1), (2, "A=131073 K=9000", 1)]
+        }
         Family::Gather => &[
             (0, "O=70 P=61 A=37 K=300", 1),
             (0, "O=5 A=3 K=1", 40),

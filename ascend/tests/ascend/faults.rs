@@ -22,7 +22,8 @@ fn poke(subject: &Subject, call: &mut Call, name: &str, fraction: f64, value: i6
 #[test]
 fn an_index_out_of_range_is_found_wherever_it_is() {
     let mut turn = 0;
-    for family in [Family::Take, Family::Gather, Family::Scatter, Family::Select, Family::IndexAdd] {
+    for family in [Family::Take, Family::Gather, Family::Scatter, Family::Select, Family::IndexAdd]
+    {
         let subject = usual(family);
         for &(_, shape, cores) in shapes(family) {
             let mut call = subject.call(shape);
@@ -30,7 +31,16 @@ fn an_index_out_of_range_is_found_wherever_it_is() {
                 continue;
             }
             let axis = call.dims[usize::from(family != Family::Take)];
-            let bad = [axis, -axis - 1, 1 << 32, (1 << 32) + 1, -(1 << 32), i64::MIN, i64::MAX, 1 << 16 << 4];
+            let bad = [
+                axis,
+                -axis - 1,
+                1 << 32,
+                (1 << 32) + 1,
+                -(1 << 32),
+                i64::MIN,
+                i64::MAX,
+                1 << 16 << 4,
+            ];
             poke(&subject, &mut call, "index", [1.0, 0.0, 0.6][turn % 3], bad[turn % bad.len()]);
             assert_fails(&subject, &call, cores);
             turn += 1;
@@ -70,7 +80,9 @@ fn shapes_that_cannot_work_fail_before_any_launch() {
 
 #[test]
 fn counts_must_be_positive_and_add_up() {
-    for (family, name, shape) in [(Family::RepeatEach, "counts", "A=50 counts=4"), (Family::RepeatAll, "n", "A=50 K=100")] {
+    for (family, name, shape) in
+        [(Family::RepeatEach, "counts", "A=50 counts=4"), (Family::RepeatAll, "n", "A=50 K=100")]
+    {
         let subject = usual(family);
         for count in [-1, 9, i64::MAX, i64::MIN] {
             let mut call = subject.call(shape);
@@ -85,21 +97,29 @@ fn a_shape_past_a_limit_is_refused_by_name() {
     let subject = usual(Family::Select);
     let mut call = subject.call("A=2 K=2");
     // The launcher looks at no tensor before it has accepted the dims.
-    for (dims, limit) in [([1, 1 << 31, 1, 2], "shorter than 2^31"), ([1 << 30, 2, 1 << 30, 2], "2^40 elements")] {
+    for (dims, limit) in
+        [([1, 1 << 31, 1, 2], "shorter than 2^31"), ([1 << 30, 2, 1 << 30, 2], "2^40 elements")]
+    {
         call.dims = dims.into();
         let outcome = subject.simulate(&call, Options::default()).0;
-        assert!(matches!(&outcome, Err(Error::Refused(Refusal::Limit(_, why))) if why.contains(limit)), "{outcome:?}");
+        assert!(
+            matches!(&outcome, Err(Error::Refused(Refusal::Limit(_, why))) if why.contains(limit)),
+            "{outcome:?}"
+        );
     }
 }
 
 #[test]
 fn narrow_floats_accumulate_in_f32() {
-    let variant = VARIANTS.iter().find(|each| each.0 == Family::IndexAdd && each.2.contains("bf16"));
+    let variant =
+        VARIANTS.iter().find(|each| each.0 == Family::IndexAdd && each.2.contains("bf16"));
     let subject = compiled(*variant.unwrap());
     for inner in [1, 2] {
         let mut call = subject.call(&format!("A=1 K=300 I={inner}"));
-        let all = |value, count| encode(DType::BF16, vec![Scalar::float(DType::BF16, value); count]);
-        (call.bytes[0], call.bytes[2], call.bytes[3]) = (all(0.0, inner), all(1.0, 300 * inner), all(1.0, 1));
+        let all =
+            |value, count| encode(DType::BF16, vec![Scalar::float(DType::BF16, value); count]);
+        (call.bytes[0], call.bytes[2], call.bytes[3]) =
+            (all(0.0, inner), all(1.0, 300 * inner), all(1.0, 1));
         assert_eq!(subject.simulate(&call, Options::default()).1, all(300.0, inner));
     }
 }

@@ -13,10 +13,13 @@ fn assert_mode(subject: &Subject, mode: i64, shape: &str, cores: i64) {
 fn every_mode(family: Family) {
     for &variant in VARIANTS.iter().filter(|variant| variant.0 == family) {
         let subject = compiled(variant);
-        let offered = subject.simulator.program.plan(&vec![None; subject.kernel.dims.len()], 40).unwrap();
+        let offered =
+            subject.simulator.program.plan(&vec![None; subject.kernel.dims.len()], 40).unwrap();
         let offered: BTreeSet<_> = offered.modes.iter().map(|choice| choice.mode).collect();
         assert_eq!(offered, shapes(family).iter().map(|shape| shape.0).collect());
-        shapes(family).iter().for_each(|&(mode, shape, cores)| assert_mode(&subject, mode, shape, cores));
+        shapes(family)
+            .iter()
+            .for_each(|&(mode, shape, cores)| assert_mode(&subject, mode, shape, cores));
     }
 }
 
@@ -53,7 +56,9 @@ fn both_sides_of_each_threshold() {
         (Arg, (0, "A=9 I=1"), (2, "A=9 I=2")),
     ];
     for (family, below, above) in thresholds {
-        for ((mode, shape), cores) in [below, above].into_iter().flat_map(|side| [(side, 1), (side, 40)]) {
+        for ((mode, shape), cores) in
+            [below, above].into_iter().flat_map(|side| [(side, 1), (side, 40)])
+        {
             assert_mode(&usual(family), mode, shape, cores);
         }
     }
@@ -68,14 +73,21 @@ fn an_empty_result_launches_nothing() {
             assert_mode(&usual(family), -1, &format!("{shape} {counts}"), 40);
         }
     }
-    for (family, shape) in [(Take, "A=0 K=0"), (Scatter, "A=0 K=2"), (RepeatEach, "A=4 counts=1"), (RepeatAll, "A=4 K=0")] {
+    for (family, shape) in [
+        (Take, "A=0 K=0"),
+        (Scatter, "A=0 K=2"),
+        (RepeatEach, "A=4 counts=1"),
+        (RepeatAll, "A=4 K=0"),
+    ] {
         assert_mode(&usual(family), -1, shape, 40);
     }
 }
 
 #[test]
 fn an_empty_index_copies_x() {
-    for (mode, shape) in [(0, "O=3 A=99 K=0"), (0, "O=3 P=0 A=99 K=4"), (1, "A=9 I=16 Q=0 K=4"), (2, "A=9 I=5 K=0")] {
+    for (mode, shape) in
+        [(0, "O=3 A=99 K=0"), (0, "O=3 P=0 A=99 K=4"), (1, "A=9 I=16 Q=0 K=4"), (2, "A=9 I=5 K=0")]
+    {
         assert_mode(&usual(Family::Scatter), mode, shape, 40);
     }
 }
@@ -92,9 +104,12 @@ fn the_first_nan_wins_and_zeros_tie() {
     ];
     let subject = usual(Family::Arg);
     // Each value becomes a run, so that the same answer has to survive chunks, parts and columns.
-    for ((row, first), (run, inner)) in rows.into_iter().flat_map(|row| [(1, 1), (9000, 1), (30, 2)].map(|by| (row, by))) {
+    for ((row, first), (run, inner)) in
+        rows.into_iter().flat_map(|row| [(1, 1), (9000, 1), (30, 2)].map(|by| (row, by)))
+    {
         let mut call = subject.call(&format!("A={} I={inner}", 4 * run));
-        let values = row.iter().flat_map(|&value| vec![Scalar::float(DType::F32, value); run * inner]);
+        let values =
+            row.iter().flat_map(|&value| vec![Scalar::float(DType::F32, value); run * inner]);
         call.bytes[0] = encode(DType::F32, values);
         for cores in [1, 40] {
             subject.agree(&call, cores).unwrap();
@@ -106,24 +121,51 @@ fn the_first_nan_wins_and_zeros_tie() {
 #[test]
 fn other_ranks_and_spellings() {
     let ranks = "x: T[O, B, A, C, I], index: J[P, D, K, E, Q]";
-    let gather = format!("def k({ranks}, y: Out[T[P, D, K, E, Q]]):\n    y[...] = gather(x, index, axis=2)");
+    let gather =
+        format!("def k({ranks}, y: Out[T[P, D, K, E, Q]]):\n    y[...] = gather(x, index, axis=2)");
     let scatter = format!(
         "def k({ranks}, src: T[P, D, K, E, Q], y: Out[T[O, B, A, C, I]]):\n    y[...] = scatter(x, index, src, axis=-3)"
     );
     let lead = "O=3 P=2 B=5 D=3";
-    let with_lead = |rest: &[&str]| rest.iter().map(|rest| format!("{lead} {rest}")).collect::<Vec<_>>();
+    let with_lead =
+        |rest: &[&str]| rest.iter().map(|rest| format!("{lead} {rest}")).collect::<Vec<_>>();
     let plain = |shapes: &[&str]| shapes.iter().map(|shape| shape.to_string()).collect::<Vec<_>>();
     let kernels = [
-        (&*gather, "", with_lead(&["A=7 K=90", "A=3 K=8200", "A=7 K=9 C=4 E=3 I=21 Q=20", "A=24577 K=9 C=2 E=2 I=2 Q=1"])),
-        (&scatter, "", with_lead(&["A=70 K=9", "A=7 K=9 C=4 E=3 I=16 Q=9", "A=7 K=9 C=4 E=3 I=21 Q=20"])),
+        (
+            &*gather,
+            "",
+            with_lead(&[
+                "A=7 K=90",
+                "A=3 K=8200",
+                "A=7 K=9 C=4 E=3 I=21 Q=20",
+                "A=24577 K=9 C=2 E=2 I=2 Q=1",
+            ]),
+        ),
+        (
+            &scatter,
+            "",
+            with_lead(&["A=70 K=9", "A=7 K=9 C=4 E=3 I=16 Q=9", "A=7 K=9 C=4 E=3 I=21 Q=20"]),
+        ),
         (
             "def k(table: T[A, I], index: J[*K], y: Out[T[*K, I]]):\n    for r in parallel(K):\n        y[r, :] = table[index[r], :]",
             "T=f16 J=i32",
             plain(&["A=50 I=77 K=300"]),
         ),
-        ("def k(x: T[O, A], y: Out[T[O, K]]):\n    y[...] = repeat(x, 3, axis=1)", "", plain(&["O=4 A=50 K=150", "O=4 A=50 K=151"])),
-        ("def k(x: T[*O, A], y: Out[i32[*O, 1]]):\n    y[...] = argmin(x, axis=-1, keepdims=True)", "", plain(&["O=4 A=50"])),
-        ("def k(x: T[A], y: Out[i64[1]]):\n    y[...] = argmax(x, keepdims=True)", "", plain(&["A=20000 odd=0"])),
+        (
+            "def k(x: T[O, A], y: Out[T[O, K]]):\n    y[...] = repeat(x, 3, axis=1)",
+            "",
+            plain(&["O=4 A=50 K=150", "O=4 A=50 K=151"]),
+        ),
+        (
+            "def k(x: T[*O, A], y: Out[i32[*O, 1]]):\n    y[...] = argmin(x, axis=-1, keepdims=True)",
+            "",
+            plain(&["O=4 A=50"]),
+        ),
+        (
+            "def k(x: T[A], y: Out[i64[1]]):\n    y[...] = argmax(x, keepdims=True)",
+            "",
+            plain(&["A=20000 odd=0"]),
+        ),
         (
             "def k(x: f16[A, 2 * I], index: J[K], src: f32[K, 2 * I], y: Out[f16[A, 2 * I]]):\n    \
              y[...] = scatter(x, index, -0.3 * src, axis=0, reduce=\"sum\")",

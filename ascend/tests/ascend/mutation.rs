@@ -11,7 +11,10 @@ fn survivors(variant: Variant) -> (Vec<String>, usize) {
     let subject = compiled(variant);
     let files = subject.simulator.program.files("");
     let kernels = &files.iter().find(|file| file.name.ends_with(".asc")).unwrap().text;
-    let mut calls: Vec<_> = shapes(variant.0).iter().map(|&(mode, shape, cores)| (mode, subject.call(shape), cores)).collect();
+    let mut calls: Vec<_> = shapes(variant.0)
+        .iter()
+        .map(|&(mode, shape, cores)| (mode, subject.call(shape), cores))
+        .collect();
     calls.sort_by_key(|(_, call, _)| call.bytes.iter().map(Vec::len).sum::<usize>());
 
     let (mut mode, mut tried, mut survivors) = (-1, 0, Vec::new());
@@ -19,7 +22,8 @@ fn survivors(variant: Variant) -> (Vec<String>, usize) {
         if let Some(rest) = line.strip_prefix("// Mode ") {
             mode = rest[..1].parse().unwrap();
         }
-        if !["SYNC(", "PipeBarrier<"].iter().any(|start| line.starts_with(start)) || line == EXCUSED {
+        if !["SYNC(", "PipeBarrier<"].iter().any(|start| line.starts_with(start)) || line == EXCUSED
+        {
             continue;
         }
         tried += 1;
@@ -39,7 +43,8 @@ fn survivors(variant: Variant) -> (Vec<String>, usize) {
 
 #[test]
 fn every_flag_and_barrier_is_needed() {
-    let (survivors, tried): (Vec<_>, Vec<_>) = VARIANTS.iter().map(|&variant| survivors(variant)).unzip();
+    let (survivors, tried): (Vec<_>, Vec<_>) =
+        VARIANTS.iter().map(|&variant| survivors(variant)).unzip();
     assert!(tried.iter().all(|&count| count >= 5), "{tried:?}");
     println!("{} flags and barriers were deleted in turn", tried.iter().sum::<usize>());
     assert!(survivors.iter().all(Vec::is_empty), "{}", survivors.concat().join("\n"));

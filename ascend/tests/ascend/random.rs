@@ -8,7 +8,11 @@ use tilex_ascend::{Demand, Refusal};
 /// About as likely in each power of two up to `2^bits`, and often at its edge.
 fn length(random: &mut Rng, bits: u32) -> i64 {
     let power = 1 << random.u32(0..=bits);
-    if random.bool() { random.i64(power / 2 + 1..=power) } else { (power + random.i64(-1..=1)).max(1) }
+    if random.bool() {
+        random.i64(power / 2 + 1..=power)
+    } else {
+        (power + random.i64(-1..=1)).max(1)
+    }
 }
 
 #[test]
@@ -17,7 +21,8 @@ fn random_calls_agree_with_the_interpreter() {
     for (seed, &variant) in VARIANTS.iter().cycle().take(12 * VARIANTS.len()).enumerate() {
         let [outer, axis, len, inner] = loop {
             let inner = if random.bool() { 1 } else { length(random, 11) };
-            let all @ [outer, axis, len, _] = [length(random, 7), length(random, 15), length(random, 14), inner];
+            let all @ [outer, axis, len, _] =
+                [length(random, 7), length(random, 15), length(random, 14), inner];
             if outer * axis.max(len) * inner < 40_000 {
                 break all;
             }
@@ -27,9 +32,12 @@ fn random_calls_agree_with_the_interpreter() {
             Family::RepeatAll => format!("K={}", (len / axis + 1) * axis),
             _ => format!("K={len}"),
         };
-        let [rows, columns] = [outer, inner].map(|all| if random.bool() { all } else { random.i64(1..=all) });
+        let [rows, columns] =
+            [outer, inner].map(|all| if random.bool() { all } else { random.i64(1..=all) });
         let odd = random.choice([0, 1, 100]).unwrap();
-        let shape = format!("O={outer} A={axis} I={inner} P={rows} Q={columns} {counts} odd={odd} seed={seed}");
+        let shape = format!(
+            "O={outer} A={axis} I={inner} P={rows} Q={columns} {counts} odd={odd} seed={seed}"
+        );
         let subject = compiled(variant);
         subject.agree(&subject.call(&shape), random.i64(1..=48)).unwrap();
     }
@@ -45,7 +53,11 @@ fn a_million_tilings_keep_to_the_limits() {
             let inner = if random.bool() { 1 } else { length(random, 17) };
             let bits = if random.u8(..8) == 0 { 30 } else { 18 };
             let (outer, axis) = (length(random, 14), length(random, bits));
-            let len = if family == Family::RepeatAll { axis * length(random, 14) } else { length(random, bits) };
+            let len = if family == Family::RepeatAll {
+                axis * length(random, 14)
+            } else {
+                length(random, bits)
+            };
             let dim = |name: &String| match &**name {
                 "O" => outer,
                 "P" => random.i64(1..=outer),
@@ -57,10 +69,15 @@ fn a_million_tilings_keep_to_the_limits() {
             let dims: Vec<_> = kernel.dims.values().map(dim).collect();
             let cores = if random.bool() { 40 } else { length(random, 8) };
             match program.demands(&dims, cores) {
-                Err(Refusal::Limit(..)) => assert!(outer * axis.max(len) > (1 << 28) / inner, "{family:?} {dims:?}"),
+                Err(Refusal::Limit(..)) => {
+                    assert!(outer * axis.max(len) > (1 << 28) / inner, "{family:?} {dims:?}")
+                }
                 demands => {
                     for Demand { what, most, limit } in demands.unwrap() {
-                        assert!((1..=limit).contains(&most), "{family:?} {dtypes} {dims:?} on {cores}: {most} {what}");
+                        assert!(
+                            (1..=limit).contains(&most),
+                            "{family:?} {dtypes} {dims:?} on {cores}: {most} {what}"
+                        );
                     }
                     tiled += 1;
                 }

@@ -44,16 +44,34 @@ void ModelMain(uint8_t* const* tensors, const int64_t* numbers) {
 const RULES: &[(&str, &str)] = &[
     ("missing-flag", "DataCopyPad(b, x, Bytes(64), plain); <<|SYNC(MTE2_V);>> Add(a, b, b, 16);"),
     ("missing-flag", "Add(b, a, a, 16); <<|SYNC(V_MTE2);>> DataCopyPad(a, x, Bytes(64), plain);"),
-    ("missing-flag", "Add(b, a, a, 16); <<SYNC(MTE3_V)|SYNC(V_MTE3)>>; DataCopyPad(y, b, Bytes(64));"),
-    ("missing-flag", "<<SYNC(V_MTE3);|>> Add(b, a, a, 16); <<|SYNC(V_MTE3);>> DataCopyPad(y, b, Bytes(64));"),
+    (
+        "missing-flag",
+        "Add(b, a, a, 16); <<SYNC(MTE3_V)|SYNC(V_MTE3)>>; DataCopyPad(y, b, Bytes(64));",
+    ),
+    (
+        "missing-flag",
+        "<<SYNC(V_MTE3);|>> Add(b, a, a, 16); <<|SYNC(V_MTE3);>> DataCopyPad(y, b, Bytes(64));",
+    ),
     ("missing-flag", "Add(b, a, a, 16); <<|SYNC(V_S);>> aPtr[99] = bPtr[0];"),
     ("missing-flag", "aPtr[0] = 2.0f; <<|SYNC(S_V);>> Add(b, a, a, 16);"),
     ("missing-flag", "bPtr[0] = a.GetValue(<<0|8>>); DataCopyPad(a, x, Bytes(32), plain);"),
-    ("missing-flag", "Add(b, a, a, 8); SYNC(V_S); <<|SYNC(S_MTE3);>> DataCopyPad(y, b, Bytes(32));"),
+    (
+        "missing-flag",
+        "Add(b, a, a, 8); SYNC(V_S); <<|SYNC(S_MTE3);>> DataCopyPad(y, b, Bytes(32));",
+    ),
     ("missing-flag", "Duplicate(b, 0.0f, 3); bPtr[<<2|3>>] = 1.0f;"),
-    ("missing-flag", "aPtr[7] = 2.0f; DataCopyPad(a<<|[8]>>, x, Bytes(4), plain); BARRIER(ALL); Duplicate(a, 1.0f, 16);"),
-    ("missing-flag", "DataCopyPad(y, a, Bytes(64)); <<|SYNC(MTE3_MTE2);>> DataCopyPad(b, y, Bytes(64), plain);"),
-    ("missing-flag", "Duplicate(b, 0.0f, 8); BARRIER(V); <<|SYNC(V_S);>> CreateVecIndex(b, 0.0f, 8);"),
+    (
+        "missing-flag",
+        "aPtr[7] = 2.0f; DataCopyPad(a<<|[8]>>, x, Bytes(4), plain); BARRIER(ALL); Duplicate(a, 1.0f, 16);",
+    ),
+    (
+        "missing-flag",
+        "DataCopyPad(y, a, Bytes(64)); <<|SYNC(MTE3_MTE2);>> DataCopyPad(b, y, Bytes(64), plain);",
+    ),
+    (
+        "missing-flag",
+        "Duplicate(b, 0.0f, 8); BARRIER(V); <<|SYNC(V_S);>> CreateVecIndex(b, 0.0f, 8);",
+    ),
     ("missing-barrier", "Add(b, a, a, 16); <<|BARRIER(V);>> Add(b, b, a, 16);"),
     ("missing-barrier", "DataCopy(b, x, 16); <<|BARRIER(MTE2);>> DataCopy(b, x, 8);"),
     ("missing-barrier", "DataCopy(y, a, 16); <<|BARRIER(MTE3);>> DataCopy(y, a, 8);"),
@@ -81,15 +99,24 @@ const RULES: &[(&str, &str)] = &[
     ("ub-overflow", "<<TPipe second;|>>"),
     ("uninitialised-read", "Add(a, a, <<b|a>>, 8);"),
     ("uninitialised-read", "aPtr[0] = <<b|a>>Ptr[1];"),
-    ("uninitialised-read", "DataCopyPad(a[32], x, Bytes(12), <<plain|zeros>>); SYNC(MTE2_V); Add(b, a, a[32], 8);"),
-    ("uninitialised-read", "Duplicate(b, <<0.0f|1.0f>>, 8); BARRIER(V); ReduceMax(b[8], b, b[16], 8, true); SYNC(V_S); aPtr[0] = bPtr[9];"),
+    (
+        "uninitialised-read",
+        "DataCopyPad(a[32], x, Bytes(12), <<plain|zeros>>); SYNC(MTE2_V); Add(b, a, a[32], 8);",
+    ),
+    (
+        "uninitialised-read",
+        "Duplicate(b, <<0.0f|1.0f>>, 8); BARRIER(V); ReduceMax(b[8], b, b[16], 8, true); SYNC(V_S); aPtr[0] = bPtr[9];",
+    ),
     ("uninitialised-read", "DataCopy(b, <<y|x>>, 8);"),
     ("gm-range", "DataCopyPad(b, x[250], Bytes(<<28|24>>), plain);"),
     ("gm-range", "bPtr[0] = x.GetValue(<<256|255>>);"),
     ("gm-range", "bPtr[0] = reinterpret_cast<float*>(xAddr)[<<-1|0>>];"),
     ("gm-range", "DataCopy(<<x|y>>, a, 8);"),
     ("gather-range", "Duplicate(i, 2040, 8); BARRIER(V); Gather(b, a, offsets, <<8|4>>, 8);"),
-    ("count-limit", "pipe.InitBuffer(more, 4096 * 32); DataCopyPad(more.Get<float>(), x, Bytes(0, <<4096|4095>>), plain);"),
+    (
+        "count-limit",
+        "pipe.InitBuffer(more, 4096 * 32); DataCopyPad(more.Get<float>(), x, Bytes(0, <<4096|4095>>), plain);",
+    ),
     ("count-limit", "DataCopyPad(b, x, Bytes(<<2097152|2097148>>, 0), plain);"),
     ("count-limit", "DataCopyPad(b, x, Bytes(4), {true, 0, <<9|8>>, 0.0f});"),
     (
@@ -105,8 +132,14 @@ const RULES: &[(&str, &str)] = &[
     ("dtype", "Compare(mask, aBuf.Get<int32_t>(), aBuf.Get<int32_t>(), CMPMODE::<<LT|EQ>>, 64);"),
     ("two-writers", "DataCopyPad(y[core * 8], a, Bytes(<<36|32>> - core * <<4|0>>)); return;"),
     ("two-writers", "if (core == 0) DataCopy(y, a, 16); else DataCopy(b, <<y|x>>, 8); return;"),
-    ("shared-line", "if (<<true|core == 0>>) for (int j = <<core * 8|0>>; j < <<core * 8 + 8|16>>; ++j) y.SetValue(j, 1.0f); return;"),
-    ("shared-line", "DataCopy(y, a, 8); <<for (int j = 8; j < 16; ++j) y.SetValue(j, 1.0f)|DataCopy(y[8], a, 8)>>; return;"),
+    (
+        "shared-line",
+        "if (<<true|core == 0>>) for (int j = <<core * 8|0>>; j < <<core * 8 + 8|16>>; ++j) y.SetValue(j, 1.0f); return;",
+    ),
+    (
+        "shared-line",
+        "DataCopy(y, a, 8); <<for (int j = 8; j < 16; ++j) y.SetValue(j, 1.0f)|DataCopy(y[8], a, 8)>>; return;",
+    ),
     ("unwritten-output", "DataCopyPad(y, a, Bytes(<<60|64>>)); return;"),
 ];
 
@@ -139,7 +172,8 @@ fn pick(text: &str, is_mended: bool) -> String {
 
 /// One kernel to a line.
 fn build(kernels: impl Iterator<Item = String>) -> Result<Executable, Error> {
-    let cases: Vec<_> = kernels.enumerate().map(|(at, text)| format!("case {at}: {{ {text} }} break;")).collect();
+    let cases: Vec<_> =
+        kernels.enumerate().map(|(at, text)| format!("case {at}: {{ {text} }} break;")).collect();
     TOOLCHAIN.build(&FRAME.replace("CASES", &cases.join("\n")), &[])
 }
 
@@ -148,7 +182,12 @@ fn line_of(case: usize) -> usize {
 }
 
 fn run(executable: &Executable, case: usize, blocks: i64) -> Result<Counters, Error> {
-    let words = &mut [Word::Input(&[0; 1024]), Word::Output(&mut [0; 64]), Word::Number(case as i64), Word::Number(blocks)];
+    let words = &mut [
+        Word::Input(&[0; 1024]),
+        Word::Output(&mut [0; 64]),
+        Word::Number(case as i64),
+        Word::Number(blocks),
+    ];
     executable.run(words, Options::default())
 }
 
@@ -159,15 +198,20 @@ fn each_mistake_is_rejected_by_its_rule() {
     for (at, &(rule, text)) in RULES.iter().enumerate() {
         let blocks = if text.contains("core") { 2 } else { 1 };
         match run(&executable, 2 * at, blocks) {
-            Err(Error::Rejected(rejection)) => assert_eq!(rejection.rule, rule, "{text}: {rejection}"),
+            Err(Error::Rejected(rejection)) => {
+                assert_eq!(rejection.rule, rule, "{text}: {rejection}")
+            }
             other => panic!("{text}: {other:?}"),
         }
-        run(&executable, 2 * at + 1, blocks).unwrap_or_else(|error| panic!("{text}, mended: {error}"));
+        run(&executable, 2 * at + 1, blocks)
+            .unwrap_or_else(|error| panic!("{text}, mended: {error}"));
     }
     let Err(Error::Rejected(rejection)) = run(&executable, 0, 1) else { unreachable!() };
     assert_eq!((rejection.line as usize, rejection.core), (line_of(0), Some(0)));
     assert!(rejection.message.contains("no MTE2_V flag"), "{rejection}");
-    assert!(matches!(run(&executable, 1, 0), Err(Error::Rejected(empty)) if empty.rule == "count-limit"));
+    assert!(
+        matches!(run(&executable, 1, 0), Err(Error::Rejected(empty)) if empty.rule == "count-limit")
+    );
 }
 
 #[test]
@@ -186,8 +230,21 @@ fn the_counters_count() {
     let kernel = "DataCopyPad(b, x, Bytes(40, 1 + 2 * core), plain); SYNC(MTE2_S); aPtr[0] = bPtr[0]; \
                   aPtr[1] = x.GetValue(200); aPtr[2] = x.GetValue(201); BARRIER(V);";
     let counters = run(&build([kernel.into()].into_iter()).unwrap(), 0, 2).unwrap();
-    let names = ["loaded", "stored", "copies", "flags", "barriers", "drains", "scalarSteps", "scalarGlobalReads", "ubBytes"];
-    assert_eq!(names.map(|name| counters[name]), [4 * 40 + 2 * 64, 64, 3, 2, 2, 4, 12, 4, 3 * 2048]);
+    let names = [
+        "loaded",
+        "stored",
+        "copies",
+        "flags",
+        "barriers",
+        "drains",
+        "scalarSteps",
+        "scalarGlobalReads",
+        "ubBytes",
+    ];
+    assert_eq!(
+        names.map(|name| counters[name]),
+        [4 * 40 + 2 * 64, 64, 3, 2, 2, 4, 12, 4, 3 * 2048]
+    );
     // Core 0 moves 40 + 64 + 64 bytes, core 1 moves 120 + 64, and the other 38 are idle.
     assert_eq!(counters.byte_balance(), (168.0 + 184.0) / (184.0 * 40.0));
     assert_eq!(counters.step_balance(), 2.0 / 40.0);

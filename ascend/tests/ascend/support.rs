@@ -73,8 +73,10 @@ pub fn subject(text: &str, settings: &str) -> Arc<Subject> {
     let title = format!("{text}\nwith {settings}");
     let slot = SUBJECTS.lock().unwrap().entry(title.clone()).or_default().clone();
     let compile = || {
-        let (program, kernel) = program(text, settings).unwrap_or_else(|error| panic!("{title}: {error}"));
-        let simulator = Simulator::new(program, &TOOLCHAIN).unwrap_or_else(|error| panic!("{title}: {error}"));
+        let (program, kernel) =
+            program(text, settings).unwrap_or_else(|error| panic!("{title}: {error}"));
+        let simulator =
+            Simulator::new(program, &TOOLCHAIN).unwrap_or_else(|error| panic!("{title}: {error}"));
         Arc::new(Subject { title, kernel, simulator })
     };
     slot.get_or_init(compile).clone()
@@ -99,9 +101,10 @@ fn value(random: &mut fastrand::Rng, dtype: DType, oddity: u32) -> Scalar {
     match (random.u32(..1000) < oddity, dtype.is_float()) {
         (false, true) => Scalar::float(dtype, f64::from(random.i32(-2000..2000)) / 768.0),
         (false, false) => Scalar::int(dtype, random.i64(-2000..2000)),
-        (true, true) if random.bool() => {
-            Scalar::float(dtype, random.choice([0.0, -0.0, f64::INFINITY, -f64::INFINITY, f64::NAN]).unwrap())
-        }
+        (true, true) if random.bool() => Scalar::float(
+            dtype,
+            random.choice([0.0, -0.0, f64::INFINITY, -f64::INFINITY, f64::NAN]).unwrap(),
+        ),
         (true, _) => Scalar::from_bits(dtype, random.u64(..)),
     }
 }
@@ -116,7 +119,8 @@ impl Subject {
         let random = &mut fastrand::Rng::with_seed(number("seed").unwrap_or(0) as u64);
         let (axis, oddity) = (number("A").unwrap_or(1), number("odd").unwrap_or(20) as u32);
         let counts: Option<Vec<_>> = number("counts").map(|below| {
-            let count = |at| number("long").filter(|_| at == axis / 2).unwrap_or(random.i64(0..below));
+            let count =
+                |at| number("long").filter(|_| at == axis / 2).unwrap_or(random.i64(0..below));
             (0..axis).map(count).collect()
         });
         let dim = |name: &String| match (&**name, &counts) {
@@ -131,7 +135,10 @@ impl Subject {
                 tilex_xir::sym::Atom::Dim(dim) => dims[dim.as_u32() as usize],
                 _ => unreachable!(),
             };
-            let (dtype, len) = (param.ty.dtype, param.ty.shape.iter().map(|len| len.evaluate(&leaf)).product::<i64>());
+            let (dtype, len) = (
+                param.ty.dtype,
+                param.ty.shape.iter().map(|len| len.evaluate(&leaf)).product::<i64>(),
+            );
             let integer = |value| Scalar::int(dtype, value);
             match &*param.name {
                 "y" => vec![0xee; len as usize * dtype.size()],
@@ -160,7 +167,11 @@ impl Subject {
         self.kernel.params.values().position(|param| param.name == name).unwrap()
     }
 
-    pub fn simulate(&self, call: &Call, options: Options) -> (Result<Counters, model::Error>, Vec<u8>) {
+    pub fn simulate(
+        &self,
+        call: &Call,
+        options: Options,
+    ) -> (Result<Counters, model::Error>, Vec<u8>) {
         let mut y = call.bytes[self.position("y")].clone();
         (self.simulator.run(&call.dims, &mut self.arguments(&call.bytes, &mut y), options), y)
     }
@@ -199,7 +210,10 @@ impl Subject {
         let elements = found.chunks(dtype.size()).zip(expected.chunks(dtype.size()));
         for (at, (a, b)) in elements.enumerate().filter(|(_, (a, b))| a != b) {
             let (a, b) = (decode(dtype, a), decode(dtype, b));
-            assert!(title.contains("reduce=") && a.same_as(b), "{title}: element {at} is {a}, not {b}");
+            assert!(
+                title.contains("reduce=") && a.same_as(b),
+                "{title}: element {at} is {a}, not {b}"
+            );
         }
     }
 

@@ -8,12 +8,14 @@ use crate::packet::{Builder, Emit, Stmt, Val};
 use tilex_abi::{Scalar, Strides};
 use tilex_planner::schedule::{Access, Place, Prefetch, Reach, Stage};
 use tilex_planner::{Problem, Variant};
-use tilex_xir::ir::Param;
+use tilex_xir::ir::{Param, Subscript};
 use tilex_xir::sym::Sym;
 
 const LINE_BYTES: usize = 64;
 /// How far a loop asks ahead of itself: about what is used up while one line is on its way.
 const AHEAD_BYTES: i64 = 1024;
+/// How much of a row that an index picks is asked for. The CPU follows on from there by itself.
+const ROW_HEAD_BYTES: usize = 512;
 /// The narrowest streaming store of a vector.
 const STREAMED_BYTES: usize = 16;
 
@@ -79,6 +81,24 @@ impl Lowering<'_> {
         for line in (0..trip.chunks * self.packet.width * size).step_by(LINE_BYTES) {
             let pointer = self.b.offset(first, line as i64, 1);
             self.b.push(Stmt::Prefetch(pointer));
+        }
+    }
+
+    /// Asks for the start of a part of a tensor.
+    pub(super) fn prefetch_part(&mut self, tensor: Param, at: &[Subscript]) {
+        let (shape, zero) = (Subscript::shape(at), self.b.int(0));
+        let origin = vec![Position::at(&mut self.b, zero); shape.len()];
+        let at = self.through(at, &origin);
+        let Some(first) = self.address(tensor, &at) else { return };
+        let size = self.kernel[tensor].ty.dtype.size() as i64;
+        let last_byte = self.frame.sym(&mut self.b, &(&Sym::product(&shape) * size - 1));
+        for line in (0..ROW_HEAD_BYTES as i64).step_by(LINE_BYTES) {
+            let offset = self.b.min(line, last_byte);
+            let pointer = self.b.offset(first, offset, 1);
+            self.b.push(Stmt::Prefetch(pointer));
+            if offset == last_byte {
+                break;
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use super::position::{Position, Trip};
 use super::tiles::Elements;
 use crate::packet::Val;
 use tilex_planner::schedule::{Place, Sink, Stage};
-use tilex_xir::ir::{Op, Param, Subscript, Value};
+use tilex_xir::ir::{Op, Value};
 
 impl Lowering<'_> {
     /// The elements at `index` of an [`Op::Lookup`].
@@ -88,6 +88,4 @@ impl Lowering<'_> {
                 if matches!(self.kernel.definition(value), Some(Op::Blank(_))))
         })
     }
-
-    pub(super) fn prefetch_part(&mut self, _tensor: Param, _at: &[Subscript]) {}
 }

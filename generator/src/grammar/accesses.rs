@@ -186,8 +186,9 @@ impl Writer<'_> {
                 self.shallowly(|this| this.read(Sort::Integer, &[], &purpose)).unwrap_or("0".into())
             }
             6 => {
-                let tile =
-                    self.shallowly(|this| Some(this.expression(this.sort(), &[axis.clone()], 0)));
+                let tile = self.shallowly(|this| {
+                    Some(this.expression(this.sort(), std::slice::from_ref(axis), 0))
+                });
                 tile.map_or("0".into(), |tile| format!("argmax({tile})"))
             }
             _ => format!("(i64({}) % ({axis}))", self.varying()),

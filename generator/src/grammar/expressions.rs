@@ -81,6 +81,9 @@ impl Writer<'_> {
         if shape.len() < 3 && self.random.percent(reducing) {
             return self.reduction(sort, shape, depth);
         }
+        if !shape.is_empty() && self.random.percent(self.indexing) {
+            return self.indexed(sort, shape, depth);
+        }
         match (self.random.between(0..=99), sort) {
             (0..=7, _) => self.leaf(sort, shape),
             (8..=17, _) => {

@@ -6,6 +6,7 @@
 
 mod accesses;
 mod expressions;
+mod indexing;
 mod lengths;
 mod statements;
 
@@ -81,6 +82,8 @@ struct Writer<'a> {
     has_batch: bool,
     /// The percentage of operations that may meet an error in the data.
     daring: usize,
+    /// The percentage of tile expressions that are index operations.
+    indexing: usize,
     parameters: Vec<Parameter>,
     helpers: BTreeSet<&'static str>,
     holders: Vec<Holder>,
@@ -113,6 +116,7 @@ pub fn kernel(random: &Random) -> Generated {
         integers: palette(&[I64, I32, I32, I16, I8, U8]),
         has_batch: random.percent(50),
         daring: random.pick(&[0, 10, 10, 40]),
+        indexing: random.pick(&[0, 0, 10, 25]),
         parameters: Vec::new(),
         helpers: BTreeSet::new(),
         holders: Vec::new(),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::time::Duration;
-use std::{fs, thread};
+use std::thread;
 use tilex_generator::{Campaign, Case, Failure, PATIENCE, Symptom, Verdict, Worker, draw, shrink};
 
 const KERNELS: u64 = 400;

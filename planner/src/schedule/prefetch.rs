@@ -82,10 +82,9 @@ fn next_program(problem: &Problem, phase: &Phase, access: &Access) -> Option<Pre
         Subscript::Point(_) => true,
         Subscript::Range { step, .. } => step.is_static(),
     };
-    if !(access.in_step && access.is_along_row() && access.at.iter().all(is_plain))
-        || !matches!(problem.strides(tensor), Strides::Dense | Strides::UnitLast)
-        || access.mentions(|value| !counters.contains(&value))
-    {
+    let is_row = access.in_step && access.is_along_row() && access.at.iter().all(is_plain);
+    let is_contiguous = matches!(problem.strides(tensor), Strides::Dense | Strides::UnitLast);
+    if !is_row || !is_contiguous || access.mentions(|value| !counters.contains(&value)) {
         return None;
     }
     let Some(&counter) = counters.last() else {

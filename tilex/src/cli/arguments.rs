@@ -85,7 +85,7 @@ impl Invocation {
             let (dims, dtypes) =
                 call.checked(|call| Ok((call.dims().to_vec(), call.dtype_variables().to_vec())))?;
             // Known dims could hide a mistake that `tilex check` reports.
-            call.kernel().check_dtypes(&dtypes)?;
+            call.kernel().typed(&dtypes)?;
 
             let signature = call.kernel().signature();
             let dims =

@@ -10,18 +10,22 @@ use std::path::Path;
 
 pub fn compile(command: &Compile) -> Outcome {
     let subject = &command.subject;
-    let mut options = subject.options(&subject.set)?;
-    if let Some(symbol) = &command.symbol {
-        options = options.symbol(symbol);
-    }
-    let (kernel, path) = (new_kernel(&subject.source()?, &options)?, command.output.as_deref());
+    let kernel = || {
+        let mut options = subject.options(&subject.set)?;
+        if let Some(symbol) = &command.symbol {
+            options = options.symbol(symbol);
+        }
+        new_kernel(&subject.source()?, &options)
+    };
+    let path = command.output.as_deref();
     match command.emit {
-        Form::Text(form) => show(&kernel, form, path),
+        Form::Text(form) => show(&kernel()?, form, path),
+        Form::AscendC => super::ascend::compile(command),
         _ if subject.backend == Some(Backend::Interp) => Err(Failure::Usage(
             "the interpreter makes no machine code; use --backend llvm or cranelift".into(),
         )),
-        Form::Object => export(&kernel, false, path),
-        Form::Shared => export(&kernel, true, path),
+        Form::Object => export(&kernel()?, false, path),
+        Form::Shared => export(&kernel()?, true, path),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The `tilex` command: its exit statuses and its two output streams.
 
 mod arguments;
+mod ascend;
 mod audit;
 mod cache;
 mod calibrate;

@@ -5,6 +5,9 @@ use super::syntax::Plan;
 use super::{Outcome, print};
 
 pub fn plan(command: &Plan) -> Outcome {
+    if command.subject.options([])?.is_for_ascend() {
+        return super::ascend::plan(command);
+    }
     let report = match &command.arguments[..] {
         [] => command.subject.kernel()?.explain()?,
         arguments => {

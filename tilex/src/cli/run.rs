@@ -14,19 +14,21 @@ pub fn run(command: &Run) -> Outcome {
     let outputs = Outputs::new(&invocation.kernel, &command.output)?;
     protect_checkpoints(&invocation, &outputs)?;
 
-    let is_interpreted = subject.backend.unwrap_or_default() == Backend::Interp;
-    if is_interpreted && subject.plan.is_some() {
-        tell("note: the interpreter has no use for a plan");
+    let has_plans =
+        matches!(subject.backend.unwrap_or_default(), Backend::Llvm | Backend::Cranelift);
+    if !has_plans && subject.plan.is_some() {
+        tell("note: this back end has no use for a plan");
     }
-    let is_forced = !is_interpreted && subject.plan.as_ref().is_some_and(|p| !is_plan_file(p));
-    let mut allocated = (invocation.with_call(|call| {
+    let is_forced = has_plans && subject.plan.as_ref().is_some_and(|p| !is_plan_file(p));
+    let (allocated, counters) = invocation.with_call(|call| {
         rehearse(call, &outputs)?;
         if is_forced {
             call.explain()?.notes().for_each(|note| tell(format_args!("note: {note}")));
         }
-        call.run()
-    })?)
-    .into_iter();
+        let mut counters = None;
+        Ok((call.run_counting(&mut counters)?, counters))
+    })?;
+    let mut allocated = allocated.into_iter();
 
     let Invocation { kernel, values, .. } = invocation;
     let tensors: Vec<Option<Tensor>> = (kernel.parameters().iter().zip(values))
@@ -40,9 +42,10 @@ pub fn run(command: &Run) -> Outcome {
     for file in outputs.stage(view_of)? {
         file.commit().map_err(Error::runtime)?;
     }
-    written(&kernel)
-        .filter(|&(position, _)| !outputs.includes(position))
-        .try_for_each(|(position, each)| print(format!("{}: {}", each.name(), view_of(position))))
+    written(&kernel).filter(|&(position, _)| !outputs.includes(position)).try_for_each(
+        |(position, each)| print(format!("{}: {}", each.name(), view_of(position))),
+    )?;
+    counters.map_or(Ok(()), print)
 }
 
 /// Writes the files with empty tensors and discards them, so that a bad path or a dtype that the

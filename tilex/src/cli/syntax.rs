@@ -48,7 +48,8 @@ Examples:
 Examples:
   tilex compile rmsnorm --set N=4096 --emit so -o librmsnorm.so
   tilex compile softmax --target aarch64-linux-gnu --cpu neoverse-v2 --emit obj -o softmax.o
-  tilex compile gelu --set T=bf16 --emit asm")]
+  tilex compile gelu --set T=bf16 --emit asm
+  tilex compile gather --set dim=-1 --target ascend910b --emit ascendc -o gather")]
     Compile(Compile),
     /// List the library's kernels, with their signatures
     List(List),
@@ -98,10 +99,11 @@ A key applies wherever it is legal, and a note says where it did not. A plan fil
         ("llvm", Backend::Llvm, "The fastest code"),
         ("cranelift", Backend::Cranelift, "Compiles quicker, and is in every build"),
         ("interp", Backend::Interp, "The reference interpreter, which is slow and ignores plans"),
+        ("ascend-sim", Backend::AscendSim, "AscendC, on a model of the Ascend 910B. Index kernels only"),
     ]))]
     pub backend: Option<Backend>,
 
-    /// The system to compile for, as in aarch64-linux-gnu or arm64-apple-darwin [default: this one]
+    /// The system to compile for, as in aarch64-linux-gnu, arm64-apple-darwin or ascend910b [default: this one]
     #[arg(long, value_name = "TRIPLE")]
     pub target: Option<String>,
 
@@ -183,6 +185,7 @@ pub struct Compile {
         ("asm", Form::Text(Emit::Asm), "Assembly for the target"),
         ("obj", Form::Object, "An object file and a C header"),
         ("so", Form::Shared, "A shared library and a C header. Links with the target's cc, or CC"),
+        ("ascendc", Form::AscendC, "A folder with an AscendC project for the Ascend 910B"),
     ]))]
     pub emit: Form,
 
@@ -190,7 +193,7 @@ pub struct Compile {
     #[arg(long, value_name = "NAME")]
     pub symbol: Option<String>,
 
-    /// The file to write. A header goes beside it [default: standard output, NAME.o or libNAME.so]
+    /// The file or folder to write [default: standard output, NAME.o, libNAME.so or NAME-ascendc]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 }
@@ -200,6 +203,7 @@ pub enum Form {
     Text(Emit),
     Object,
     Shared,
+    AscendC,
 }
 
 #[derive(Args)]

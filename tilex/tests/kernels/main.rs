@@ -5,6 +5,7 @@
 
 mod edge_cases;
 mod faults;
+mod index;
 mod library;
 mod limits;
 mod maths;

@@ -13,15 +13,25 @@ const POISON: u8 = 0x5b;
 pub struct Arguments {
     pub tensors: Vec<(&'static str, Array)>,
     pub integers: Vec<(&'static str, i64)>,
+    pub words: Vec<(&'static str, &'static str)>,
 }
 
 impl Arguments {
     pub fn of(tensors: impl IntoIterator<Item = (&'static str, Array)>) -> Self {
-        Self { tensors: tensors.into_iter().collect(), integers: Vec::new() }
+        Self { tensors: tensors.into_iter().collect(), ..Self::default() }
     }
 
-    pub fn with(mut self, name: &'static str, value: usize) -> Self {
-        self.integers.push((name, value as i64));
+    pub fn with(self, name: &'static str, value: usize) -> Self {
+        self.with_signed(name, value as i64)
+    }
+
+    pub fn with_signed(mut self, name: &'static str, value: i64) -> Self {
+        self.integers.push((name, value));
+        self
+    }
+
+    pub fn with_word(mut self, name: &'static str, word: &'static str) -> Self {
+        self.words.push((name, word));
         self
     }
 
@@ -31,7 +41,9 @@ impl Arguments {
 
     fn describe(&self) -> String {
         let show = |(name, array): &(_, Array)| format!("{name}={}{:?} ", array.dtype, array.shape);
-        self.tensors.iter().map(show).collect()
+        let numbers = self.integers.iter().map(|(name, value)| format!("{name}={value} "));
+        let words = self.words.iter().map(|(name, word)| format!("{name}={word} "));
+        self.tensors.iter().map(show).chain(numbers).chain(words).collect()
     }
 }
 
@@ -151,6 +163,9 @@ pub fn launch_placed(kernel: &Kernel, arguments: &Arguments, placement: Placemen
     }
     for &(name, value) in &arguments.integers {
         call.named(name, value);
+    }
+    for &(name, word) in &arguments.words {
+        call.named(name, word);
     }
 
     let poisoned = Vec::from_iter(call.output_types()?.into_iter().map(|(dtype, shape)| {

@@ -181,12 +181,7 @@ impl Writer<'_> {
     }
 
     /// One ordered loop inside another for each of `counts`. `body` is given all their counters.
-    pub fn nest(
-        &mut self,
-        counts: &[Sym],
-        canvases: &mut [Canvas],
-        body: &mut dyn FnMut(&mut Self, &[Sym], &mut [Canvas]),
-    ) {
+    pub fn nest(&mut self, counts: &[Sym], canvases: &mut [Canvas], body: &mut NestBody<Self>) {
         let Some((first, rest)) = counts.split_first() else { return body(self, &[], canvases) };
         self.each(first.clone(), canvases, |w, counter, canvases| {
             w.nest(rest, canvases, &mut |w, inner, canvases| {
@@ -195,3 +190,5 @@ impl Writer<'_> {
         });
     }
 }
+
+type NestBody<'a, W> = dyn FnMut(&mut W, &[Sym], &mut [Canvas]) + 'a;

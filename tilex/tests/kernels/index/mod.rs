@@ -1,0 +1,5 @@
+//! The library's index operations.
+
+mod edge_cases;
+mod naive;
+mod properties;
