@@ -1,6 +1,6 @@
 # Each target installs what it lacks, and says so first.
 
-.PHONY: demo test lint peers
+.PHONY: demo test lint peers wheel
 
 WITH_LLVM := scripts/with-llvm.sh
 
@@ -11,12 +11,18 @@ demo:
 # The runtime's tests include the loom model of its thread pool.
 test: lint
 	scripts/cross-tools.sh
+	scripts/ascend-headers.sh
 	$(WITH_LLVM) cargo test --workspace
+	$(WITH_LLVM) scripts/test-python.sh
 	$(WITH_LLVM) scripts/test-without-llvm.sh
 
 # What `tilex measure` compares with: TorchInductor, Halide, ONNX Runtime, ATen and NumPy.
 peers:
 	scripts/peers.sh
+
+# One wheel for Python 3.11 and later, in dist/.
+wheel:
+	$(WITH_LLVM) scripts/wheel.sh
 
 lint:
 	$(WITH_LLVM) scripts/lint-rust.sh

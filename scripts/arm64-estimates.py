@@ -38,7 +38,7 @@ def output(command: list[str], given: str = "") -> str:
 
 def innermost_loops(assembly: str) -> Iterator[list[str]]:
     """Yields each block that branches back to its own start."""
-    for label, block in re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*)", assembly, re.M):
+    for label, block in re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*)", assembly, re.MULTILINE):
         lines = [line for line in block.splitlines() if not line.startswith("\t.")]
         ends = [at for at, line in enumerate(lines) if line.endswith(label)]
         if ends:

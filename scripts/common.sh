@@ -20,3 +20,20 @@ apt_install() {
     as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "$@" >&2
 }
+
+# Installs the requirements in the file $2 into the Python environment $1, unless it has them.
+pip_install() {
+    local record=$1/installed-${2##*/}
+    if cmp -s "$2" "$record"; then return; fi
+    say "about to install with pip into $1: $(xargs <"$2")"
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check --requirement "$2"
+    cp "$2" "$record"
+}
+
+# Makes the Python environment $1, unless it is there.
+make_venv() {
+    if "$1/bin/python" -m pip --version >/dev/null 2>&1; then return; fi
+    python3 -c 'import ensurepip, venv' 2>/dev/null || apt_install python3 python3-dev python3-venv ||
+        fail "install Python 3 with its venv module, then try again"
+    python3 -m venv "$1"
+}

@@ -5,7 +5,6 @@ source "$(dirname "$0")/common.sh"
 
 peers=${TILEX_PEERS:-$tools/peers}
 python=$peers/bin/python
-pinned=$root/measure/peers/requirements.txt
 torch=2.13.0
 
 has c++ || apt_install g++ || fail "TorchInductor needs a C++ compiler; install one, then try again"
@@ -17,19 +16,12 @@ if ! "$python" -c 'import importlib.metadata as m; m.version("torch")' 2>/dev/nu
         "$conda" create --yes --quiet --prefix "$peers" --override-channels --channel conda-forge \
             python=3.12 pip numpy "pytorch-cpu=$torch" >&2
     else
-        python3 -c 'import ensurepip, venv' 2>/dev/null ||
-            apt_install python3 python3-dev python3-venv ||
-            fail "install Python 3 with its venv module, then try again"
+        make_venv "$peers"
         say "about to install with pip into $peers: torch $torch"
         say "on Linux that brings several GB of CUDA; with micromamba on PATH a CPU build is used"
-        python3 -m venv "$peers"
         "$python" -m pip install --quiet --disable-pip-version-check numpy "torch==$torch"
     fi
 fi
 
-if ! cmp -s "$pinned" "$peers/installed.txt"; then
-    say "about to install with pip into $peers: $(xargs <"$pinned")"
-    "$python" -m pip install --quiet --disable-pip-version-check --requirement "$pinned"
-    cp "$pinned" "$peers/installed.txt"
-fi
+pip_install "$peers" "$root/measure/peers/requirements.txt"
 say "the peers are ready; from another folder, reach them with TILEX_PEERS=$peers"

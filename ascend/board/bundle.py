@@ -122,7 +122,13 @@ class Bundle:
             figures = {"paired": paired, "median": median(paired), "interval": interval(paired)}
             ratios.append({"arm": arm, "baseline": baseline} | figures)
         cache = "L2" if moved <= L2_BYTES else "memory"
-        return {"name": case["name"], "bytes": moved, "cache": cache, "arms": arms, "ratios": ratios}
+        return {
+            "name": case["name"],
+            "bytes": moved,
+            "cache": cache,
+            "arms": arms,
+            "ratios": ratios,
+        }
 
 
 def report(title: str, summary: Json) -> str:
@@ -131,7 +137,9 @@ def report(title: str, summary: Json) -> str:
         for position, arm in enumerate(case["arms"]):
             cells = [f"<td>{html.escape(case['name'])}<td>{arm['name']}"]
             for field in ("median_ns", "gb_per_s"):
-                cells.append(f'<td data-figure="/cases/{at}/arms/{position}/{field}">{arm[field]:.2f}')
+                cells.append(
+                    f'<td data-figure="/cases/{at}/arms/{position}/{field}">{arm[field]:.2f}'
+                )
             cells.append(f"<td>{case['cache']}")
             if position > 0:
                 pointer, ratio = f"/cases/{at}/ratios/{position - 1}", case["ratios"][position - 1]

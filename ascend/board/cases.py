@@ -103,7 +103,9 @@ class Case:
         reduce, alpha = self.description["reduce"], self.scalar
         if index.dim() < x.dim():
             if reduce == "sum" and include_self:
-                return lambda: x.index_add(axis, index, updates, alpha=1 if alpha is None else alpha)
+                return lambda: x.index_add(
+                    axis, index, updates, alpha=1 if alpha is None else alpha
+                )
             index = index.view([-1] + [1] * (x.dim() - axis - 1)).expand(updates.shape)
 
         def scatter() -> Any:
@@ -177,7 +179,9 @@ def settings_of(description: Json, text: str) -> dict[str, str]:
         settings[name] = value
     is_repeat = description["operation"] == "repeat"
     for name in (name for name, value in settings.items() if value is None):
-        if name in description["open_dims"] and not (is_repeat and name in description["passed_dims"]):
+        if name in description["open_dims"] and not (
+            is_repeat and name in description["passed_dims"]
+        ):
             raise Refusal(f"the case `{text}` lacks the dim {name}; add {name}=SIZE")
         settings[name] = "2"
     return settings

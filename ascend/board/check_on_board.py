@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,7 @@ def sample(arm: Arm, board: Board) -> list[Json]:
                 arm.call()
             board.wait()
             clock.append(time.monotonic_ns())
-        attempts.append({"clock": clock, "ns": [b - a for a, b in zip(clock, clock[1:])]})
+        attempts.append({"clock": clock, "ns": [b - a for a, b in pairwise(clock)]})
     return attempts
 
 
@@ -171,7 +172,8 @@ def describe(case: Case, arms: list[Arm], codes: dict[str, str], source: str) ->
 
 
 def measure(case: Case, arms: list[Arm], record: Json, board: Board) -> list[Json]:
-    expected, visits = case.expected(), []
+    expected = case.expected()
+    visits: list[Json] = []
     inputs = {t["name"]: t["fingerprint"] for t in record["tensors"] if t["role"] == "in"}
     codes = {arm["name"]: Path(arm["code"]).stem for arm in record["arms"]}
     orders = [arms, arms[::-1]][: len(arms)]
@@ -206,7 +208,9 @@ def run(texts: list[str], library: Path | None, folder: Path | None) -> None:
     description = json.loads(definition)
     library = library or HERE / "build" / f"libtilex_{description['name']}.so"
     if not library.is_file():
-        raise Refusal(f"there is no {library}; build it with: cmake -B build && cmake --build build")
+        raise Refusal(
+            f"there is no {library}; build it with: cmake -B build && cmake --build build"
+        )
     if folder and (folder.exists() or not folder.parent.is_dir()):
         raise Refusal(f"{folder} exists, or its parent does not; give -o a new folder")
     texts = list(dict.fromkeys(texts)) or usual_cases(description)

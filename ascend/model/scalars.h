@@ -8,11 +8,14 @@
 
 namespace ascend_model {
 
-// kernel_operator.h ends by making `float` mean this.
+// kernel_operator.h ends by making `float` mean this. GCC does not watch a struct that is passed to
+// a call or returned from one, so these types go by reference and assign themselves.
 struct Float {
     float value;
 
     Float() = default;
+    Float(const Float&) = default;
+    Float& operator=(const Float& from) { return value = from.value, *this; }
     MODEL_UNWATCHED Float(float from) : value(from) {}
     MODEL_UNWATCHED Float(int32_t from) : value(static_cast<float>(from)) {}
     MODEL_UNWATCHED Float(int64_t from) : value(static_cast<float>(from)) {}
@@ -24,10 +27,10 @@ struct Float {
 
     explicit operator int32_t() const { return static_cast<int32_t>(value); }
     explicit operator int64_t() const { return static_cast<int64_t>(value); }
-    MODEL_UNWATCHED friend Float operator-(Float a) { return -a.value; }
+    friend Float operator-(const Float& a) { return -a.value; }
 
 #define MODEL_OPERATOR(Result, op) \
-    MODEL_UNWATCHED friend Result operator op(Float a, Float b) { return a.value op b.value; }
+    friend Result operator op(const Float& a, const Float& b) { return a.value op b.value; }
     MODEL_OPERATOR(Float, +)
     MODEL_OPERATOR(Float, -)
     MODEL_OPERATOR(Float, *)
@@ -47,7 +50,9 @@ struct half {
     uint16_t bits;
 
     half() = default;
-    explicit half(ascend_model::Float from)
+    half(const half&) = default;
+    half& operator=(const half& from) { return bits = from.bits, *this; }
+    explicit half(const ascend_model::Float& from)
         : bits(ascend_model::Narrow(ascend_model::Type::F16, from.value)) {}
     explicit operator ascend_model::Float() const {
         return ascend_model::Widen(ascend_model::Type::F16, bits);
@@ -59,6 +64,8 @@ struct bfloat16_t {
 
     // Not an aggregate, so that braces cannot make one from a number either.
     explicit bfloat16_t() = default;
+    bfloat16_t(const bfloat16_t&) = default;
+    bfloat16_t& operator=(const bfloat16_t& from) { return bits = from.bits, *this; }
 };
 
 namespace AscendC {

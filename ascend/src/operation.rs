@@ -285,21 +285,24 @@ impl<'a> Finder<'a> {
 
     /// A position may also be narrowed, since axes are shorter than 2^31, or keep its axis.
     fn require_result(&self, stored: Value, of: Inst, is_position: bool, site: Site) -> Found<()> {
-        let (kernel, value) = (self.kernel, self.unwidened(stored));
-        match kernel.definition(value) {
-            _ if kernel.values[value].inst == Some(of) => Ok(()),
-            // Either it is back to the dtype that was widened, or the output's dtype is refused.
-            Some(Op::Map(Elementwise::Cast(to), args)) if *to == kernel.ty(stored).dtype => {
-                let is_direct = kernel.values[self.unwidened(args[0])].inst == Some(of);
-                if is_direct { Ok(()) } else { self.refuse_computation(args[0], site) }
-            }
-            Some(Op::Broadcast { value: inner, axes, shape })
+        let kernel = self.kernel;
+        let strip = |value| match kernel.definition(self.unwidened(value)) {
+            Some(Op::Broadcast { value, axes, shape })
                 if is_position
                     && (0..shape.len()).all(|axis| axes.contains(&axis) || shape[axis].is(1)) =>
             {
-                self.require_result(*inner, of, is_position, site)
+                self.unwidened(*value)
             }
-            _ => self.refuse_computation(value, site),
+            _ => self.unwidened(value),
+        };
+        let value = match kernel.definition(strip(stored)) {
+            // Either it is back to the dtype that was widened, or the output's dtype is refused.
+            Some(Op::Map(Elementwise::Cast(to), args)) if *to == kernel.ty(stored).dtype => args[0],
+            _ => stored,
+        };
+        match kernel.values[strip(value)].inst == Some(of) {
+            true => Ok(()),
+            false => self.refuse_computation(strip(value), site),
         }
     }
 

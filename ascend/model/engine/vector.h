@@ -23,6 +23,8 @@ inline void RequireApart(Local to, int64_t toBytes, Local from, int64_t fromByte
 
 // A source that the result may replace exactly, but not overlap otherwise.
 inline void Source(Local from, int64_t fromBytes, Local to, int64_t toBytes) {
+    // This read will hide an earlier one, which the write may race with.
+    if (from.at == to.at) Operand<Access::Probe>(to, toBytes);
     Operand<Access::Read>(from, fromBytes);
     if (from.at != to.at || fromBytes != toBytes) RequireApart(to, toBytes, from, fromBytes);
 }

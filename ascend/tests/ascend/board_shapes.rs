@@ -1,36 +1,118 @@
-//! The shapes for which hand-written kernels have figures from a board, at their full size.
-//! With `--nocapture` this prints the table of `docs/ascend.md`.
+//! The shapes for which hand-written kernels have figures from a board. With `TILEX_TEST_FULL=1`
+//! they have their full size, and `--nocapture` prints the table of `docs/ascend.md`.
 
 use crate::cases::{Family, scatter_add, usual};
 use crate::support::Subject;
-use tilex_ascend::model::Options;
+use tilex_ascend::CORES;
 
-/// A mode, a shape, and what it misses: `b` for a balance below 90%, `t` for traffic above 1.2.
-type Row = (i64, &'static str, &'static str);
+/// A mode, a shape, and the most bytes that it may move, over the least possible.
+type Row = (i64, &'static str, f64);
+
+/// For a shape that is too small to be judged.
+const ANY: f64 = f64::INFINITY;
+
+/// An axis of 1024 or more that the operation does not work along changes no mode, and is cut.
+fn affordable(shape: &str) -> String {
+    let is_full = std::env::var_os("TILEX_TEST_FULL").is_some_and(|value| value != "0");
+    let cut = |pair: &str| match pair {
+        _ if is_full => pair.into(),
+        "O=1024" | "O=4096" => "O=160".into(),
+        "I=4096" => "I=256".into(),
+        "O=64" if shape.contains("I=256") => "O=5".into(),
+        _ => String::from(pair),
+    };
+    Vec::from_iter(shape.split(' ').map(cut)).join(" ")
+}
 
 fn measure(name: &str, subject: &Subject, rows: &[Row]) {
-    for &(mode, shape, misses) in rows {
-        let call = subject.call(shape);
-        let t0 = std::time::Instant::now();
-        let (counters, y) = subject.simulate(&call, Options::default());
-        let t1 = t0.elapsed();
-        let counters = counters.unwrap_or_else(|error| panic!("{}: {error}", call.title));
-        subject.assert_same(&y, &subject.interpret(&call).unwrap(), &call.title);
-        subject.assert_as_planned(&call, 40, &counters);
-        assert_eq!(counters["mode"], mode, "{}", call.title);
-        let least: usize = call.bytes.iter().map(Vec::len).sum();
+    for &(mode, shape, most) in rows {
+        let call = subject.call(&affordable(shape));
+        let counters = subject.agree(&call, CORES).unwrap();
+        let len = |name| call.bytes[subject.position(name)].len();
+        let mut least: usize = call.bytes.iter().map(Vec::len).sum();
+        if ["gather", "index_select"].contains(&name) {
+            least -= len("x").saturating_sub(len("y"));
+        }
         let traffic = counters.bytes_moved() as f64 / least as f64;
-        println!(
-            "{name} {shape} {misses} {traffic:.2} {:.2} {:.2} {t1:?} {:?}",
-            counters.byte_balance(),
-            counters.step_balance(),
-            t0.elapsed()
-        );
+        let balance = counters.byte_balance();
+        println!("| {name} | {shape} | {mode} | {:.0}% | {traffic:.2} |", 100.0 * balance);
+        assert_eq!(counters["mode"], mode, "{}", call.title);
+        assert!(most == ANY || balance >= 0.9 && traffic <= most, "{}\n{counters}", call.title);
     }
 }
 
 #[test]
-fn probe() {
-    measure("gather", &usual(Family::Gather), &[(0, "O=4096 A=4096 K=4096", "")]);
-    measure("scatter", &scatter_add(), &[(0, "O=1024 A=4096 K=4096", "")]);
+fn gather() {
+    let rows = [
+        (0, "O=4096 A=4096 K=4096", 1.2),
+        (1, "O=8 A=100000 K=100000", 7.1),
+        (1, "O=2 A=131072 K=300000", 11.1),
+        (2, "O=2 A=200000 K=200000", 4.6),
+        (1, "O=2 A=30000 K=30000", 5.8),
+    ];
+    measure("gather", &usual(Family::Gather), &rows);
+}
+
+const SCATTERS: [Row; 4] = [
+    (0, "O=1024 A=4096 K=4096", 1.2),
+    (0, "O=4096 A=4096 K=4096", 1.2),
+    (0, "O=2 A=8192 K=100000", 19.1),
+    (0, "O=2 A=131072 K=300000", 15.8),
+];
+
+#[test]
+fn scatter() {
+    measure("scatter", &usual(Family::Scatter), &SCATTERS);
+}
+
+#[test]
+fn scatter_reduce() {
+    measure("scatter_add", &scatter_add(), &SCATTERS);
+}
+
+#[test]
+fn index_select() {
+    let rows = [
+        (0, "A=1024 I=4096 K=256", 1.2),
+        (0, "A=4096 I=4096 K=4096", 1.2),
+        (1, "O=4096 A=4096 K=2048", 1.55),
+        (1, "O=4096 A=4096 K=4096", 1.2),
+    ];
+    measure("index_select", &usual(Family::Select), &rows);
+}
+
+#[test]
+fn index_add() {
+    let rows = [
+        (0, "A=1024 I=4096 K=1024", 1.2),
+        (0, "A=4096 I=4096 K=4096", 1.2),
+        (0, "O=64 A=4096 I=256 K=64", 1.2),
+        (1, "O=4096 A=4096 K=2048", 1.2),
+        (1, "O=2 A=20000 K=10000", 10.7),
+        (1, "O=64 A=256 K=8192", ANY),
+    ];
+    measure("index_add", &usual(Family::IndexAdd), &rows);
+}
+
+#[test]
+fn repeat_interleave() {
+    let rows = [
+        (0, "A=4096 I=4096 K=8192", 1.2),
+        (1, "O=4096 A=4096 K=8192", 1.2),
+        (0, "A=1024 I=4096 K=2048", 1.2),
+        (1, "O=1024 A=4096 K=8192", 1.2),
+        (0, "O=8 A=32 I=16 K=64", ANY),
+        (1, "A=4096 K=8192", ANY),
+    ];
+    measure("repeat by 2", &usual(Family::RepeatAll), &rows);
+    measure("repeat by counts", &usual(Family::RepeatEach), &[(0, "A=4096 I=4096 counts=4", 1.2)]);
+}
+
+#[test]
+fn the_hit_table_spares_a_scan_for_each_slab() {
+    let subject = usual(Family::IndexAdd);
+    let run = |shape| subject.agree(&subject.call(shape), 2).unwrap();
+    let (few, many) = (run("A=2000 I=8 K=4000"), run("A=2000 I=512 K=4000"));
+    assert!(many["t.slab"] * 10 < few["t.slab"], "the longer rows make ten times the slabs");
+    assert!(many["scalarSteps"] < few["scalarSteps"] * 5 / 4, "{few}\n{many}");
 }

@@ -116,6 +116,7 @@ pub fn shapes(family: Family) -> &'static [(i64, &'static str, i64)] {
         ],
         Family::Select => &[
             (0, "O=2 A=5 I=3 K=5000", 1),
+            (0, "A=3 I=5000 K=2", 40),
             (0, "O=3 A=4 I=40001 K=7", 2),
             (1, "O=21 A=9000 K=7000", 1),
             (1, "O=3 A=10 K=4000", 40),
@@ -125,6 +126,7 @@ pub fn shapes(family: Family) -> &'static [(i64, &'static str, i64)] {
         Family::Scatter => &[
             (0, "O=3 P=2 A=33001 K=9003", 2),
             (0, "O=9 A=7 K=40", 40),
+            (0, "A=50000 K=300", 1),
             (0, "O=2 A=900 Q=0 K=5", 3),
             (1, "O=8 A=32 I=32 P=4 K=16 Q=8", 40),
             (1, "O=2 P=1 A=1700 I=64 Q=35 K=900", 1),
@@ -139,6 +141,7 @@ pub fn shapes(family: Family) -> &'static [(i64, &'static str, i64)] {
             (0, "O=2 A=40 I=9 K=0", 1),
             (1, "O=3 A=33001 K=9003", 2),
             (1, "O=50 A=33 K=100", 3),
+            (1, "O=3 A=9 K=0", 1),
         ],
         Family::RepeatEach => &[
             (0, "O=2 A=9000 I=3 counts=3", 1),
@@ -147,6 +150,7 @@ pub fn shapes(family: Family) -> &'static [(i64, &'static str, i64)] {
             (1, "O=13 A=9000 counts=4", 1),
             (1, "O=2 A=300 counts=90 long=20000", 1),
             (1, "A=30000 counts=1 long=8193", 40),
+            (1, "A=30000 counts=1 long=3", 1),
             (1, "O=3 A=5000 counts=3", 40),
         ],
         Family::RepeatAll => &[
@@ -160,6 +164,7 @@ pub fn shapes(family: Family) -> &'static [(i64, &'static str, i64)] {
         Family::Arg => &[
             (0, "O=300 A=333 odd=2", 1),
             (0, "O=200 A=3 odd=400", 40),
+            (0, "O=300 A=333 odd=400", 1),
             (1, "O=3 A=40001 odd=0", 1),
             (1, "O=3 A=40001 odd=1", 2),
             (1, "O=40 A=8193 odd=0", 2),

@@ -152,9 +152,9 @@ fn other_ranks_and_spellings() {
             plain(&["A=50 I=77 K=300"]),
         ),
         (
-            "def k(x: T[O, A], y: Out[T[O, K]]):\n    y[...] = repeat(x, 3, axis=1)",
+            "def k(x: T[O, A], y: Out[T[O, 3 * A]]):\n    y[...] = repeat(x, 3, axis=1)",
             "",
-            plain(&["O=4 A=50 K=150", "O=4 A=50 K=151"]),
+            plain(&["O=4 A=50", "O=1 A=9000"]),
         ),
         (
             "def k(x: T[*O, A], y: Out[i32[*O, 1]]):\n    y[...] = argmin(x, axis=-1, keepdims=True)",

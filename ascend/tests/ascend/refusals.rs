@@ -25,7 +25,7 @@ fn anything_but_one_whole_index_operation() {
         ("y[::-1, :] = gather(x, index, axis=0)", 2, "part of a tensor"),
         ("g = gather(x, index, axis=0)\n    y[...] = gather(g, index, axis=0)", 3, "more than one"),
         ("y[...] = gather(x, index, axis=0)\n    y[...] = src", 3, "a second store"),
-        ("g = gather(x, index, axis=0)\n    y[...] = src", 3, "other work"),
+        ("g = gather(x, index, axis=0)\n    y[...] = src", 3, "no index operation"),
         ("if s > 0:\n        y[...] = gather(x, index, axis=0)", 2, "loop or branch"),
         ("q = A // K\n    y[...] = gather(x, index, axis=0)", 2, "this operation"),
         ("y[...] = scatter(src, index, src * s, axis=0)", 2, "other work"),

@@ -28,6 +28,7 @@ pub struct Interface<'a> {
     /// With every dtype variable bound.
     pub bindings: &'a Bindings,
     pub target: &'a Target,
+    /// Those of the lowering that has most.
     pub phases: usize,
     /// The pairs of parameters `(input, output)` that may be exactly the same elements.
     pub in_place: &'a [(usize, usize)],
@@ -49,11 +50,18 @@ enum Rejection {
 struct Entries {
     query: Func,
     run: Func,
+    phases: usize,
+}
+
+/// One lowering of the kernel.
+pub struct Version {
+    pub module: Module,
+    pub phases: usize,
 }
 
 /// `apart` is the kernel lowered for dense tensors that do not overlap. `in_place` is the same with
 /// all the interface's pairs in place, if it has any.
-pub fn export(interface: &Interface, apart: &Module, in_place: Option<&Module>) -> Module {
+pub fn export(interface: &Interface, apart: &Version, in_place: Option<&Version>) -> Module {
     let mut module = Module::default();
     let mut sets = vec![adopt(&mut module, apart, "")];
     sets.extend(in_place.map(|lowered| adopt(&mut module, lowered, "in_place_")));
@@ -83,7 +91,8 @@ pub fn export(interface: &Interface, apart: &Module, in_place: Option<&Module>) 
 }
 
 /// Copies `lowered` into `module` as internal functions, less those that it has already.
-fn adopt(module: &mut Module, lowered: &Module, prefix: &str) -> Entries {
+fn adopt(module: &mut Module, version: &Version, prefix: &str) -> Entries {
+    let Version { module: ref lowered, phases } = *version;
     let mut copies: PrimaryMap<Func, Func> = PrimaryMap::new();
     for function in lowered.functions.values() {
         // A call is an expression, so the query needs a result too.
@@ -112,7 +121,7 @@ fn adopt(module: &mut Module, lowered: &Module, prefix: &str) -> Entries {
         let found = lowered.functions.iter().find(|(_, function)| function.name == name);
         copies[found.expect("lowering makes both entries").0]
     };
-    Entries { query: entry(symbols::QUERY), run: entry(symbols::RUN) }
+    Entries { query: entry(symbols::QUERY), run: entry(symbols::RUN), phases }
 }
 
 /// An argument that the C functions take, by its position in the signature's list.

@@ -44,6 +44,10 @@ pub fn measure(interface: &Interface, sets: &[Entries]) -> Function {
     for (set, entries) in sets.iter().enumerate() {
         let answer = b.offset(measured, Measured::answer(interface, set) as i64, WORD);
         b.define(Expr::Call(entries.query, vec![slots, threads, answer]), Ty::I32);
+        for absent in entries.phases..interface.phases {
+            write(b, answer, Query::items(absent), zero);
+            write(b, answer, Query::grain(absent), threads);
+        }
         // Running in place may take more, and its being past the limit must not stop other calls.
         let is_past = is_past_limit(b, answer);
         if set == 0 {

@@ -1,8 +1,8 @@
 //! A seeded run of the generator, the cases that once failed, and the tool's own machinery.
 
 use std::path::Path;
-use std::time::Duration;
 use std::thread;
+use std::time::Duration;
 use tilex_generator::{Campaign, Case, Failure, PATIENCE, Symptom, Verdict, Worker, draw, shrink};
 
 const KERNELS: u64 = 400;

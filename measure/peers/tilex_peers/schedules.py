@@ -164,7 +164,7 @@ PIPELINES = {
 def build(case: Case, folder: Path) -> Json:
     define = case.recipe("halide", PIPELINES)
     case.require_f32("halide")
-    candidates = []
+    candidates: list[Json] = []
     for keep_powers in (False, True) if define is causal_softmax else (False,):
         for lanes in (8, 16, 32):
             pipeline = Rows(case, lanes, keep_powers)

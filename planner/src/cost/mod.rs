@@ -183,7 +183,7 @@ impl Workload {
 
 /// Cycles for one packet to go once over `length` elements: whole trips, smaller ones, and a tail.
 fn one_loop(piece: &Piece, rate: &Rate, length: f64, unroll: usize, is_bound: bool) -> f64 {
-    let unroll = unroll.min(piece.most_unroll());
+    let (unroll, length) = (unroll.min(piece.most_unroll()), length.min(limits::DIM as f64));
     let (chunks, tail) = ((length / rate.lanes) as u64, (length % rate.lanes) as u64);
     let left = chunks % unroll as u64;
     let mut cycles = rate.start + (chunks - left) as f64 * rate.chunk[unroll.ilog2() as usize];

@@ -3,7 +3,7 @@
 use crate::compile::{Job, Planning, Stages, param, pass};
 use crate::{ErrorKind, Kernel, Report, Result};
 use tilex_abi::{Addressing, Bindings};
-use tilex_backends::aot::{self, Interface, Symbol};
+use tilex_backends::aot::{self, Interface, Symbol, Version};
 use tilex_backends::{Target, packet};
 use tilex_planner::Forced;
 use tilex_xir::{ir, transform};
@@ -34,7 +34,7 @@ pub fn assemble(
             notes.extend(report.notes().map(String::from));
         }
         let mut pairs = pass("the in-place analysis", || in_place_pairs(apart, &job))?;
-        let in_place = match lower_in_place(xir, &job, &pairs, apart) {
+        let in_place = match lower_in_place(xir, &job, &pairs) {
             Err(error) if error.kind() == ErrorKind::Plan => {
                 notes.push(format!("no output may be an input, since then {error}"));
                 pairs.clear();
@@ -42,22 +42,27 @@ pub fn assemble(
             }
             lowered => lowered?,
         };
+        let apart = version(apart);
         let interface = Interface {
             symbol: &symbol,
             signature: job.signature,
             bindings,
             target: &job.target,
-            phases: apart.problem.phases.len(),
+            phases: apart.phases.max(in_place.as_ref().map_or(0, |each| each.phases)),
             in_place: &pairs,
         };
         pass("the C interface", || Assembled {
-            module: aot::export(&interface, &apart.lowered.module, in_place.as_ref()),
+            module: aot::export(&interface, &apart, in_place.as_ref()),
             header: aot::header(&interface, kernel.doc()),
             symbol: symbol.to_string(),
             notes,
             target: job.target.clone(),
         })
     })
+}
+
+fn version(stages: &Stages) -> Version {
+    Version { module: stages.lowered.module.clone(), phases: stages.problem.phases.len() }
 }
 
 fn in_place_pairs(apart: &Stages, job: &Job) -> Vec<(usize, usize)> {
@@ -73,18 +78,13 @@ fn lower_in_place(
     xir: &ir::Kernel,
     job: &Job,
     pairs: &[(usize, usize)],
-    apart: &Stages,
-) -> Result<Option<packet::Module>> {
+) -> Result<Option<Version>> {
     if pairs.is_empty() {
         return Ok(None);
     }
     let addressing = &Addressing { in_place: pairs.into(), ..job.addressing.clone() };
     let lower = |planning| {
-        Job { addressing, planning, target: job.target.clone(), ..*job }.run(xir, |stages| {
-            let phases = [stages, apart].map(|each| each.problem.phases.len());
-            assert_eq!(phases[0], phases[1], "aliasing leaves the phases as they are");
-            Ok(Some(stages.lowered.module.clone()))
-        })
+        Job { addressing, planning, target: job.target.clone(), ..*job }.run(xir, |stages| Ok(Some(version(stages))))
     };
     let search = Planning::Search(Forced::default());
     match (lower(job.planning), job.planning) {

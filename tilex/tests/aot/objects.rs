@@ -75,7 +75,7 @@ fn the_same_source_and_options_give_the_same_bytes() {
 #[test]
 fn a_shared_library_needs_no_other() {
     let program = "#include \"libk.h\"\n\
-        static char memory[4096] __attribute__((aligned(64)));\n\
+        static char memory[1 << 16] __attribute__((aligned(64)));\n\
         static float x[100], y[100];\n\
         int main(void) { return softmax(x, y, 1, memory) || y[99] != 0.01f; }\n";
     for (system, target) in [(System::Host, ""), (System::Arm64, "--target aarch64-linux-gnu")] {
@@ -89,6 +89,25 @@ fn a_shared_library_needs_no_other() {
             succeed(&mut system.launcher(&folder));
         }
     }
+}
+
+#[test]
+fn a_scatter_has_phases_enough_for_running_in_place() {
+    let program = "#include \"k.h\"\n\
+        static char memory[1 << 16] __attribute__((aligned(64)));\n\
+        static float x[2] = {1, 2}, y[2], src[2] = {10, 20};\n\
+        static int64_t picks[2] = {1, 1}, bad[2] = {0, 2};\n\
+        int main(void) {\n\
+            if (k(x, picks, src, y, memory) || y[0] != 1 || y[1] != 32 || x[1] != 2) return 1;\n\
+            if (!k(x, bad, src, x, memory) || x[0] != 1) return 2;\n\
+            return k(x, picks, src, x, memory) || x[0] != 1 || x[1] != 32;\n\
+        }\n";
+    let folder = Folder::new();
+    let sizes = "--set dim=-1 --set O=1 --set P=1 --set A=2 --set K=2";
+    folder.tilex(&format!("compile scatter_add {sizes} --symbol k --emit obj")).ok();
+    folder.write("main.c", program);
+    System::Host.build(&folder, ["main.c", "k.o"]);
+    succeed(&mut System::Host.launcher(&folder));
 }
 
 #[test]

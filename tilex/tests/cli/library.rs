@@ -38,7 +38,14 @@ fn every_kernel_is_documented_and_checks_in_every_float_dtype() {
     for name in library() {
         let open = kernel(&name);
         assert!(open.doc().is_some_and(|doc| doc.ends_with('.')), "{name} has no docstring");
-        assert!(page.contains(&format!("`{open}`")), "docs/library.md lacks `{open}`");
+        // The index operations are shown as calls.
+        let inputs = open.parameters().iter().map(|each| each.name()).filter(|&name| name != "y");
+        let call = format!("{name}({})", Vec::from_iter(inputs).join(", "));
+        let is_shown = |shown: &str| {
+            let bare = shown.split(", ").map(|part| part.split(['=', ')']).next().unwrap());
+            shown == open.to_string() || Vec::from_iter(bare).join(", ") + ")" == call
+        };
+        assert!(page.split('`').any(is_shown), "docs/library.md lacks `{open}`");
         for dtype in [DType::F16, DType::BF16, DType::F32, DType::F64] {
             let options = Options::new().set("T", dtype);
             Kernel::new(&Source::library(&name).unwrap(), &options).unwrap().check().unwrap();

@@ -1,9 +1,11 @@
 //! The command line, the Rust API and the library, used as their documentation says.
 
 mod allocation;
+mod ascend;
 mod inputs;
 mod library;
 mod manual;
+mod measure;
 mod outputs;
 mod plans;
 mod rust_api;

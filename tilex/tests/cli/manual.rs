@@ -1,6 +1,6 @@
 //! Runs the commands that the README and the manual show.
 //!
-//! A `python` block whose first line is `# NAME.tile` is saved under that name. In a `console`
+//! A `python` or `toml` block begins with `# FILE`, and is saved under that name. In a `console`
 //! block, a line that starts with `$ ` is run by the shell. If lines follow it, they are its output.
 
 use crate::support::{Finished, Folder, TILEX};
@@ -11,7 +11,7 @@ fn follow(page: &str) {
     let mut commands = 0;
     for block in page.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
-            ("python", code) => {
+            ("python" | "toml", code) => {
                 let name = code.lines().next().unwrap().strip_prefix("# ").unwrap();
                 folder.write(name, code);
             }
@@ -55,9 +55,24 @@ fn command_line() {
 }
 
 #[test]
+fn library() {
+    follow(include_str!("../../../docs/library.md"));
+}
+
+#[test]
+fn ascend() {
+    follow(include_str!("../../../docs/ascend.md"));
+}
+
+#[test]
+fn measurement() {
+    follow(include_str!("../../../docs/measurement.md"));
+}
+
+#[test]
 fn every_option_is_in_the_manual() {
     let (folder, page) = (Folder::new(), include_str!("../../../docs/command-line.md"));
-    for command in ["run", "check", "plan", "compile", "list", "cache"] {
+    for command in ["run", "check", "plan", "compile", "list", "calibrate", "cache"] {
         let help = folder.tilex_with(&[command, "-h"]).ok();
         let lines = help.lines().filter_map(|line| line.split_whitespace().next());
         for option in lines.filter(|word| word.starts_with('-') && *word != "-h,") {

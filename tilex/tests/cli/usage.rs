@@ -27,7 +27,7 @@ fn a_wrong_command_line_is_status_2() {
         ("run softmax x=x.npy -o z=out.npy", "no output called `z`"),
         ("run softmax x=x.npy --threads 0", "from 1 to 1024"),
         ("run softmax x=x.npy --backend gpu", "llvm, cranelift, interp"),
-        ("plan softmax --set M=4", "it has R, N, T"),
+        ("plan softmax --set M=4", "it has dim, R, N, T"),
         ("plan softmax --set N=-1", "whole number"),
         ("plan softmax --set N=f32", "a dim"),
         ("plan softmax --set T=float32", "bf16"),

@@ -249,7 +249,8 @@ macro_rules! check_library {
         fn every_library_kernel_is_checked() {
             let checked = [$(stringify!($name)),*];
             for name in tilex::library() {
-                assert!(checked.contains(&name.as_str()), "{name} has no reference");
+                let is_indexed = include_str!("index/properties.rs").contains(&format!("{name:?}"));
+                assert!(is_indexed || checked.contains(&name.as_str()), "{name} has no reference");
             }
         }
     };

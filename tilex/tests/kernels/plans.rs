@@ -142,7 +142,8 @@ fn innermost_loops(ir: &str) -> Vec<&str> {
 
 #[test]
 fn the_hot_loops_of_rmsnorm_are_plain_vector_code() {
-    let options = Options::new().set("R", 129).set("N", 768).threads(1);
+    // With wider vectors such a row is written out in full, and has no loop.
+    let options = Options::new().set("R", 129).set("N", 768).target("x86_64-linux-gnu");
     let kernel = Kernel::new(&library("rmsnorm"), &options).unwrap();
     let (ir, assembly) = (kernel.emit(Emit::Llvm).unwrap(), kernel.emit(Emit::Asm).unwrap());
     for word in ["gather", "scatter", "mask"] {

@@ -1,0 +1,156 @@
+//! The base class of `tilex.Kernel`, whose calls never pass through Python code.
+#![allow(unsafe_code)]
+
+use crate::arguments::Arguments;
+use crate::failure::{Failure, Outcome, refuse};
+use once_cell::race::OnceBox;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use tilex::{Backend, Call, ErrorKind, Kernel, Options, Setting, Source};
+
+/// Getting the GIL back can take milliseconds, so a call keeps it if it is this small and the last
+/// such call was this quick.
+const SMALL_ELEMENTS: usize = 1 << 15;
+const QUICK: Duration = Duration::from_micros(200);
+
+/// `tilex._kernel.Recipe`.
+#[derive(FromPyObject)]
+struct Recipe {
+    file: String,
+    /// `None` for a kernel of the library.
+    code: Option<String>,
+    name: Option<String>,
+    backend: Option<String>,
+    factors: Option<String>,
+    plan_json: Option<String>,
+    threads: Option<usize>,
+    settings: Vec<(String, String)>,
+}
+
+impl Recipe {
+    fn follow(self) -> Outcome<Kernel> {
+        let mut options = Options::new().backend(backend(self.backend.as_deref())?);
+        for (name, value) in BTreeMap::from_iter(self.settings) {
+            options = options.set(name, value.parse::<Setting>()?);
+        }
+        options = self.factors.into_iter().fold(options, Options::plan);
+        options = self.plan_json.into_iter().fold(options, Options::plan_json);
+        options = self.threads.into_iter().fold(options, Options::threads);
+        let source = match (self.code, self.name) {
+            (None, _) => Source::library(&self.file)?,
+            (Some(code), None) => Source::text(&self.file, &code),
+            (Some(code), Some(name)) => Source::text(&self.file, &code).select(&name),
+        };
+        Ok(Kernel::new(&source, &options)?)
+    }
+}
+
+fn backend(name: Option<&str>) -> Outcome<Backend> {
+    Ok(match name {
+        None => Backend::default(),
+        Some("llvm") => Backend::Llvm,
+        Some("cranelift") => Backend::Cranelift,
+        Some("interp") => Backend::Interp,
+        Some("ascend-sim") => Backend::AscendSim,
+        Some(other) => {
+            let known = "llvm, cranelift, interp or ascend-sim";
+            return refuse(
+                ErrorKind::Value,
+                format!("there is no back end `{other}`; use {known}"),
+            );
+        }
+    })
+}
+
+#[pyclass(frozen, subclass, module = "tilex._native")]
+#[derive(Default)]
+pub struct Compiled {
+    /// Made from the subclass's `_recipe` on first use. It has no lock that a `fork` could catch.
+    kernel: OnceBox<Kernel>,
+    was_quick: AtomicBool,
+}
+
+#[pymethods]
+impl Compiled {
+    #[new]
+    #[pyo3(signature = (*_positional, **_keywords))]
+    fn new(_positional: &Bound<PyTuple>, _keywords: Option<&Bound<PyDict>>) -> Self {
+        Self::default()
+    }
+
+    #[pyo3(signature = (*positional, **keywords))]
+    fn __call__<'py>(
+        this: &Bound<'py, Self>,
+        positional: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        Self::with_kernel(this, |kernel| {
+            let arguments = Arguments::bind(kernel, positional, keywords)?;
+            arguments.run(|call, elements| this.get().run(this.py(), call, elements))
+        })
+    }
+
+    #[pyo3(signature = (*positional, **keywords))]
+    fn _explain<'py>(
+        this: &Bound<'py, Self>,
+        positional: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<String> {
+        Self::with_kernel(this, |kernel| {
+            let report = match positional.is_empty() && keywords.is_none_or(|each| each.is_empty()) {
+                true => kernel.explain()?,
+                false => Arguments::bind(kernel, positional, keywords)?.explain()?,
+            };
+            Ok(report.to_string())
+        })
+    }
+
+    /// The name, the docstring, and each parameter's kind and declaration.
+    fn _describe(this: &Bound<Self>) -> PyResult<Description> {
+        Self::with_kernel(this, |kernel| {
+            let describe =
+                |each: &tilex::Parameter| (format!("{:?}", each.kind()), each.to_string());
+            let parameters = kernel.parameters().iter().map(describe).collect();
+            Ok((kernel.name().into(), kernel.doc().map(String::from), parameters))
+        })
+    }
+}
+
+type Description = (String, Option<String>, Vec<(String, String)>);
+
+impl Compiled {
+    #[inline]
+    fn with_kernel<T>(this: &Bound<Self>, work: impl FnOnce(&Kernel) -> Outcome<T>) -> PyResult<T> {
+        let build = || {
+            let recipe: Recipe = this.getattr("_recipe")?.extract()?;
+            recipe.follow().map(Box::new)
+        };
+        let outcome = this.get().kernel.get_or_try_init(build).and_then(work);
+        outcome.map_err(|failure: Failure| failure.raise_for(this))
+    }
+
+    fn run(&self, py: Python, call: &Call, elements: usize) -> tilex::Result<()> {
+        if elements > SMALL_ELEMENTS {
+            return run_detached(py, call);
+        }
+        let start = Instant::now();
+        let outcome = match self.was_quick.load(Relaxed) {
+            true => call.run().map(drop),
+            false => run_detached(py, call),
+        };
+        self.was_quick.store(start.elapsed() < QUICK, Relaxed);
+        outcome
+    }
+}
+
+fn run_detached(py: Python, call: &Call) -> tilex::Result<()> {
+    struct OnThisThread<'a>(&'a Call<'a>);
+    // SAFETY: `detach` runs its closure on this thread. It asks for `Send` only to keep Python
+    // objects out, and a call holds none.
+    unsafe impl Send for OnThisThread<'_> {}
+    let call = OnThisThread(call);
+    py.detach(move || { call }.0.run().map(drop))
+}

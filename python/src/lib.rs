@@ -1,0 +1,47 @@
+//! `tilex._native`: passes Python's arrays to the `tilex` crate, without copies.
+
+mod arguments;
+mod failure;
+mod kernel;
+mod tensors;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use super::*;
+    use crate::failure::Failure;
+    use std::ffi::OsString;
+
+    #[pymodule_export]
+    use crate::kernel::Compiled;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// The names of the library's kernels.
+    #[pyfunction]
+    fn library() -> Vec<String> {
+        tilex::library()
+    }
+
+    /// The names of the kernels in a text.
+    #[pyfunction]
+    fn parse(py: Python, file: &str, code: &str) -> PyResult<Vec<String>> {
+        let kernels = tilex::Source::text(file, code).kernels();
+        kernels.map_err(|error| Failure::from(error).raise(py))
+    }
+
+    /// A source file's text, read as the command line reads it.
+    #[pyfunction]
+    fn read(py: Python, path: OsString) -> PyResult<String> {
+        let source = tilex::Source::file(path).map_err(|error| Failure::from(error).raise(py))?;
+        Ok(source.code().into())
+    }
+
+    /// Runs the `tilex` command, and gives its exit status.
+    #[pyfunction]
+    fn command(py: Python, words: Vec<OsString>) -> u8 {
+        py.detach(|| tilex::cli::main(words))
+    }
+}

@@ -1,0 +1,22 @@
+"""Compiles small tensor kernels to planned SIMD code, and runs them on NumPy and torch arrays.
+
+`compile` takes source text or a file, `kernel` takes a Python function, and `ops` holds the
+library. `tilex.torch` makes any of them a PyTorch operator.
+"""
+
+import importlib
+import types
+
+from . import _native, ops
+from ._errors import Error
+from ._kernel import Kernel, compile, explain, kernel
+
+__all__ = ["Error", "Kernel", "compile", "explain", "kernel", "ops"]
+__version__: str = _native.VERSION
+
+
+def __getattr__(name: str) -> types.ModuleType:
+    # Importing torch takes seconds, so it waits until it is wanted.
+    if name == "torch":
+        return importlib.import_module("tilex.torch")
+    raise AttributeError(f"module 'tilex' has no attribute {name!r}")

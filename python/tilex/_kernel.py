@@ -1,0 +1,217 @@
+"""Kernels, and the two ways to make one."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import textwrap
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import FunctionType
+from typing import Any, NamedTuple, overload
+
+from . import _errors, _native
+from ._gather import Memory, gather
+from ._origins import Origins
+from ._signature import Parameter, signature
+
+PLAN_FILE_BYTES = 32 << 20
+
+Plan = str | os.PathLike[str] | None
+Settings = Mapping[str, str | float] | None
+
+
+class Recipe(NamedTuple):
+    """All that makes a kernel. It needs no file, so it can go to another machine."""
+
+    # For a kernel of the library, `file` is its name and there is no code.
+    file: str = ""
+    code: str | None = None
+    name: str | None = None
+    backend: str | None = None
+    factors: str | None = None
+    plan_json: str | None = None
+    threads: int | None = None
+    settings: tuple[tuple[str, str], ...] = ()
+    origins: Origins = Origins()
+
+
+class Kernel(_native.Compiled):
+    """A kernel, from `tilex.compile`, `@tilex.kernel` or `tilex.ops`.
+
+    Call it with the inputs and scalars in declared order, or by name. `Out` tensors are allocated
+    and returned, unless they are passed by name or as `out`. It compiles on first use, once for
+    each set of dtypes and each kind of strides, and serves any number of threads at once.
+    """
+
+    __module__ = "tilex"
+    __name__: str
+
+    def __init__(self, make_recipe: Callable[[], Recipe]) -> None:
+        self._make_recipe = make_recipe
+
+    @functools.cached_property
+    def _recipe(self) -> Recipe:
+        return self._make_recipe()
+
+    @property
+    def _parameters(self) -> list[Parameter]:
+        return [Parameter.parse(*each) for each in self._describe()[2]]
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return signature(self._parameters)
+
+    def explain(self, *arguments: Any, **keywords: Any) -> str:
+        """The plan that this call would follow, and why. Without arguments, that for any call."""
+        return self._explain(*arguments, **keywords)
+
+    def __repr__(self) -> str:
+        name, _, parameters = self._describe()
+        return f"<tilex kernel {name}({', '.join(text for _, text in parameters)})>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = self._recipe._asdict()
+        return restore, (PICKLE_VERSION, fields)
+
+
+PICKLE_VERSION = 1
+
+
+def restore(version: int, fields: dict[str, Any]) -> Kernel:
+    if version > PICKLE_VERSION:
+        raise _errors.ValueError("this kernel was pickled by a later tilex; upgrade tilex")
+    return shared(Recipe(**fields))
+
+
+def build(recipe: Recipe) -> Kernel:
+    built = Kernel(lambda: recipe)
+    built.__name__, built.__doc__, _ = built._describe()
+    return built
+
+
+# A worker that is sent the same kernel with every task compiles it once.
+shared = functools.lru_cache(maxsize=256)(build)
+
+
+def options(backend: str | None, plan: Plan, threads: int | None, settings: Settings) -> Recipe:
+    if not isinstance(backend, str | None) or not isinstance(plan, str | os.PathLike | None):
+        raise _errors.TypeError("`backend` is a string, and `plan` a string or a path")
+    if not isinstance(settings, Mapping | None):
+        raise _errors.TypeError("`set` is a dict, such as {'N': 4096, 'T': 'bf16'}")
+    if threads is not None and not (isinstance(threads, int) and 0 < threads < 1 << 31):
+        raise _errors.ValueError(f"`threads` is {threads!r}; give a whole number from 1 up")
+    pairs = tuple((str(name), str(value)) for name, value in (settings or {}).items())
+    recipe = Recipe(backend=backend, threads=threads, settings=pairs)
+    if plan is None:
+        return recipe
+    text = os.fspath(plan)
+    if text.lower().endswith(".json") or ("=" not in text and os.path.isfile(text)):
+        return recipe._replace(plan_json=read_plan(Path(text)))
+    return recipe._replace(factors=text)
+
+
+def read_plan(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(PLAN_FILE_BYTES + 1)
+    except OSError as error:
+        raise _errors.OSError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > PLAN_FILE_BYTES:
+        raise _errors.ValueError(f"{path} is past the limit of {PLAN_FILE_BYTES >> 20} MiB")
+    return data.decode("utf-8-sig", errors="replace")
+
+
+def compile(
+    source_or_path: str | os.PathLike[str],
+    name: str | None = None,
+    backend: str | None = None,
+    plan: Plan = None,
+    threads: int | None = None,
+    *,
+    set: Settings = None,
+) -> Kernel:
+    """Makes a kernel from source text, a `.tile` file or the name of a library kernel.
+
+    Args:
+        name: Which kernel, where the source has several.
+        backend: `llvm`, `cranelift`, `interp` or `ascend-sim`.
+        plan: Factors to force, such as `"distribution=local,width=8"`, or a plan file.
+        threads: The most threads that a call may use.
+        set: Dims, dtype variables and scalars to bind now, such as `{"N": 4096}`.
+    """
+    if not isinstance(source_or_path, str | os.PathLike) or not isinstance(name, str | None):
+        raise _errors.TypeError(
+            "tilex.compile takes source text or a path, and a name; for a function use tilex.kernel"
+        )
+    recipe, text = options(backend, plan, threads, set), os.fspath(source_or_path)
+    if isinstance(source_or_path, str):
+        if "\n" in text or text.lstrip().startswith("def "):
+            code = textwrap.dedent(text.replace("\r\n", "\n")).encode(errors="replace").decode()
+            return build(recipe._replace(file="<source>", code=code, name=name))
+        if text.isidentifier() and (text in _native.library() or not os.path.isfile(text)):
+            return build(recipe._replace(file=text))
+        if name is None and not os.path.isfile(text) and ".tile:" in text:
+            text, _, name = text.rpartition(":")
+    shown = text.encode(errors="replace").decode()
+    return build(recipe._replace(file=shown, code=_native.read(text), name=name))
+
+
+@overload
+def kernel(function: Callable[..., object], /) -> Kernel: ...
+@overload
+def kernel(
+    *,
+    backend: str | None = None,
+    plan: Plan = None,
+    threads: int | None = None,
+    set: Settings = None,
+) -> Callable[[Callable[..., object]], Kernel]: ...
+def kernel(
+    function: Callable[..., object] | None = None,
+    /,
+    *,
+    backend: str | None = None,
+    plan: Plan = None,
+    threads: int | None = None,
+    set: Settings = None,
+) -> Kernel | Callable[[Callable[..., object]], Kernel]:
+    """Makes a kernel from a function in the tile language. It takes the options of `compile`.
+
+    Quote the annotations, or use `from __future__ import annotations`. The function may call other
+    Python functions and read numbers from its module or its closure. Those are read now or, if
+    they are not yet defined, on first use.
+    """
+    recipe = options(backend, plan, threads, set)
+
+    def decorate(function: Callable[..., object]) -> Kernel:
+        if not isinstance(function, FunctionType):
+            raise _errors.TypeError("tilex.kernel takes a function; for text use tilex.compile")
+        memory: Memory = {}
+
+        def make_recipe() -> Recipe:
+            code, origins = gather(function, memory)
+            name = function.__code__.co_name
+            return recipe._replace(file=origins.file, code=code, name=name, origins=origins)
+
+        check_syntax(make_recipe())
+        made = Kernel(make_recipe)
+        functools.update_wrapper(made, function, updated=())
+        return made
+
+    return decorate if function is None else decorate(function)
+
+
+def check_syntax(recipe: Recipe) -> None:
+    try:
+        _native.parse(recipe.file, recipe.code or "")
+    except _errors.Error as error:
+        raise type(error)(recipe.origins.relocate(str(error))) from None
+
+
+def explain(kernel: Kernel, /, *arguments: Any, **keywords: Any) -> str:
+    """The same as `kernel.explain(...)`."""
+    if not isinstance(kernel, Kernel):
+        raise _errors.TypeError("tilex.explain takes a kernel, and then the arguments of a call")
+    return kernel.explain(*arguments, **keywords)

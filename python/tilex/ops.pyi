@@ -1,0 +1,202 @@
+# Each call is narrower than that of `Kernel`, on purpose.
+# mypy: disable-error-code="override"
+from typing import Any, Literal, TypeVar, type_check_only
+
+from ._kernel import Kernel
+
+# A NumPy array or a torch tensor.
+_A = TypeVar("_A")
+
+@type_check_only
+class _Rmsnorm(Kernel):
+    def __call__(
+        self, x: _A, w: Any, eps: float = 1e-05, *, y: _A | None = None, out: _A | None = None
+    ) -> _A: ...
+
+@type_check_only
+class _Layernorm(Kernel):
+    def __call__(
+        self,
+        x: _A,
+        w: Any,
+        b: Any,
+        eps: float = 1e-05,
+        *,
+        y: _A | None = None,
+        out: _A | None = None,
+    ) -> _A: ...
+
+@type_check_only
+class _AddRmsnorm(Kernel):
+    def __call__(
+        self,
+        x: _A,
+        residual: Any,
+        w: Any,
+        eps: float = 1e-05,
+        *,
+        y: _A | None = None,
+        out: _A | None = None,
+    ) -> _A: ...
+
+@type_check_only
+class _Softmax(Kernel):
+    def __call__(
+        self, x: _A, dim: int = -1, *, y: _A | None = None, out: _A | None = None
+    ) -> _A: ...
+
+@type_check_only
+class _LogSoftmax(Kernel):
+    def __call__(self, x: _A, *, y: _A | None = None, out: _A | None = None) -> _A: ...
+
+@type_check_only
+class _MaskedSoftmax(Kernel):
+    def __call__(self, x: _A, keep: Any, *, y: _A | None = None, out: _A | None = None) -> _A: ...
+
+@type_check_only
+class _Swiglu(Kernel):
+    def __call__(self, x: _A, u: Any, *, y: _A | None = None, out: _A | None = None) -> _A: ...
+
+@type_check_only
+class _Rope(Kernel):
+    def __call__(
+        self, x: _A, c: Any, s: Any, *, y: _A | None = None, out: _A | None = None
+    ) -> _A: ...
+
+@type_check_only
+class _RopeInterleaved(Kernel):
+    def __call__(self, x: Any, position: Any, c: Any, s: Any) -> None: ...
+
+@type_check_only
+class _RouteTopk(Kernel):
+    def __call__(
+        self,
+        logits: _A,
+        *,
+        K: int | None = None,
+        weight: _A | None = None,
+        expert: _A | None = None,
+        out: tuple[_A, _A] | None = None,
+    ) -> tuple[_A, _A]: ...
+
+@type_check_only
+class _RouteTop2(Kernel):
+    def __call__(
+        self,
+        logits: _A,
+        *,
+        weight: _A | None = None,
+        expert: _A | None = None,
+        out: tuple[_A, _A] | None = None,
+    ) -> tuple[_A, _A]: ...
+
+@type_check_only
+class _Take(Kernel):
+    def __call__(self, x: _A, index: Any, *, y: _A | None = None, out: _A | None = None) -> _A: ...
+
+@type_check_only
+class _Gather(Kernel):
+    def __call__(
+        self, x: _A, dim: int, index: Any, *, y: _A | None = None, out: _A | None = None
+    ) -> _A: ...
+
+@type_check_only
+class _Scatter(Kernel):
+    def __call__(
+        self, x: _A, dim: int, index: Any, src: Any, *, y: _A | None = None, out: _A | None = None
+    ) -> _A: ...
+
+@type_check_only
+class _ScatterReduce(Kernel):
+    def __call__(
+        self,
+        x: _A,
+        dim: int,
+        index: Any,
+        src: Any,
+        reduce: Literal["sum", "prod", "mean", "amax", "amin"],
+        include_self: bool = True,
+        *,
+        y: _A | None = None,
+        out: _A | None = None,
+    ) -> _A: ...
+
+@type_check_only
+class _IndexAdd(Kernel):
+    def __call__(
+        self,
+        x: _A,
+        dim: int,
+        index: Any,
+        source: Any,
+        alpha: float = 1,
+        *,
+        y: _A | None = None,
+        out: _A | None = None,
+    ) -> _A: ...
+
+@type_check_only
+class _IndexCopy(Kernel):
+    def __call__(
+        self,
+        x: _A,
+        dim: int,
+        index: Any,
+        source: Any,
+        *,
+        y: _A | None = None,
+        out: _A | None = None,
+    ) -> _A: ...
+
+@type_check_only
+class _RepeatInterleave(Kernel):
+    def __call__(
+        self,
+        x: _A,
+        repeats: Any,
+        dim: int | None = None,
+        output_size: int | None = None,
+        *,
+        y: _A | None = None,
+        out: _A | None = None,
+    ) -> _A: ...
+
+@type_check_only
+class _Argmax(Kernel):
+    def __call__(
+        self,
+        x: _A,
+        dim: int | None = None,
+        keepdim: bool = False,
+        *,
+        y: _A | None = None,
+        out: _A | None = None,
+    ) -> _A: ...
+
+rmsnorm: _Rmsnorm
+layernorm: _Layernorm
+add_rmsnorm: _AddRmsnorm
+softmax: _Softmax
+log_softmax: _LogSoftmax
+causal_softmax: _LogSoftmax
+gelu_erf: _LogSoftmax
+gelu: _LogSoftmax
+gelu_tanh: _LogSoftmax
+masked_softmax: _MaskedSoftmax
+swiglu: _Swiglu
+gelu_residual: _Swiglu
+rope: _Rope
+rope_interleaved: _RopeInterleaved
+route_topk: _RouteTopk
+route_top2: _RouteTop2
+take: _Take
+gather: _Gather
+index_select: _Gather
+scatter: _Scatter
+scatter_add: _Scatter
+scatter_reduce: _ScatterReduce
+index_add: _IndexAdd
+index_copy: _IndexCopy
+repeat_interleave: _RepeatInterleave
+argmax: _Argmax
+argmin: _Argmax

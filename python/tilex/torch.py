@@ -1,0 +1,81 @@
+"""Makes a kernel a PyTorch operator, which `torch.compile` traces with no graph break."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from typing import Any
+
+import torch
+
+from . import _errors
+from ._kernel import Kernel
+from ._shapes import Shapes
+from ._signature import Parameter
+
+__all__ = ["register"]
+
+
+def register(kernel: Kernel, name: str | None = None) -> Any:
+    """Registers `kernel` as a custom operator with a shape function, and returns the operator.
+
+    It takes the kernel's inputs and scalars, then by keyword any dim that no input determines.
+    It returns the `Out` tensors, and has no gradient.
+
+    Args:
+        name: As `namespace::name`. The default is `tilex::` and the kernel's name. An operator of
+            the same name is replaced.
+    """
+    if not isinstance(kernel, Kernel):
+        raise _errors.TypeError("tilex.torch.register takes a kernel")
+    name = name or f"tilex::{kernel.__name__}"
+    if not re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*", name, re.ASCII):
+        raise _errors.ValueError(
+            f"`{name}` cannot name an operator; write `namespace::name` in ASCII"
+        )
+    bound = dict(kernel._recipe.settings)
+    parameters = [each for each in kernel._parameters if each.name not in bound]
+    inputs = [each for each in parameters if each.kind != "Out"]
+    shapes = Shapes(kernel.__name__, parameters, bound)
+
+    def by_name(arguments: tuple[Any, ...], dims: dict[str, Any]) -> dict[str, Any]:
+        defaults = {each.name: each.default for each in inputs}
+        return defaults | dict(zip(defaults, arguments, strict=False)) | dims
+
+    def run(*arguments: Any, **dims: Any) -> Any:
+        return kernel(**by_name(arguments, dims))
+
+    def shape_function(*arguments: Any, **dims: Any) -> Any:
+        outputs = shapes.outputs(by_name(arguments, dims))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+    operator = torch.library.custom_op(
+        name,
+        run,
+        mutates_args=[each.name for each in inputs if each.kind == "InOut"],
+        device_types="cpu",
+        schema=schema(inputs, shapes.free_dims, len(parameters) - len(inputs)),
+    )
+    operator.register_fake(shape_function)
+    return operator
+
+
+def schema(inputs: list[Parameter], dims: list[str], outputs: int) -> str:
+    declared = []
+    for position, each in enumerate(inputs):
+        # torch allows no required parameter after an optional one.
+        is_optional = all(e.default is not inspect.Parameter.empty for e in inputs[position:])
+        default = f"={each.default}" if is_optional else ""
+        declared.append(f"{schema_type(each, position)} {each.name}{default}")
+    if dims:
+        declared += ["*", *(f"SymInt {dim}" for dim in dims)]
+    results = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
+    return f"({', '.join(declared)}) -> {results}"
+
+
+def schema_type(parameter: Parameter, position: int) -> str:
+    if parameter.kind != "Scalar":
+        return {"InOut": f"Tensor(a{position}!)", "Word": "str"}.get(parameter.kind, "Tensor")
+    if parameter.annotation in ("u8", "i8", "i16", "i32", "i64"):
+        return "SymInt?" if parameter.default is None else "SymInt"
+    return "bool" if parameter.annotation == "bool" else "Scalar"
