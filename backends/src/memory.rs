@@ -9,6 +9,9 @@ pub const DUMMY_REACH: usize = 2048;
 /// Shorter runs than this are worth fetching several chunks at a time, and transposing.
 const TRANSPOSE_BELOW_BYTES: usize = 16;
 
+/// Up to this step, whole vectors and shuffles beat a load for each lane.
+pub const MOST_SHUFFLED_STEP: i64 = 3;
+
 /// Evenly spaced elements that fill neighbouring lanes.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Run {
@@ -168,15 +171,8 @@ impl Access {
                 let reversed = b.load(lowest, vector);
                 b.shuffle(reversed, reversed, (0..lanes).rev())
             }
-            (Some(2), None) => {
-                // The second load starts one early, so that it ends on the last element wanted.
-                let second = b.offset(start, lanes as i64 - 1, size);
-                let (low, high) = (b.load(start, vector), b.load(second, vector));
-                b.shuffle(
-                    low,
-                    high,
-                    (0..lanes).map(|lane| 2 * lane + usize::from(2 * lane >= lanes)),
-                )
+            (Some(step @ 2..=MOST_SHUFFLED_STEP), None) if lanes >= 4 || step == 2 => {
+                load_spaced(b, start, step as usize, vector)
             }
             _ => {
                 let scalars: Vec<Val> = self
@@ -265,6 +261,25 @@ impl Access {
             }
         }
     }
+}
+
+/// Loads every `step`th element. The last vector starts early, to end on the last element wanted.
+fn load_spaced(b: &mut Builder, pointer: Val, step: usize, ty: Ty) -> Val {
+    let (lanes, mut packed) = (ty.lanes(), None);
+    for part in 0..step {
+        let first = (part * lanes).min((lanes - 1) * step + 1 - lanes);
+        let address = b.offset(pointer, first as i64, ty.dtype().size());
+        let loaded = b.load(address, ty);
+        // Until the second part has come, the elements stand where they were loaded.
+        let pick = |lane: usize| match lane * step {
+            at if (part * lanes..first + lanes).contains(&at) => lanes + at - first,
+            at if part == 1 && at < lanes => at,
+            _ => lane,
+        };
+        packed =
+            Some(packed.map_or(loaded, |packed| b.shuffle(packed, loaded, (0..lanes).map(pick))));
+    }
+    packed.expect("the step is at least 2")
 }
 
 /// Loads fewer elements than `ty` has lanes, one piece for each bit of `count`. The rest are zero.

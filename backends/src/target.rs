@@ -29,7 +29,7 @@ const X86_V4: &str = "x86-64-v4";
 const ARM_GENERIC: &str = "generic";
 
 /// Names with a space between them, as that keeps the table readable.
-const CPUS: [(Machine, &str); 4] = [
+const CPUS: [(Machine, &str); 5] = [
     (
         Machine::AVX2,
         "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake \
@@ -37,9 +37,10 @@ const CPUS: [(Machine, &str); 4] = [
     ),
     (
         Machine::AVX512,
-        "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake \
-         rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+        "x86-64-v4 icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids \
+         graniterapids znver4 znver5",
     ),
+    (Machine::SKYLAKE_SERVER, "skylake-avx512 cascadelake cooperlake"),
     (
         Machine::NEOVERSE,
         "generic neoverse-n1 neoverse-n2 neoverse-n3 neoverse-v1 neoverse-v2 neoverse-v3 ampere1 \
@@ -116,7 +117,11 @@ impl Target {
         if !has(V3_FEATURES) {
             return Self::named(triple, default_cpu(triple));
         }
-        let machine = if has(V4_FEATURES) { Machine::AVX512 } else { Machine::AVX2 };
+        let machine = match has(V4_FEATURES) {
+            true if is_skylake_server() => Machine::SKYLAKE_SERVER,
+            true => Machine::AVX512,
+            false => Machine::AVX2,
+        };
         Ok(Self { triple: triple.into(), cpu: None, machine })
     }
 
@@ -221,6 +226,14 @@ impl Target {
         }
         format!("{self:?}")
     }
+}
+
+/// Family 6 and model 85, which Cascade Lake and Cooper Lake share.
+fn is_skylake_server() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::x86_64::__cpuid(1).eax & 0x0fff_0ff0 == 0x0005_0650;
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 fn default_cpu(triple: &str) -> &'static str {

@@ -115,7 +115,7 @@ impl Run<'_> {
                     ran.push(*inst);
                 }
                 Step::Stage(stage) => self.stage(stage, block, &mut ran)?,
-                Step::For { inst, body, trades } => {
+                Step::For { inst, body, trades, .. } => {
                     self.for_loop(*inst, body, trades)?;
                     ran.push(*inst);
                 }
@@ -244,9 +244,14 @@ impl Run<'_> {
         let loops = uses.enclosing(user).filter(|&(_, owner)| {
             matches!(kernel[owner].op, Op::For { .. }) && self.position(owner) > self.position(load)
         });
-        let may_have_run = loops
-            .map(|(body, _)| count_before(uses.span(body).end))
-            .fold(self.stores_done, usize::max);
+        let end_of_loops = loops.map(|(body, _)| count_before(uses.span(body).end)).max();
+        let may_have_run = self.stores_done.max(end_of_loops.unwrap_or(0));
+        // A relation holds within one trip, and other trips take other parts of the load.
+        let at = match &kernel[load].op {
+            Op::Load { at, .. } if end_of_loops.is_some() => at,
+            _ => &read.at,
+        };
+        let read = &Touch { at: at.clone(), ..*read };
         let differing = &self.stores[due.min(self.stores_done)..due.max(may_have_run)];
         let is_clean = differing
             .iter()

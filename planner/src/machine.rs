@@ -25,6 +25,9 @@ pub struct Machine {
     pub masked_access: MaskedAccess,
     /// Whether stores can go past the caches, and so need not read what they overwrite.
     pub has_streaming_stores: bool,
+    /// Whether one core's bandwidth is set by the latency of its misses. Prefetches then pay from
+    /// the second cache on, and streaming stores never do.
+    pub waits_on_misses: bool,
     pub vector_registers: usize,
     /// What one core can count on at each level.
     pub cache_bytes: [f64; 3],
@@ -43,6 +46,7 @@ impl Machine {
         vector_bytes: 32,
         masked_access: MaskedAccess::WideLoads,
         has_streaming_stores: true,
+        waits_on_misses: false,
         vector_registers: 16,
         cache_bytes: [32.0 * KIB, 512.0 * KIB, 16.0 * MIB],
         min_task_ns: 10_000.0,
@@ -58,6 +62,9 @@ impl Machine {
         costs: Costs { operation: 0.5, division: 11.0, shuffle: 1.0, ..Costs::ZEN_3 },
         ..Self::AVX2
     };
+
+    pub const SKYLAKE_SERVER: Self =
+        Self { name: "Skylake Xeon with AVX-512", waits_on_misses: true, ..Self::AVX512 };
 
     pub const APPLE_M1: Self = Self {
         name: "Apple M1",

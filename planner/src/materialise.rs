@@ -5,7 +5,7 @@ use crate::schedule::is_streamable;
 use crate::{Phase, Problem};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fmt;
-use tilex_xir::analysis::User;
+use tilex_xir::analysis::{Threshold, User};
 use tilex_xir::ir::{Op, Value};
 
 /// About one for each lane.
@@ -100,6 +100,8 @@ pub fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Val
         let keep = match kernel[inst].op {
             Op::Load { .. } if policy == Policy::Snapshot => true,
             Op::Broadcast { .. } => false,
+            // Loops are split where it changes, which a snapshot would hide.
+            _ if Threshold::of(kernel, tile).is_some() => false,
             Op::Extract { .. } if policy != Policy::Stream => false,
             _ => context == Context::Many && weights[&tile] > policy.recomputes(),
         };

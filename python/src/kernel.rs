@@ -100,7 +100,8 @@ impl Compiled {
         keywords: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<String> {
         Self::with_kernel(this, |kernel| {
-            let report = match positional.is_empty() && keywords.is_none_or(|each| each.is_empty()) {
+            let report = match positional.is_empty() && keywords.is_none_or(|each| each.is_empty())
+            {
                 true => kernel.explain()?,
                 false => Arguments::bind(kernel, positional, keywords)?.explain()?,
             };

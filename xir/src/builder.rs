@@ -158,6 +158,23 @@ impl Builder {
         self.value(Op::Broadcast { value, axes: Vec::new(), shape: shape.to_vec() })
     }
 
+    /// The positions that `subscript` takes.
+    pub fn positions_of(&mut self, subscript: &Subscript) -> Value {
+        let (start, step, len) = match subscript {
+            Subscript::Point(position) => return self.value(Op::Size(position.clone())),
+            Subscript::Range { start, step, len } => (start, step, len),
+        };
+        let mut positions = self.value(Op::Iota(len.clone()));
+        for (op, by, neutral) in [(Elementwise::Mul, step, 1), (Elementwise::Add, start, 0)] {
+            if !by.is(neutral) {
+                let by = self.value(Op::Size(by.clone()));
+                let by = self.splat(by, std::slice::from_ref(len));
+                positions = self.map(op, &[positions, by]);
+            }
+        }
+        positions
+    }
+
     pub fn as_constant(&self, value: Value) -> Option<Scalar> {
         match self.kernel.definition(value)? {
             Op::Const(constant) => Some(*constant),

@@ -15,7 +15,8 @@ fn is_spare(family: Family, mode: i64, line: &str) -> bool {
         // The index is held only from one piece to the next, and the flags around a piece's store
         // and load then chain these pipes. Otherwise those around the index's load do.
         (Family::Scatter, 0) | (Family::IndexAdd, 1) => {
-            ["SYNC(S_MTE2);  // src", "SYNC(V_MTE2);  // src", "SYNC(S_V);  // updates"].contains(&line)
+            ["SYNC(S_MTE2);  // src", "SYNC(V_MTE2);  // src", "SYNC(S_V);  // updates"]
+                .contains(&line)
         }
         // The first is chained by the loads between two tables. The second is before the first
         // copy into a row, which no vector instruction has touched since the slab's flag.

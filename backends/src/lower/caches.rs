@@ -71,25 +71,72 @@ impl Lowering<'_> {
         let Some(here) = self.address(tensor, &at) else { return };
         let size = self.kernel[tensor].ty.dtype.size();
         let first = match &prefetch.reach {
+            Reach::Sweep { .. } => {
+                let trips = self.frame.sym(&mut self.b, &stage.shape[0]);
+                return self.sweep(prefetch, index[0].base, trip.chunks * self.packet.width, trips);
+            }
             Reach::ThisProgram => here,
             Reach::Ahead => self.b.offset(here, AHEAD_BYTES, 1),
             Reach::NextProgram { axis, distance } => {
-                let distance = self.next_program(tensor, *axis, distance, stage);
+                let distance = self.next_program(tensor, *axis, distance, &stage.shape);
                 self.b.offset(here, distance, size)
             }
         };
-        for line in (0..trip.chunks * self.packet.width * size).step_by(LINE_BYTES) {
+        let step = if at.iter().any(|at| self.b.is(at.lane_step, 2)) { 2 } else { 1 };
+        for line in (0..trip.chunks * self.packet.width * step * size).step_by(LINE_BYTES) {
             let pointer = self.b.offset(first, line as i64, 1);
             self.b.push(Stmt::Prefetch(pointer));
         }
     }
 
+    /// In trip `trip` of a scalar loop of `trips`.
+    pub(super) fn prefetch_in_loop(&mut self, prefetches: &[Prefetch], trip: Val, trips: Val) {
+        if !prefetches.is_empty() && self.packet.programs() == 1 {
+            self.when(self.caches.prefetches, |this| {
+                prefetches.iter().for_each(|prefetch| this.sweep(prefetch, trip, 1, trips));
+            });
+        }
+    }
+
+    /// Asks for the part of the next program's row that `count` steps from `first` on are of `steps`.
+    fn sweep(&mut self, prefetch: &Prefetch, first: Val, count: usize, steps: Val) {
+        let Prefetch { tensor, at, reach: Reach::Sweep { axis, distance } } = prefetch else {
+            unreachable!("a sweep")
+        };
+        let Some(start) = self.start_of(*tensor, at) else { return };
+        let (shape, size) = (Subscript::shape(at), self.kernel[*tensor].ty.dtype.size());
+        let distance = self.next_program(*tensor, *axis, distance, &shape);
+        let bytes = self.frame.sym(&mut self.b, &(&shape[0] * size as i64));
+        let b = &mut self.b;
+        let (steps, zero) = (b.max(steps, 1), b.int(0));
+        let each = b.div(bytes, steps);
+        // Steps that are fewer than the lines would leave most of the row unused.
+        let is_dense = b.le(each, LINE_BYTES as i64);
+        let each = b.select(is_dense, each, zero);
+        let (next, offset) = (b.offset(start, distance, size), b.mul(first, each));
+        let pointer = b.offset(next, offset, 1);
+        if count == 1 {
+            return b.push(Stmt::Prefetch(pointer));
+        }
+        let part = b.mul(each, count as i64);
+        b.count(zero, part, LINE_BYTES, |b, line| {
+            let pointer = b.offset(pointer, line, 1);
+            b.push(Stmt::Prefetch(pointer));
+        });
+    }
+
+    fn start_of(&mut self, tensor: Param, at: &[Subscript]) -> Option<Val> {
+        let zero = self.b.int(0);
+        let origin = vec![Position::at(&mut self.b, zero); Subscript::shape(at).len()];
+        let at = self.through(at, &origin);
+        self.address(tensor, &at)
+    }
+
     /// Asks for the start of a part of a tensor.
     pub(super) fn prefetch_part(&mut self, tensor: Param, at: &[Subscript]) {
-        let (shape, zero) = (Subscript::shape(at), self.b.int(0));
-        let origin = vec![Position::at(&mut self.b, zero); shape.len()];
-        let at = self.through(at, &origin);
-        let Some(first) = self.address(tensor, &at) else { return };
+        let (Some(first), shape) = (self.start_of(tensor, at), Subscript::shape(at)) else {
+            return;
+        };
         let size = self.kernel[tensor].ty.dtype.size() as i64;
         let last_byte = self.frame.sym(&mut self.b, &(&Sym::product(&shape) * size - 1));
         for line in (0..ROW_HEAD_BYTES as i64).step_by(LINE_BYTES) {
@@ -104,7 +151,7 @@ impl Lowering<'_> {
 
     /// Elements from this program's row to the next one's. Zero if there is none, or if the row is
     /// so long that it would be gone from the cache before its turn.
-    fn next_program(&mut self, tensor: Param, axis: usize, distance: &Sym, stage: &Stage) -> Val {
+    fn next_program(&mut self, tensor: Param, axis: usize, distance: &Sym, shape: &[Sym]) -> Val {
         let (b, data) = (&mut self.b, &self.frame.tensors[tensor]);
         let stride = match &data.batch {
             Some((_, strides)) if axis == 0 => strides[strides.len() - 1],
@@ -112,7 +159,7 @@ impl Lowering<'_> {
         };
         let (distance, zero) = (self.frame.sym(b, distance), b.int(0));
         let (distance, elements) =
-            (b.mul(distance, stride), self.frame.sym(b, &Sym::product(&stage.shape)));
+            (b.mul(distance, stride), self.frame.sym(b, &Sym::product(shape)));
         let most =
             self.problem.machine.cache_bytes[1] as usize / 4 / self.kernel[tensor].ty.dtype.size();
         let fits = b.le(elements, most as i64);

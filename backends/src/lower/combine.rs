@@ -2,7 +2,7 @@
 
 use super::bundle::apply_once;
 use crate::packet::{Builder, Val};
-use tilex_abi::DType;
+use tilex_abi::{DType, Scalar};
 use tilex_planner::Arch;
 use tilex_xir::basic::Prim;
 use tilex_xir::elementwise::Elementwise;
@@ -54,6 +54,16 @@ impl Combiner {
         }
         let value = if self.is_negated() { b.apply(Prim::Neg, &[value]) } else { value };
         self.join(b, partial, &vec![value])
+    }
+
+    /// Whether taking in `value` once, anywhere, gives the same result as doing so many times.
+    pub fn is_idempotent(self, value: Scalar) -> bool {
+        match self.kind {
+            ReduceKind::Max | ReduceKind::Min => true,
+            ReduceKind::Sum => value.as_f64() == 0.0,
+            ReduceKind::Prod => value.as_f64() == 1.0,
+            ReduceKind::ArgMax | ReduceKind::ArgMin => false,
+        }
     }
 
     /// Commutative, so that it does not matter which partial comes first.

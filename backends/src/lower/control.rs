@@ -6,7 +6,7 @@ use super::frame::ArrayAddress;
 use super::position::Trip;
 use super::tiles::Elements;
 use crate::packet::{Emit, Ty, Val, Var};
-use tilex_planner::schedule::{Step, Temp};
+use tilex_planner::schedule::{Prefetch, Step, Temp};
 use tilex_xir::ir::{Block, Inst, Op, Value};
 
 impl Lowering<'_> {
@@ -20,7 +20,9 @@ impl Lowering<'_> {
                 Step::Scalar { inst, .. } => self.scalar(*inst),
                 Step::Stage(stage) if self.is_blank(stage) => {}
                 Step::Stage(stage) => self.stage(stage),
-                Step::For { inst, body, trades } => self.for_loop(*inst, body, trades),
+                Step::For { inst, body, trades, prefetches } => {
+                    self.for_loop(*inst, body, trades, prefetches)
+                }
                 Step::If { inst, then, otherwise } => self.if_else(*inst, then, otherwise),
             }
             is_stale = !matches!(step, Step::Scalar { inst, .. } if !self.kernel[*inst].results.is_empty());
@@ -105,7 +107,13 @@ impl Lowering<'_> {
         self.bind(results, vals);
     }
 
-    fn for_loop(&mut self, inst: Inst, steps: &[Step], trades: &[(Temp, Temp)]) {
+    fn for_loop(
+        &mut self,
+        inst: Inst,
+        steps: &[Step],
+        trades: &[(Temp, Temp)],
+        prefetches: &[Prefetch],
+    ) {
         let kernel = self.kernel;
         let Op::For { count, carried, body } = &kernel[inst].op else { unreachable!("a loop") };
         let (&counter, params) = kernel[*body].params.split_first().expect("a counter");
@@ -133,7 +141,10 @@ impl Lowering<'_> {
 
         let (zero, count) = (self.b.int(0), self.frame.sym(&mut self.b, count));
         if self.b.lanes(count) == 1 {
-            self.count(zero, count, 1, |this, index| trip(this, index, None));
+            self.count(zero, count, 1, |this, index| {
+                this.prefetch_in_loop(prefetches, index, count);
+                trip(this, index, None);
+            });
         } else {
             let next = self.b.variable(zero);
             self.repeat(|this| {

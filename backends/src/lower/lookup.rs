@@ -8,6 +8,9 @@ use crate::packet::Val;
 use tilex_planner::schedule::{Place, Sink, Stage};
 use tilex_xir::ir::{Op, Value};
 
+/// Room for a load, a cast and the wrap of negative positions.
+const MOST_SCALAR_VALUES: usize = 24;
+
 impl Lowering<'_> {
     /// The elements at `index` of an [`Op::Lookup`].
     pub(super) fn lookup(
@@ -19,7 +22,10 @@ impl Lowering<'_> {
         elements: &mut Elements,
     ) -> Bundle {
         let (trip, lanes) = (elements.trip, self.packet.local_lanes);
-        let positions = self.elements(positions, index, elements);
+        let positions = match self.is_quick_by_lane(positions, index) {
+            true => self.by_scalars(positions, index, trip),
+            false => self.elements(positions, index, elements),
+        };
         if let [position] = positions[..]
             && (lanes == 1 || self.b.lanes(position) == 1)
         {
@@ -28,17 +34,69 @@ impl Lowering<'_> {
             return self.elements(tile, &at, elements);
         }
         let look_up = |number: usize| {
-            let advance = |&position: &Position| Position {
-                base: self.b.mul_add(position.lane_step, (number * lanes) as i64, position.base),
-                ..position
-            };
-            let mut at: Vec<Position> = index.iter().map(advance).collect();
+            let mut at = self.in_chunk(index, number);
             at[axis] = Position::of(&mut self.b, chunk(&positions, number));
             let mut own = Elements::new(Trip { count: trip.count, ..Trip::SINGLE }, &at);
             own.is_scattered = true;
             self.elements(tile, &at, &mut own)[0]
         };
         (0..trip.chunks).map(look_up).collect()
+    }
+
+    /// Whether working out each lane's position as a scalar beats taking a packet of them apart.
+    fn is_quick_by_lane(&self, positions: Value, index: &[Position]) -> bool {
+        // One position for all lanes is a scalar anyway.
+        if let Some(Op::Broadcast { axes, .. }) = self.kernel.definition(positions)
+            && axes.iter().all(|&axis| self.b.is(index[axis].lane_step, 0))
+        {
+            return false;
+        }
+        let mut pending = vec![positions];
+        for _ in 0..MOST_SCALAR_VALUES {
+            let Some(value) = pending.pop() else {
+                return self.packet.programs() == 1 && index.iter().all(|at| at.spread.is_none());
+            };
+            match self.kernel.definition(value) {
+                _ if self.kernel.ty(value).is_scalar() => {}
+                _ if self.schedule.homes.contains_key(&value) => return false,
+                Some(Op::Load { .. }) => {}
+                Some(&Op::Broadcast { value, .. } | &Op::Extract { tile: value, .. }) => {
+                    pending.push(value)
+                }
+                Some(Op::Map(_, args)) if !self.kernel.ty(value).dtype.is_float() => {
+                    pending.extend(args)
+                }
+                _ => return false,
+            }
+        }
+        false
+    }
+
+    /// The elements of `value`, each computed by itself.
+    fn by_scalars(&mut self, value: Value, index: &[Position], trip: Trip) -> Bundle {
+        let lanes = self.packet.local_lanes;
+        let chunk = |number: usize| {
+            let first = self.in_chunk(index, number);
+            let scalar = |lane: usize| {
+                let at: Vec<_> = first.iter().map(|&at| self.in_lane(at, lane, trip)).collect();
+                self.elements(value, &at, &mut Elements::new(Trip::SINGLE, &at))[0]
+            };
+            let scalars: Vec<Val> = (0..lanes).map(scalar).collect();
+            match scalars.iter().all(|&scalar| scalar == scalars[0]) {
+                true => scalars[0],
+                false => self.b.vector(&scalars),
+            }
+        };
+        (0..trip.chunks).map(chunk).collect()
+    }
+
+    fn in_chunk(&mut self, index: &[Position], number: usize) -> Vec<Position> {
+        let offset = (number * self.packet.local_lanes) as i64;
+        let advance = |&position: &Position| Position {
+            base: self.b.mul_add(position.lane_step, offset, position.base),
+            ..position
+        };
+        index.iter().map(advance).collect()
     }
 
     /// Reads memory, lane by lane if each has a position of its own.

@@ -17,6 +17,7 @@ mod position;
 mod programs;
 mod reduce;
 mod stage;
+mod threshold;
 mod tiles;
 
 use crate::layout::{self, Refusal};

@@ -4,7 +4,7 @@ use super::Lowering;
 use super::bundle::{Bundle, chunk};
 use super::frame::{ArrayAddress, stored};
 use super::position::{Position, Trip};
-use crate::memory::{Access, Run};
+use crate::memory::{Access, MOST_SHUFFLED_STEP, Run};
 use crate::packet::{Emit, Expr, Guard, Limits, Place, Stmt, Ty, Val};
 use tilex_abi::DType;
 use tilex_planner::schedule::Temp;
@@ -138,11 +138,13 @@ impl Lowering<'_> {
     }
 
     /// Calls `operate` with accesses that cover the trip's chunks, each with its range of them.
+    /// Programs that are up to `most_step` elements apart make one run.
     fn with_access(
         &mut self,
         tensor: Param,
         at: &[Position],
         trip: Trip,
+        most_step: i64,
         operate: impl Fn(&mut Self, Access, std::ops::Range<usize>) -> Vec<Val>,
     ) -> Vec<Val> {
         let by_chunk = |this: &mut Self, access: &dyn Fn(&mut Self, usize) -> Access| {
@@ -161,7 +163,10 @@ impl Lowering<'_> {
             operate(this, access, 0..trip.chunks)
         };
         let are_neighbours = self.packet.local_lanes == 1
-            && self.b.is(total.program_step, 1)
+            && self
+                .b
+                .as_int(total.program_step)
+                .is_some_and(|step| (1..=most_step).contains(&step))
             && total.spread.is_none();
         let Some(is_full) =
             self.programs.is_full.filter(|_| are_neighbours && self.masks.active.is_none())
@@ -172,7 +177,8 @@ impl Lowering<'_> {
         let across = |this: &mut Self| {
             by_chunk(this, &|this, index| {
                 let offset = this.b.mul(total.lane_step, index as i64);
-                let run = Run { start: this.start(tensor, &terms, offset), step: this.b.int(1) };
+                let run =
+                    Run { start: this.start(tensor, &terms, offset), step: total.program_step };
                 this.access(tensor, vec![run], None)
             })
         };
@@ -186,10 +192,13 @@ impl Lowering<'_> {
     }
 
     pub(super) fn read_tensor(&mut self, tensor: Param, at: &[Position], trip: Trip) -> Bundle {
-        let mut loaded =
-            self.with_access(tensor, at, self.distinct(at, trip), |this, access, chunks| {
-                access.load(&mut this.b, chunks.len())
-            });
+        let mut loaded = self.with_access(
+            tensor,
+            at,
+            self.distinct(at, trip),
+            MOST_SHUFFLED_STEP,
+            |this, access, chunks| access.load(&mut this.b, chunks.len()),
+        );
         if let Some(mask) = self.masks.active {
             // A scalar may decide how long a loop runs, so it must not be whatever the dummy held.
             for val in loaded.iter_mut() {
@@ -210,7 +219,7 @@ impl Lowering<'_> {
         trip: Trip,
     ) {
         let values = self.encode(values, trip);
-        self.with_access(tensor, at, trip, |this, access, chunks| {
+        self.with_access(tensor, at, trip, 1, |this, access, chunks| {
             let values = &values[chunks];
             let streams = trip.streams.unwrap_or_else(|| this.b.int(0));
             let streams = this.b.ne(streams, 0);

@@ -139,6 +139,14 @@ impl Lowering<'_> {
         b.mul_add(places, position.lane_step, first)
     }
 
+    /// Whether it is the same for all programs, and each lane has the next position.
+    pub(super) fn is_consecutive(&self, at: Position) -> bool {
+        self.packet.local_lanes > 1
+            && at.spread.is_none()
+            && self.b.is(at.lane_step, 1)
+            && self.b.is(at.program_step, 0)
+    }
+
     /// The lanes that take part in a tail.
     pub(super) fn tail_mask(&mut self, trip: Trip) -> Option<Val> {
         trip.count.map(|count| {

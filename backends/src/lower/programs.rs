@@ -2,12 +2,13 @@
 //!
 //! A packet takes neighbours along the last axis. Where too few are left, the spare lanes repeat the
 //! last program: they compute the same values and store them in the same places, so they need no mask.
+//! Where a program may run twice, that packet instead starts early enough to be full.
 
 use super::Lowering;
 use super::position::Position;
 use crate::packet::{Emit, Val};
 use tilex_abi::{DType, Scalar};
-use tilex_xir::ir::{Dim, Value};
+use tilex_xir::ir::{Dim, Op, Value};
 
 /// The programs of the current packet.
 #[derive(Default)]
@@ -109,7 +110,11 @@ impl Lowering<'_> {
             return self.packets(extents, outer, (begin, end), one, false);
         }
         let count = self.b.sub(end, begin);
-        let in_full = self.b.and(count, -together);
+        let mut in_full = self.b.and(count, -together);
+        if self.may_repeat_programs() {
+            let fills_one = self.b.le(together, count);
+            in_full = self.b.select(fills_one, count, in_full);
+        }
         let (middle, all) = (self.b.add(begin, in_full), self.b.int(together));
         let few = self.b.sub(count, in_full);
         if self.choice.up_to.is_none() {
@@ -130,6 +135,15 @@ impl Lowering<'_> {
         });
     }
 
+    /// Whether a program does the same when it runs again, since it reads nothing that is written.
+    fn may_repeat_programs(&self) -> bool {
+        let (kernel, mut reads_output) = (self.kernel, false);
+        kernel.walk(self.phase.body, &mut |inst| {
+            reads_output |= matches!(kernel[inst].op, Op::Load { tensor, .. } if !kernel.is_constant(tensor));
+        });
+        !reads_output
+    }
+
     /// Packets from `begin` to `end`, with `each` programs in each.
     fn packets(
         &mut self,
@@ -140,8 +154,10 @@ impl Lowering<'_> {
         is_last_few: bool,
     ) {
         let (together, lanes) = (self.packet.programs(), self.packet.local_lanes);
+        let latest = (together > 1 && self.may_repeat_programs()).then(|| self.b.sub(end, each));
         self.count(begin, end, together, |this, first| {
             let b = &mut this.b;
+            let first = latest.map_or(first, |latest| b.min(first, latest));
             let (last, next) = (b.sub(each, 1), b.add(first, together as i64));
             let offsets: Vec<Val> = (0..together as i64)
                 .map(|program| if program == 0 { b.int(0) } else { b.min(last, program) })

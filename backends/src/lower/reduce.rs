@@ -183,6 +183,12 @@ impl Lowering<'_> {
     ) {
         let (mask, local_lanes) = (self.tail_mask(trip), self.packet.local_lanes);
         let b = &mut self.b;
+        // The chunks where the mask changes take in this same constant, and once is enough.
+        let is_repeat = trip.settled.is_some()
+            && factors.is_none()
+            && values.iter().all(|&value| {
+                b.as_constant(value).is_some_and(|value| accumulator.combiner.is_idempotent(value))
+            });
         let offset = b.sub(position.base, accumulator.block_start);
         let chunk_length = if b.is(position.lane_step, 0) { 0 } else { local_lanes };
         let take = |b: &mut Builder, old: &Partial, index: usize| {
@@ -200,7 +206,7 @@ impl Lowering<'_> {
                 let mut partials: Vec<Partial> =
                     slots.iter().map(|vars| vars.iter().map(|&var| b.get(var)).collect()).collect();
                 let count = partials.len();
-                for index in 0..trip.chunks {
+                for index in (0..trip.chunks).filter(|_| !is_repeat) {
                     partials[index % count] = take(b, &partials[index % count], index);
                 }
                 if accumulator.is_striped {

@@ -9,8 +9,7 @@ use crate::memory::interleave;
 use crate::packet::{Emit, Val};
 use tilex_abi::Scalar;
 use tilex_planner::schedule::{Place, Sink, Stage};
-use tilex_xir::analysis::Threshold;
-use tilex_xir::ir::{Check, Op, Subscript, Value};
+use tilex_xir::ir::{Check, Op, Subscript};
 
 pub(super) type Body<'b, L> = dyn FnMut(&mut L, Position, Trip) + 'b;
 
@@ -77,6 +76,33 @@ impl Lowering<'_> {
     /// Goes from `begin` to `end` along the last axis.
     pub(super) fn chunks(&mut self, stage: &Stage, begin: Val, end: Val, body: &mut Body<Self>) {
         let (lanes, length) = (self.packet.local_lanes, self.b.sub(end, begin));
+        let whole = self.b.and(length, -(lanes as i64));
+        let first = self.b.add(begin, whole);
+        let settled = match self.threshold(stage, length) {
+            Some(threshold) => Some(self.around_threshold(stage, (begin, first), threshold, body)),
+            None => {
+                self.whole_chunks(stage, begin, length, body);
+                None
+            }
+        };
+        let count = self.b.and(length, lanes as i64 - 1);
+        let mut tail = |this: &mut Self, applies: Val, trip: Trip| {
+            let has_tail = this.b.ne(count, 0);
+            let runs = this.b.and(has_tail, applies);
+            this.when(runs, |this| {
+                let position = Position::chunk(&mut this.b, first);
+                body(this, position, Trip { count: Some(count), ..trip });
+            });
+        };
+        let mut is_open = self.b.constant(Scalar::bool(true));
+        if let Some((has_changed, trip)) = settled {
+            tail(self, has_changed, trip);
+            is_open = self.b.not(has_changed);
+        }
+        tail(self, is_open, Trip::SINGLE);
+    }
+
+    fn whole_chunks(&mut self, stage: &Stage, begin: Val, length: Val, body: &mut Body<Self>) {
         let (unroll, is_straight) = (self.unroll(stage), self.is_straight(stage, length));
         let mut sizes: Vec<usize> = (0..=unroll.ilog2()).rev().map(|power| 1 << power).collect();
         // With the length unknown, each size of trip is another copy of the body.
@@ -84,8 +110,8 @@ impl Lowering<'_> {
 
         let mut done = self.b.int(0);
         for chunks in sizes {
-            let (step, trip) =
-                (chunks * lanes, Trip { chunks, is_main: chunks == unroll, ..Trip::SINGLE });
+            let step = chunks * self.packet.local_lanes;
+            let trip = Trip { chunks, is_main: chunks == unroll, ..Trip::SINGLE };
             let covered = if step == 1 { length } else { self.b.and(length, -(step as i64)) };
             let (from, to) = (self.b.add(begin, done), self.b.add(begin, covered));
             match (self.b.as_int(done), self.b.as_int(covered)) {
@@ -96,57 +122,17 @@ impl Lowering<'_> {
                         body(self, position, trip);
                     })
                 }
-                _ if chunks == unroll => self.trips_around_threshold(stage, from, to, trip, body),
                 _ => self.trips(from, to, trip, body),
             }
             done = covered;
         }
-        let (count, first) = (self.b.and(length, lanes as i64 - 1), self.b.add(begin, done));
-        let has_tail = self.b.ne(count, 0);
-        self.when(has_tail, |this| {
-            let position = Position::chunk(&mut this.b, first);
-            body(this, position, Trip { count: Some(count), ..Trip::SINGLE });
-        });
     }
 
-    fn trips(&mut self, from: Val, to: Val, trip: Trip, body: &mut Body<Self>) {
+    pub(super) fn trips(&mut self, from: Val, to: Val, trip: Trip, body: &mut Body<Self>) {
         self.count(from, to, trip.chunks * self.packet.local_lanes, |this, first| {
             let position = Position::chunk(&mut this.b, first);
             body(this, position, trip);
         });
-    }
-
-    /// Splits the loop where a mask changes, so that each side drops the work that the mask discards.
-    fn trips_around_threshold(
-        &mut self,
-        stage: &Stage,
-        from: Val,
-        to: Val,
-        trip: Trip,
-        body: &mut Body<Self>,
-    ) {
-        let splits = |&mask: &Value| {
-            let Threshold { bound, below } = Threshold::of(self.kernel, mask)?;
-            let bound = self.frame.scalars[&bound];
-            (self.kernel.ty(mask).shape == stage.shape && self.b.lanes(bound) == 1)
-                .then_some((mask, bound, below))
-        };
-        let Some((mask, bound, below)) = stage.footprint.computed.iter().find_map(splits) else {
-            return self.trips(from, to, trip, body);
-        };
-        let (b, step) = (&mut self.b, (trip.chunks * self.packet.local_lanes) as i64);
-        let bound = b.min(bound, to);
-        let bound = b.max(bound, from);
-        let before = b.sub(bound, from);
-        let before = b.and(before, -step);
-        let (changing, past) = (b.add(from, before), b.add(before, step));
-        let past = b.add(from, past);
-        let changed = b.min(past, to);
-        let [first, second] = [below, !below]
-            .map(|holds| Trip { settled: Some((mask, b.constant(Scalar::bool(holds)))), ..trip });
-        self.trips(from, changing, first, body);
-        self.trips(changing, changed, Trip::SINGLE, body);
-        self.trips(changed, to, second, body);
     }
 
     /// Feeds every sink at one point. `accumulators` are those of the stage's reductions, in order.

@@ -68,6 +68,13 @@ impl Lowering<'_> {
                 Op::Iota(_) => (0..trip.chunks)
                     .map(|chunk| self.by_lane(index[0], chunk, Trip::SINGLE))
                     .collect(),
+                Op::Map(..)
+                    if let &[at] = index
+                        && self.is_consecutive(at)
+                        && let Some(threshold) = self.uniform_threshold(value) =>
+                {
+                    self.threshold_mask(threshold, at, trip)
+                }
                 Op::Map(op, operands) => {
                     let args: Vec<Bundle> = operands
                         .iter()

@@ -15,6 +15,18 @@ from .case import Case, Json, Refusal
 PARTIALS = 32
 LOWEST = hl.f32(float("-inf"))
 
+# Halide asks for a row past 16 KiB from the heap. A pipeline keeps one row, so one block serves.
+ALLOCATOR = """
+#include <stdlib.h>
+void *halide_malloc(void *context, size_t bytes) {
+    static void *block;
+    static size_t room;
+    if (bytes > room) free(block), block = aligned_alloc(128, room = (bytes + 255) / 128 * 128);
+    return block;
+}
+void halide_free(void *context, void *block) {}
+"""
+
 Element = Callable[[hl.Expr], hl.Expr]
 
 
@@ -183,7 +195,8 @@ def compile_pipeline(case: Case, pipeline: Rows, stem: Path) -> Json:
     outputs = {hl.OutputFileType.object: code, hl.OutputFileType.stmt: source}
     pipeline.y.compile_to(outputs, pipeline.inputs, "pipeline", target)
     try:
-        subprocess.run([os.environ.get("CC", "cc"), "-shared", code, "-o", library], check=True)
+        link = [os.environ.get("CC", "cc"), "-O2", "-shared", "-fPIC", code, "-o", library]
+        subprocess.run([*link, "-x", "c", "-"], input=ALLOCATOR, text=True, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
         raise Refusal(f"cannot link Halide's object ({error}); set CC to a C compiler") from error
     Path(source).write_text(f"{Path(__file__).read_text()}\n\n{Path(source).read_text()}")

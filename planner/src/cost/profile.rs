@@ -20,9 +20,11 @@ const UNKNOWN_COUNT: i64 = 16;
 pub(super) enum Gap {
     Zero,
     Unit,
-    /// Every other element, or backwards: a shuffle sorts that out.
+    /// Every second or third element, or backwards: a shuffle sorts that out.
     Near,
     Far,
+    /// Wherever the data says, within a row.
+    Scattered,
 }
 
 impl Gap {
@@ -30,7 +32,7 @@ impl Gap {
         match step.as_constant() {
             Some(0) => Self::Zero,
             Some(1) => Self::Unit,
-            Some(2 | -1) => Self::Near,
+            Some(2 | 3 | -1) => Self::Near,
             _ => Self::Far,
         }
     }
@@ -136,7 +138,7 @@ impl<'a> Profile<'a> {
                     scalars.traffic.extend(self.traffic(&[], &stage.writes))
                 }
                 Step::Stage(stage) => self.add_stage(stage, repeats),
-                Step::For { inst, body, trades } => {
+                Step::For { inst, body, trades, .. } => {
                     let Op::For { count, carried, .. } = &kernel[*inst].op else {
                         unreachable!("a loop step")
                     };
@@ -230,7 +232,7 @@ impl<'a> Profile<'a> {
             Subscript::Point(start) | Subscript::Range { start, .. } => start,
         };
         let along_lanes = match access.lane_axis.map(|axis| (axis, &access.at[axis])) {
-            _ if access.is_scattered => Gap::Far,
+            _ if access.is_scattered => Gap::Scattered,
             Some((axis, Subscript::Range { step, .. })) => gap(axis, step),
             _ => Gap::Zero,
         };

@@ -73,12 +73,19 @@ impl Model<'_> {
         let runs = match traffic.temp {
             Some(temp) if !self.refused.contains(&temp) => {
                 let is_contiguous = self.layout == Layout::Soa
+                    && traffic.along_lanes != Gap::Scattered
                     && (traffic.across_programs == Gap::Zero || programs == 1.0);
                 let lane_by_lane = (width * (unit + costs.insertion), 0.0);
                 return if is_contiguous || width == 1.0 { whole_packet } else { lane_by_lane };
             }
             None if local_lanes == 1.0 && traffic.across_programs == Gap::Unit => {
                 return whole_packet;
+            }
+            None if local_lanes == 1.0
+                && traffic.across_programs == Gap::Near
+                && !traffic.is_write =>
+            {
+                return (2.5 * (unit + costs.shuffle) * self.registers(width, bytes), 0.0);
             }
             None if traffic.across_programs == Gap::Zero => 1.0,
             _ => programs,
@@ -99,7 +106,11 @@ impl Model<'_> {
             Gap::Near if !traffic.is_write => {
                 2.0 * (unit + costs.shuffle) * self.registers(local_lanes, bytes)
             }
-            Gap::Near | Gap::Far => local_lanes * (unit + costs.insertion),
+            Gap::Near | Gap::Far | Gap::Scattered => {
+                // Lanes are filled 16 bytes at a time, and those parts are then joined.
+                let joins = (local_lanes * bytes / 16.0 - 1.0).max(0.0);
+                local_lanes * (unit + costs.insertion) + 2.0 * joins * costs.shuffle
+            }
         };
         (runs / side * each + joins + spreading + transposing, runs)
     }
@@ -110,6 +121,8 @@ impl Model<'_> {
         let side_by_side = match (traffic.along_lanes, traffic.across_programs) {
             (Gap::Far, Gap::Unit) if traffic.temp.is_none() => programs,
             (Gap::Far, _) if traffic.temp.is_none() => 1.0,
+            // One row stays in the cache and is prefetched, but several do not.
+            (Gap::Scattered, _) if programs > 1.0 => 1.0,
             (_, Gap::Zero) if traffic.temp.is_none() => return traffic.element_bytes * local_lanes,
             _ => return traffic.element_bytes * local_lanes * programs,
         };
@@ -161,6 +174,12 @@ impl Model<'_> {
             arithmetic += step;
             dependent = dependent.max(costs.latency);
             if !piece.joins_lanes {
+                // Each trip down a column starts on a line of its own, and waits for it.
+                dependent = if piece.is_shared {
+                    costs.latency * (2.0 + costs.stray_line)
+                } else {
+                    dependent
+                };
                 continue;
             }
             rate.join += step;

@@ -102,13 +102,15 @@ impl Builder<'_> {
                 }
                 self.join(Sink::Reduce(inst), user, steps)
             }
-            (Op::Insert { tile, .. }, Some(result)) => {
+            (Op::Insert { tile, value, .. }, Some(result)) => {
                 let vacated = self.homes.vacated(
                     &self.schedule,
                     *tile,
                     user,
                     self.problem.uses.position(user),
                 );
+                // In `t[::-1] = t` the old elements are read while the new ones are written.
+                let vacated = vacated.filter(|home| self.schedule.homes.get(value) != Some(home));
                 let home = vacated.unwrap_or_else(|| self.house(result));
                 self.schedule.homes.insert(result, home);
                 if vacated.is_none() {
@@ -269,9 +271,15 @@ impl Builder<'_> {
             if kernel.is_constant(tensor) {
                 continue;
             }
-            let end = match uses.loop_between(kernel, read.value, user) {
-                Some(body) => uses.span(body).end,
-                None => self.open.first_write().unwrap_or(uses.position(user)),
+            let whole;
+            let (read, end) = match (uses.loop_between(kernel, read.value, user), &kernel[load].op)
+            {
+                // One trip's store may hit the part that another trip takes.
+                (Some(body), Op::Load { at, .. }) => {
+                    whole = Access { at: at.clone(), ..read.clone() };
+                    (&whole, uses.span(body).end)
+                }
+                _ => (read, self.open.first_write().unwrap_or(uses.position(user))),
             };
             let first = self
                 .stores
@@ -330,7 +338,7 @@ impl Builder<'_> {
         temps.retain(|(_, home)| trades.iter().all(|(to, _)| to != home));
         let leaving = self.copies(temps.iter().map(|&(index, home)| (yields[index], home)));
         self.alone(&leaving, User::Yield(body), &mut body_steps)?;
-        steps.push(Step::For { inst, body: body_steps, trades });
+        steps.push(Step::For { inst, body: body_steps, trades, prefetches: Vec::new() });
         Ok(())
     }
 

@@ -81,6 +81,7 @@ pub enum Step {
         inst: Inst,
         body: Vec<Step>,
         trades: Vec<(Temp, Temp)>,
+        prefetches: Vec<Prefetch>,
     },
     If {
         inst: Inst,

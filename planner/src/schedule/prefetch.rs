@@ -1,22 +1,26 @@
 //! Which loop asks for which memory ahead of time.
 //!
 //! A program that goes over a row several times waits for memory in the loop that first touches it,
-//! and leaves memory idle in the others. So the busiest of the others asks for it.
+//! and leaves memory idle in the others. So the busiest of the others asks for it. A loop that looks
+//! things up, or that is scalar, sweeps over the next program's rows as it goes.
 
 use super::{Access, Place, Stage, Step};
 use crate::{Phase, Problem};
 use rustc_hash::FxHashSet;
 use tilex_abi::Strides;
-use tilex_xir::ir::{Param, Subscript};
+use tilex_xir::ir::{Kernel, Param, Subscript};
 use tilex_xir::sym::{Atom, Sym};
 
+/// A loop with so many operations to a packet has issue slots to spare for prefetches, and enough
+/// work to hide even the last cache behind.
+const BUSY_OPERATIONS: u32 = 12;
 /// More streams than this leave no room for the loads themselves.
-const MOST_IN_A_STAGE: usize = 4;
+const MOST_IN_A_STAGE: usize = 6;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prefetch {
     pub tensor: Param,
-    /// Of the stage's shape.
+    /// Of the stage's shape, unless it sweeps.
     pub at: Vec<Subscript>,
     pub reach: Reach,
 }
@@ -29,10 +33,65 @@ pub enum Reach {
     NextProgram { axis: usize, distance: Sym },
     /// What this stage touches a little later.
     Ahead,
+    /// The whole row that the next program has `distance` positions along `axis`, a part in each trip.
+    Sweep { axis: usize, distance: Sym },
+}
+
+impl Stage {
+    pub fn is_busy(&self, kernel: &Kernel) -> bool {
+        self.footprint.operations(kernel) >= BUSY_OPERATIONS
+    }
 }
 
 /// Fills in each stage's prefetches. Returns the bytes of the rows in question, over all programs.
 pub fn assign(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
+    let bytes = assign_rows(problem, phase, steps) + &assign_lookups(problem, phase, steps);
+    let mut rows = Vec::new();
+    for step in steps {
+        match step {
+            Step::Stage(stage) => {
+                let accesses = stage.footprint.reads.iter().chain(&stage.writes);
+                rows = accesses.filter_map(|access| sweep(problem, phase, access)).collect();
+                rows.truncate(MOST_IN_A_STAGE);
+            }
+            Step::For { body, prefetches, .. } if is_scalar(body) => {
+                *prefetches = std::mem::take(&mut rows)
+            }
+            _ => {}
+        }
+    }
+    bytes
+}
+
+fn is_scalar(steps: &[Step]) -> bool {
+    steps.iter().all(|step| match step {
+        Step::Stage(stage) => stage.shape.is_empty(),
+        step => matches!(step, Step::Scalar { .. }),
+    })
+}
+
+fn assign_lookups(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
+    let mut bytes = Sym::from(0);
+    for step in steps {
+        let Step::Stage(Stage { shape, footprint, prefetches, .. }) = step else { continue };
+        let scattered = footprint.reads.iter().filter(|read| read.is_scattered && shape.len() == 1);
+        for prefetch in
+            scattered.filter_map(|read| sweep(problem, phase, read)).take(MOST_IN_A_STAGE)
+        {
+            bytes = bytes + &bytes_of(problem, phase, &prefetch);
+            prefetches.push(prefetch);
+        }
+    }
+    bytes
+}
+
+/// Over all programs.
+fn bytes_of(problem: &Problem, phase: &Phase, prefetch: &Prefetch) -> Sym {
+    let elements = Sym::product(phase.extents.iter().chain(&Subscript::shape(&prefetch.at)));
+    &elements * problem.kernel[prefetch.tensor].ty.dtype.size() as i64
+}
+
+fn assign_rows(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
     let mut stages: Vec<&mut Stage> = (steps.iter_mut())
         .filter_map(|step| if let Step::Stage(stage) = step { Some(stage) } else { None })
         .collect();
@@ -41,22 +100,34 @@ pub fn assign(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
     let loads: Vec<usize> = stages.iter().map(|stage| load(stage)).collect();
     let (mut touched, mut bytes) = (FxHashSet::default(), Sym::from(0));
     for own in 0..stages.len() {
+        // On a walk down columns, the loads of many rows are in flight as it is.
+        if stages[own]
+            .walk(problem.kernel)
+            .is_some_and(|walk| walk.axis + 1 < stages[own].shape.len())
+        {
+            continue;
+        }
         if !stages[own].shape.iter().chain(&phase.extents).all(Sym::is_static) {
             continue;
         }
-        let elements = Sym::product(phase.extents.iter().chain(&stages[own].shape));
-        let accesses = stages[own].footprint.reads.iter().chain(&stages[own].writes);
+        // Outputs first: a processor's own prefetchers serve them least.
+        let accesses = stages[own].writes.iter().chain(&stages[own].footprint.reads);
         let first_touches: Vec<_> = accesses
-            .filter(|access| touched.insert((access.place, access.at.clone())))
+            .filter(|access| access.in_step && touched.insert((access.place, access.at.clone())))
             .filter_map(|access| next_program(problem, phase, access))
             .collect();
         for prefetch in first_touches {
-            bytes = bytes + &(&elements * problem.kernel[prefetch.tensor].ty.dtype.size() as i64);
+            bytes = bytes + &bytes_of(problem, phase, &prefetch);
+            let is_written = problem.kernel[prefetch.tensor].kind.is_writable();
             // Looking only at the neighbours keeps the time linear in a long kernel.
             let nearby = own.saturating_sub(8)..stages.len().min(own + 8);
             let host = nearby
                 .filter(|&other| other != own && stages[other].shape == stages[own].shape)
                 .max_by_key(|&other| loads[other])
+                // An output is best fetched beside the next input, unless there is work to hide it behind.
+                .filter(|&other| {
+                    other > own || stages[other].is_busy(problem.kernel) || !is_written
+                })
                 .unwrap_or(own);
             let reach = match host.cmp(&own) {
                 std::cmp::Ordering::Less => Reach::ThisProgram,
@@ -71,6 +142,15 @@ pub fn assign(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
     bytes
 }
 
+/// A sweep over the access as the next program makes it, if that is one row of a fixed length.
+fn sweep(problem: &Problem, phase: &Phase, access: &Access) -> Option<Prefetch> {
+    let prefetch = next_program(problem, phase, access)?;
+    let Reach::NextProgram { axis, distance } = prefetch.reach else { return None };
+    let shape = Subscript::shape(&access.at);
+    (shape.len() == 1 && shape.iter().chain(&phase.extents).all(Sym::is_static))
+        .then_some(Prefetch { reach: Reach::Sweep { axis, distance }, ..prefetch })
+}
+
 /// The access as the next program makes it, if it is a row that each program has to itself and whose
 /// position every stage knows.
 fn next_program(problem: &Problem, phase: &Phase, access: &Access) -> Option<Prefetch> {
@@ -82,8 +162,16 @@ fn next_program(problem: &Problem, phase: &Phase, access: &Access) -> Option<Pre
         Subscript::Point(_) => true,
         Subscript::Range { step, .. } => step.is_static(),
     };
-    let is_row = access.in_step && access.is_along_row() && access.at.iter().all(is_plain);
-    let is_contiguous = matches!(problem.strides(tensor), Strides::Dense | Strides::UnitLast);
+    let axis = access.lane_axis?;
+    // Of two accesses that take turns along a row, the even one stands for both.
+    let is_row = matches!(&access.at[axis], Subscript::Range { start, step, .. }
+        if step.is(1) || step.is(2) && start.is(0))
+        && access.at.iter().all(is_plain);
+    let later = &problem.kernel[tensor].ty.shape[axis + 1..];
+    let is_contiguous = match problem.strides(tensor) {
+        Strides::Dense => later.iter().all(|len| len.is(1)),
+        strides => strides == Strides::UnitLast && later.is_empty(),
+    };
     if !is_row || !is_contiguous || access.mentions(|value| !counters.contains(&value)) {
         return None;
     }

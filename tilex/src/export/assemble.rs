@@ -84,7 +84,8 @@ fn lower_in_place(
     }
     let addressing = &Addressing { in_place: pairs.into(), ..job.addressing.clone() };
     let lower = |planning| {
-        Job { addressing, planning, target: job.target.clone(), ..*job }.run(xir, |stages| Ok(Some(version(stages))))
+        Job { addressing, planning, target: job.target.clone(), ..*job }
+            .run(xir, |stages| Ok(Some(version(stages))))
     };
     let search = Planning::Search(Forced::default());
     match (lower(job.planning), job.planning) {

@@ -31,6 +31,48 @@ def before_and_after(x: InOut[T[*R, N]], y: Out[T[*R, N]]):
 }
 
 #[test]
+fn a_tile_is_written_into_itself_backwards() {
+    const CODE: &str = "
+def flip(x: T[*R, N], y: Out[T[*R, N]]):
+    for r in parallel(R):
+        row = x[r, :]
+        for i in range(1):
+            for j in range(3):
+                row[::-1] = row
+        y[r, :] = row
+";
+    let subject = Subject::new(text(CODE), |a| by_row(a, |_, x| x.iter().rev().copied().collect()));
+    subject.check();
+}
+
+/// Trip `i` reads and writes different elements, but trip `7 - i` reads what it wrote.
+#[test]
+fn a_later_trip_does_not_see_an_earlier_trips_store() {
+    let source = text(
+        "
+def flip(x: InOut[i32[8, N]]):
+    old = x[::-1, :]
+    for i in range(8):
+        x[i, :] = old[i, :]
+
+def flip_each(x: InOut[i32[8, N]]):
+    for c in parallel(N):
+        old = x[::-1, c]
+        for i in range(8):
+            x[i, c] = old[i]
+",
+    );
+    for name in ["flip", "flip_each"] {
+        for variant in contrasting_variants() {
+            let mut x = [0, 1, 2, 3, 4, 5, 6, 7];
+            let kernel = variant.kernel(&source.clone().select(name));
+            kernel.call().arg(View::new_mut(&mut x, &[8, 1]).unwrap()).run().unwrap();
+            assert_eq!(x, [7, 6, 5, 4, 3, 2, 1, 0], "{name} under {variant:?}");
+        }
+    }
+}
+
+#[test]
 fn a_row_shifts_onto_itself() {
     const CODE: &str = "
 def shift(x: InOut[T[*R, N]]):

@@ -23,19 +23,22 @@ pub struct Threshold {
     pub bound: Value,
     /// What the mask is below the bound. Above it, it is the opposite.
     pub below: bool,
+    /// Whether the bound itself counts as below.
+    pub is_inclusive: bool,
 }
 
 impl Threshold {
     pub fn of(kernel: &Kernel, mask: Value) -> Option<Self> {
-        let Op::Map(Elementwise::Lt | Elementwise::Le, args) = kernel.definition(mask)? else {
+        let Op::Map(test @ (Elementwise::Lt | Elementwise::Le), args) = kernel.definition(mask)?
+        else {
             return None;
         };
-        match (kernel.definition(args[0])?, kernel.definition(args[1])?) {
-            (Op::Iota(_), &Op::Broadcast { value, .. }) => Some(Self { bound: value, below: true }),
-            (&Op::Broadcast { value, .. }, Op::Iota(_)) => {
-                Some(Self { bound: value, below: false })
-            }
-            _ => None,
-        }
+        let (bound, below) = match (kernel.definition(args[0])?, kernel.definition(args[1])?) {
+            (Op::Iota(_), &Op::Broadcast { value, .. }) => (value, true),
+            (&Op::Broadcast { value, .. }, Op::Iota(_)) => (value, false),
+            _ => return None,
+        };
+        let is_inclusive = below == (*test == Elementwise::Le);
+        kernel.ty(bound).is_scalar().then_some(Self { bound, below, is_inclusive })
     }
 }

@@ -85,7 +85,7 @@ impl Writer<'_> {
                 let axes = kept.map(|&axis| renumber(at, axis)).collect();
                 self.b.value(Op::Broadcast { value, axes, shape: Subscript::shape(at) })
             }
-            Some(Op::Iota(_)) => self.progression(&at[0]),
+            Some(Op::Iota(_)) => self.b.positions_of(&at[0]),
             Some(Op::Extract { tile, at: outer }) => {
                 self.part_of(tile, &Subscript::compose(&outer, at), is_reused, parts)
             }
@@ -94,23 +94,6 @@ impl Writer<'_> {
         };
         parts.known.insert(key, part);
         part
-    }
-
-    /// The positions that `subscript` takes.
-    fn progression(&mut self, subscript: &Subscript) -> Value {
-        match subscript {
-            Subscript::Point(position) => self.int(position.clone()),
-            Subscript::Range { start, step, len } => {
-                let mut positions = self.b.value(Op::Iota(len.clone()));
-                for (op, by, neutral) in [(Mul, step, 1), (Add, start, 0)] {
-                    if !by.is(neutral) {
-                        let by = self.int(by.clone());
-                        positions = self.with_scalar(op, positions, by);
-                    }
-                }
-                positions
-            }
-        }
     }
 
     fn gathered(

@@ -1,7 +1,7 @@
 //! Writes out the phases of a schedule.
 
 use super::outline::Outline;
-use super::schedule::{Phase, Programs, Task};
+use super::schedule::{BAND, Phase, Programs, Task};
 use super::slice::{Pick, Slice};
 use crate::analysis::{End, Facts};
 use crate::elementwise::Elementwise;
@@ -17,6 +17,7 @@ pub(super) fn emit(source: &Kernel, facts: &Facts, outline: &Outline, phases: &[
         facts,
         scratch: FxHashMap::default(),
         names: source.params.values().map(|param| param.name.clone()).collect(),
+        counters: Vec::new(),
         coordinates: Vec::new(),
         slices: FxHashMap::default(),
         places: FxHashMap::default(),
@@ -48,7 +49,9 @@ struct Emitter<'a> {
     /// The names that parameters have taken.
     names: FxHashSet<String>,
     /// The rest is about the current phase.
-    coordinates: Vec<Value>,
+    counters: Vec<Value>,
+    /// What each counter picks.
+    coordinates: Vec<Subscript>,
     /// The copier holds the whole values.
     slices: FxHashMap<(Value, Slice), Value>,
     places: FxHashMap<Value, (Param, Vec<Subscript>)>,
@@ -62,7 +65,14 @@ impl Emitter<'_> {
             let factor = copier.builder.map(Elementwise::Cast(DType::I64), &[guard]);
             *first = &*first * &copier.builder.facts().exact(factor);
         }
-        self.coordinates = copier.builder.open(&extents, &[]);
+        self.counters = copier.builder.open(&extents, &[]);
+        self.coordinates =
+            self.counters.iter().map(|&each| Subscript::Point(each.into())).collect();
+        if let (Some(len), Some(&counter)) = (&phase.banded, self.counters.last()) {
+            let start = &Sym::from(counter) * BAND;
+            let len = copier.builder.facts().min(BAND.into(), copier.sym(len) - &start);
+            self.coordinates[extents.len() - 1] = Subscript::Range { start, step: 1.into(), len };
+        }
         (self.slices, self.places) = Default::default();
 
         // With no extent to multiply, the guard is a branch.
@@ -72,7 +82,7 @@ impl Emitter<'_> {
         }
         phase.tasks.iter().for_each(|task| self.task(copier, task));
         if let Programs::Explicit(body) = phase.programs {
-            for (&counter, &copy) in copier.source[body].params.iter().zip(&self.coordinates) {
+            for (&counter, &copy) in copier.source[body].params.iter().zip(&self.counters) {
                 copier.bind(counter, copy);
             }
             copier.insts(body, self);
@@ -170,7 +180,9 @@ impl Emitter<'_> {
             (Op::Broadcast { value, axes, shape }, Some(part)) => Op::Broadcast {
                 value: self.get(copier, *value, &part),
                 axes: part.remaining(axes).map(|&axis| slice.renumber(axis)).collect(),
-                shape: slice.remaining(shape).map(|len| copier.sym(len)).collect(),
+                shape: Subscript::shape(
+                    &slice.narrow(&copier.subscripts(&Subscript::whole(shape)), &self.coordinates),
+                ),
             },
             (Op::Reduce(reduce), Some(part)) => Op::Reduce(Reduce {
                 value: self.get(copier, reduce.value, &part),
@@ -188,7 +200,10 @@ impl Emitter<'_> {
             },
             (Op::Iota(_), _) => match slice.0[0] {
                 Pick::Whole => copier.op(op),
-                Pick::Program(coordinate) => return self.coordinates[coordinate],
+                Pick::Program(coordinate) => return self.counters[coordinate],
+                Pick::Band(coordinate) => {
+                    return copier.builder.positions_of(&self.coordinates[coordinate]);
+                }
                 Pick::Fixed(position) => Op::Const(Scalar::int(DType::I64, position)),
             },
             _ => copier.op(op),

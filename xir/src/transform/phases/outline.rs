@@ -2,7 +2,7 @@
 
 use super::slice::Slice;
 use crate::elementwise::Elementwise;
-use crate::ir::{Block, Inst, Kernel, Op, Reduce, Value};
+use crate::ir::{Block, Inst, Kernel, Op, Reduce, Subscript, Value};
 use crate::sym::Sym;
 use cranelift_entity::{EntitySet, SecondaryMap};
 
@@ -28,6 +28,8 @@ struct Summary {
     cost: u32,
     /// The axes that the reductions in its expression carry through. None if there are none.
     carried: Axes,
+    /// Whether its last axis is the last of each reduced tile too, so that it runs over columns.
+    has_columns: bool,
 }
 
 #[derive(Default)]
@@ -111,14 +113,33 @@ impl Outline {
             }
             _ => 0,
         };
+        let is_last = |value: Value, axis: usize| axis + 1 == kernel.ty(value).shape.len();
+        let mut reduced = operands.iter().filter(|&&operand| self.summary(operand).carried != 0);
+        let has_columns = match op {
+            Op::Reduce(reduce) => !is_last(reduce.value, reduce.axis),
+            Op::Map(..) => carried != 0 && reduced.all(|&operand| self.has_columns(operand)),
+            Op::Broadcast { value, axes, shape } => {
+                self.has_columns(*value) && axes.last().is_some_and(|last| last + 1 == shape.len())
+            }
+            Op::Extract { tile, at } => {
+                carried != 0
+                    && self.has_columns(*tile)
+                    && matches!(at.last(), Some(Subscript::Range { .. }))
+            }
+            _ => false,
+        };
         operands.dedup();
         let costs = operands.iter().map(|&operand| self.summary(operand).cost);
-        Summary { cost: costs.fold(own_cost(op), u32::saturating_add), carried }
+        Summary { cost: costs.fold(own_cost(op), u32::saturating_add), carried, has_columns }
     }
 
     /// Whether a statement defines `value`.
     pub fn defines(&self, value: Value) -> bool {
         self.summaries[value].is_some()
+    }
+
+    pub fn has_columns(&self, value: Value) -> bool {
+        self.summary(value).has_columns
     }
 
     pub fn is_cheap(&self, value: Value) -> bool {

@@ -15,9 +15,15 @@ use rustc_hash::FxHashMap;
 /// A load is not moved past more stores to its tensor than this, which keeps the time linear.
 const MAX_STORES_PASSED: usize = 32;
 
+/// A program takes so many columns of a reduction over rows: whole cache lines of each row, and
+/// enough packets to hide the latency of their sums.
+pub(super) const BAND: i64 = 128;
+
 pub(super) struct Phase {
     pub programs: Programs,
     pub extents: Vec<Sym>,
+    /// The length that the last extent covers, if it counts bands.
+    pub banded: Option<Sym>,
     pub guard: Guard,
     pub site: Site,
     pub tasks: Vec<Task>,
@@ -142,7 +148,10 @@ impl Scheduler<'_> {
             {
                 next.site = site;
             }
-            _ => self.phases.push(Phase { programs, extents, guard, site, tasks: Vec::new() }),
+            _ => {
+                let (banded, tasks) = Default::default();
+                self.phases.push(Phase { programs, extents, banded, guard, site, tasks });
+            }
         }
         self.phases.len() - 1
     }
@@ -150,14 +159,23 @@ impl Scheduler<'_> {
     /// Starts a phase that computes all of `value`, and gives each program's slice.
     fn phase_for(&mut self, value: Value, guard: Guard, site: Site) -> (usize, Slice) {
         let mut slice = Slice::whole(self.kernel, value);
-        let mut extents = Vec::new();
+        let (mut extents, mut banded) = (Vec::new(), None);
         for axis in self.outline.program_axes(self.kernel, value) {
-            slice.0[axis] = Pick::Program(extents.len());
-            extents.push(self.kernel.ty(value).shape[axis].clone());
+            let len = &self.kernel.ty(value).shape[axis];
+            if axis + 1 < slice.0.len() || !self.outline.has_columns(value) {
+                slice.0[axis] = Pick::Program(extents.len());
+                extents.push(len.clone());
+            } else if len.as_constant().is_none_or(|len| len > BAND) {
+                slice.0[axis] = Pick::Band(extents.len());
+                extents.push(self.facts.div(len + (BAND - 1), BAND.into()));
+                banded = Some(len.clone());
+            }
         }
         let programs =
             if extents.is_empty() { Programs::Serial } else { Programs::Sliced(slice.clone()) };
-        (self.start(programs, extents, guard, site), slice)
+        let phase = self.start(programs, extents, guard, site);
+        self.phases[phase].banded = banded;
+        (phase, slice)
     }
 
     fn want(&mut self, value: Value, phase: usize, want: Want) {
@@ -270,6 +288,6 @@ impl Scheduler<'_> {
 /// The axes of a tensor along which the programs are spread, each with its coordinate and range.
 fn program_ranges<'a>(at: &'a [Subscript], slice: &Slice) -> Vec<(usize, Pick, &'a Subscript)> {
     let ranges = at.iter().enumerate().filter(|(_, at)| matches!(at, Subscript::Range { .. }));
-    let picked = ranges.zip(&slice.0).filter(|(_, pick)| matches!(pick, Pick::Program(_)));
+    let picked = ranges.zip(&slice.0).filter(|(_, pick)| pick.is_coordinate());
     picked.map(|((axis, range), &pick)| (axis, pick, range)).collect()
 }

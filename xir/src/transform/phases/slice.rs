@@ -9,8 +9,16 @@ pub(super) enum Pick {
     Whole,
     /// The position that is this coordinate of the program.
     Program(usize),
+    /// The run of positions that is this coordinate of the program.
+    Band(usize),
     /// A position known to exist.
     Fixed(i64),
+}
+
+impl Pick {
+    pub fn is_coordinate(self) -> bool {
+        matches!(self, Self::Program(_) | Self::Band(_))
+    }
 }
 
 /// One pick for each axis of a tile.
@@ -41,12 +49,15 @@ impl Slice {
 
     /// How many of the program's coordinates it depends on.
     pub fn coordinates(&self) -> usize {
-        self.0.iter().filter(|pick| matches!(pick, Pick::Program(_))).count()
+        self.0.iter().filter(|pick| pick.is_coordinate()).count()
     }
 
     /// The entries of `axes` that belong to axes which remain.
     pub fn remaining<T>(&self, axes: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
-        let kept = axes.into_iter().zip(&self.0).filter(|(_, pick)| **pick == Pick::Whole);
+        let kept = axes
+            .into_iter()
+            .zip(&self.0)
+            .filter(|(_, pick)| matches!(pick, Pick::Whole | Pick::Band(_)));
         kept.map(|(entry, _)| entry)
     }
 
@@ -56,10 +67,10 @@ impl Slice {
     }
 
     /// Narrows `at`, which takes the whole tile, to this slice of it.
-    pub fn narrow(&self, at: &[Subscript], coordinates: &[Value]) -> Vec<Subscript> {
+    pub fn narrow(&self, at: &[Subscript], coordinates: &[Subscript]) -> Vec<Subscript> {
         let subscript = |(pick, len): (&Pick, Sym)| match *pick {
             Pick::Whole => Subscript::prefix(len),
-            Pick::Program(coordinate) => Subscript::Point(coordinates[coordinate].into()),
+            Pick::Program(coordinate) | Pick::Band(coordinate) => coordinates[coordinate].clone(),
             Pick::Fixed(position) => Subscript::Point(position.into()),
         };
         let inner: Vec<_> = self.0.iter().zip(Subscript::shape(at)).map(subscript).collect();

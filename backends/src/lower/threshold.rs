@@ -1,0 +1,107 @@
+//! Masks that change once along a row, such as `arange(N) <= r`.
+
+use super::Lowering;
+use super::bundle::Bundle;
+use super::position::{Position, Trip};
+use super::stage::Body;
+use crate::memory::prefix_mask;
+use crate::packet::Val;
+use tilex_abi::Scalar;
+use tilex_planner::schedule::Stage;
+use tilex_xir::analysis::Threshold;
+use tilex_xir::ir::Value;
+
+/// A row of fewer packets has too little to skip.
+const LEAST_CHUNKS: i64 = 3;
+/// With fewer lanes a sum keeps its partials in memory, and a trip cannot start just anywhere.
+const LEAST_LANES: usize = 4;
+
+impl Lowering<'_> {
+    /// The mask of `stage` at which to split its loop over `length` elements.
+    pub(super) fn threshold(&self, stage: &Stage, length: Val) -> Option<(Value, Threshold)> {
+        let lanes = self.packet.local_lanes;
+        if lanes < LEAST_LANES
+            || self.b.as_int(length).is_some_and(|n| n < LEAST_CHUNKS * lanes as i64)
+        {
+            return None;
+        }
+        stage.footprint.computed.iter().find_map(|&mask| {
+            let threshold = self.uniform_threshold(mask)?;
+            (self.kernel.ty(mask).shape == stage.shape).then_some((mask, threshold))
+        })
+    }
+
+    /// Only one whose bound all programs of the packet share.
+    pub(super) fn uniform_threshold(&self, mask: Value) -> Option<Threshold> {
+        let is_uniform = |each: &Threshold| self.b.lanes(self.frame.scalars[&each.bound]) == 1;
+        Threshold::of(self.kernel, mask).filter(is_uniform)
+    }
+
+    /// Goes over whole chunks, so that each side of the change drops the work that the mask discards.
+    /// The chunks in between have an element of each side that exists. Gives whether the mask has
+    /// changed by the end, and the trip for what then follows.
+    pub(super) fn around_threshold(
+        &mut self,
+        stage: &Stage,
+        (from, to): (Val, Val),
+        (mask, threshold): (Value, Threshold),
+        body: &mut Body<Self>,
+    ) -> (Val, Trip) {
+        let (lanes, change) = (self.packet.local_lanes as i64, self.change(threshold, from, to));
+        let b = &mut self.b;
+        let (before, after) = (b.sub(change, 1), b.add(change, lanes));
+        let [before, after] = [before, after].map(|offset| b.and(offset, -lanes));
+        let [before, after] = [before, after].map(|offset| b.add(from, offset));
+        let (changing, changed) = (b.max(before, from), b.min(after, to));
+        let [first, second] = [threshold.below, !threshold.below].map(|holds| Trip {
+            settled: Some((mask, b.constant(Scalar::bool(holds)))),
+            ..Trip::SINGLE
+        });
+
+        self.side(stage, (from, changing), first, body);
+        self.trips(changing, changed, Trip::SINGLE, body);
+        self.side(stage, (changed, to), second, body);
+        let length = self.b.sub(to, from);
+        (self.b.lt(change, length), second)
+    }
+
+    fn side(&mut self, stage: &Stage, (from, to): (Val, Val), trip: Trip, body: &mut Body<Self>) {
+        let chunks = self.unroll(stage);
+        let length = self.b.sub(to, from);
+        let covered = self.b.and(length, -((chunks * self.packet.local_lanes) as i64));
+        let middle = self.b.add(from, covered);
+        self.trips(from, middle, Trip { chunks, is_main: true, ..trip }, body);
+        if chunks > 1 {
+            self.trips(middle, to, trip, body);
+        }
+    }
+
+    /// How many of the positions from `from` to `to` come before the change.
+    fn change(&mut self, threshold: Threshold, from: Val, to: Val) -> Val {
+        let (b, bound) = (&mut self.b, self.frame.scalars[&threshold.bound]);
+        // Clamped first, so that adding one cannot wrap.
+        let bound = b.min(bound, to);
+        let bound = b.add(bound, i64::from(threshold.is_inclusive));
+        let bound = b.min(bound, to);
+        let bound = b.max(bound, from);
+        b.sub(bound, from)
+    }
+
+    /// The mask at consecutive positions, by comparing narrow lane numbers.
+    pub(super) fn threshold_mask(
+        &mut self,
+        threshold: Threshold,
+        at: Position,
+        trip: Trip,
+    ) -> Bundle {
+        let (lanes, width) = (self.packet.local_lanes, self.packet.width);
+        let end = self.b.add(at.base, (trip.chunks * lanes) as i64);
+        let change = self.change(threshold, at.base, end);
+        let mask = |chunk: usize| {
+            let count = self.b.sub(change, (chunk * lanes) as i64);
+            let before = prefix_mask(&mut self.b, count, lanes, width);
+            if threshold.below { before } else { self.b.not(before) }
+        };
+        (0..trip.chunks).map(mask).collect()
+    }
+}
