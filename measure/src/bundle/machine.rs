@@ -4,7 +4,9 @@ use super::artifact::digest;
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::ffi::{CStr, OsStr};
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 
 #[derive(Serialize, Deserialize)]
 pub struct Machine {
@@ -38,13 +40,27 @@ pub fn describe() -> Machine {
 
 /// The identity of this build.
 pub fn versions() -> Result<BTreeMap<String, String>> {
-    // On Linux this is the running image, even if its file has been replaced since.
-    let executable = fs::read("/proc/self/exe").or_else(|_| fs::read(std::env::current_exe()?));
-    let executable = executable
+    let executable = own_code()
         .map_err(|cause| Error(format!("cannot read tilex's own executable: {cause}")))?;
     let profile = if cfg!(debug_assertions) { " (debug build)" } else { "" };
     let version = format!("{}{profile}", env!("CARGO_PKG_VERSION"));
     Ok([("tilex".into(), version), ("build".into(), digest(&executable))].into())
+}
+
+/// The executable, or the Python extension that the command is running from.
+#[allow(unsafe_code)]
+fn own_code() -> std::io::Result<Vec<u8>> {
+    // SAFETY: zeros are null pointers, and a name that `dladdr` gives lasts while this code is loaded.
+    let image = unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(own_code as *const libc::c_void, &mut found);
+        (!found.dli_fname.is_null()).then(|| CStr::from_ptr(found.dli_fname).to_bytes())
+    };
+    match image.filter(|path| path.ends_with(b".so")) {
+        Some(extension) => fs::read(OsStr::from_bytes(extension)),
+        // On Linux this is the running image, even if its file has been replaced since.
+        None => fs::read("/proc/self/exe").or_else(|_| fs::read(std::env::current_exe()?)),
+    }
 }
 
 fn features() -> Vec<String> {

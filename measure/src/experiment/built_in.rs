@@ -13,10 +13,10 @@ pub const EXPERIMENTS: Files = embed!("experiments", ".toml":
     "threads", "regret", "noise");
 
 pub const SUITES: Files =
-    embed!("experiments/suites", ".toml": "core13", "odd28", "index11", "held-out");
+    embed!("experiments/suites", ".toml": "core13", "odd28", "index11", "held-out", "generated");
 
 /// A case names one of these kernels as `FILE:KERNEL`.
-pub const KERNELS: Files = embed!("kernels", ".tile": "held-out", "index");
+pub const KERNELS: Files = embed!("kernels", ".tile": "held-out", "index", "generated");
 
 pub fn find(files: Files, name: &str) -> Option<&'static str> {
     files.iter().find(|(each, _)| *each == name).map(|&(_, text)| text)

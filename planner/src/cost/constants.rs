@@ -9,7 +9,7 @@ macro_rules! costs {
         }
 
         impl Costs {
-            /// What `tilex calibrate` found on an AMD Zen 3, rounded.
+            /// Rounded instruction timings of an AMD Zen 3.
             pub const ZEN_3: Self = Self { $($name: $zen_3,)* };
 
             /// Each number, under the name that a calibration file gives it.

@@ -46,7 +46,8 @@ impl OpenStage {
                 problem.kernel[read.value].inst.map(|inst| problem.uses.position(User::Inst(inst)));
             self.stage.writes.iter().zip(&self.write_positions).any(|(write, &written_at)| {
                 match read.relation(problem.kernel, &problem.facts, write) {
-                    Relation::Disjoint => false,
+                    // Behind a check that always fails, a part may lie outside its tile.
+                    Relation::Disjoint => read.place == write.place && read.value == write.value,
                     Relation::Same => {
                         matches!(read.place, Place::Temp(_)) || loaded_at > Some(written_at)
                     }

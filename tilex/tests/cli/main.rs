@@ -2,6 +2,7 @@
 
 mod allocation;
 mod ascend;
+mod calibration;
 mod inputs;
 mod library;
 mod manual;

@@ -1,6 +1,6 @@
 //! Runs the commands that the README and the manual show.
 //!
-//! A `python` or `toml` block begins with `# FILE`, and is saved under that name. In a `console`
+//! A `python` or `toml` block that begins with `# FILE` is saved under that name. In a `console`
 //! block, a line that starts with `$ ` is run by the shell. If lines follow it, they are its output.
 
 use crate::support::{Finished, Folder, TILEX};
@@ -12,8 +12,9 @@ fn follow(page: &str) {
     for block in page.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
             ("python" | "toml", code) => {
-                let name = code.lines().next().unwrap().strip_prefix("# ").unwrap();
-                folder.write(name, code);
+                if let Some(name) = code.lines().next().unwrap().strip_prefix("# ") {
+                    folder.write(name, code);
+                }
             }
             ("console", session) => {
                 for exchange in format!("\n{session}").split("\n$ ").skip(1) {

@@ -176,3 +176,20 @@ def guarded(x: i32[R, N], y: Out[i32[R, N]]):
     }
     .check();
 }
+
+#[test]
+fn a_position_that_is_always_out_of_range_is_an_error_in_the_data() {
+    const CODE: &str = "
+def past(x: i64[16, N], y: Out[i64[N + 2, M, 18]]):
+    if all(x):
+        pass
+    else:
+        v = arange(N)[:, None, None] - 1 - 1
+        y[1:v[0, 1, -1] + N, :, 1:17] = v
+";
+    for variant in crate::support::contrasting_variants() {
+        let x = tilex::View::new(&[0i64; 16], &[16, 1]).unwrap();
+        let error = variant.kernel(&text(CODE)).call().arg(x).named("M", 1).run().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Index, "{error}");
+    }
+}
