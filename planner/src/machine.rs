@@ -63,8 +63,18 @@ impl Machine {
         ..Self::AVX2
     };
 
-    pub const SKYLAKE_SERVER: Self =
-        Self { name: "Skylake Xeon with AVX-512", waits_on_misses: true, ..Self::AVX512 };
+    pub const SKYLAKE_SERVER: Self = Self {
+        name: "Skylake Xeon with AVX-512",
+        waits_on_misses: true,
+        costs: Costs {
+            cycle_ns: 0.4,
+            split_line: 2.0,
+            past_first_cache: 0.07,
+            miss_overlap: 0.8,
+            ..Self::AVX512.costs
+        },
+        ..Self::AVX512
+    };
 
     pub const APPLE_M1: Self = Self {
         name: "Apple M1",

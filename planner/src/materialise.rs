@@ -6,8 +6,11 @@ use crate::{Phase, Problem};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fmt;
 use tilex_xir::analysis::{Threshold, User};
+use tilex_xir::elementwise::Elementwise;
 use tilex_xir::ir::{Op, Value};
 
+/// One instruction, that takes as long as so many.
+const DIVISION_OPERATIONS: u32 = 8;
 /// About one for each lane.
 const LOOKUP_OPERATIONS: u32 = 8;
 
@@ -67,6 +70,7 @@ pub fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Val
         }
         let op = &kernel[inst].op;
         let own = match op {
+            Op::Map(Elementwise::Div | Elementwise::Sqrt, _) => DIVISION_OPERATIONS,
             Op::Map(function, args) => {
                 operation_count(*function, kernel.ty(args[args.len() - 1]).dtype)
             }

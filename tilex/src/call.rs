@@ -70,6 +70,12 @@ impl<'a> Call<'a> {
     #[inline]
     pub(crate) fn run_counting(&self, counters: &mut Option<Counters>) -> Result<Vec<Tensor>> {
         self.resolved(|call, shape| {
+            if call.dims.is_empty()
+                && call.mistake.is_none()
+                && let Some(outcome) = call.kernel.repeat(call.arguments())
+            {
+                return outcome.map(|()| Vec::new());
+            }
             let mut outputs = call.fitted(|checked| call.kernel.run(checked, counters))?;
             if let Some(shape) = shape
                 && let Some(Tensor(output)) = outputs.pop()

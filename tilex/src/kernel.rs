@@ -19,7 +19,7 @@ use tilex_abi::{Addressing, Bindings, DType, DTypeSpec, Signature};
 use tilex_ascend::model::Counters;
 use tilex_backends::aot::Symbol;
 use tilex_backends::{Target, packet};
-use tilex_runtime::{self as runtime, Launch, Threads};
+use tilex_runtime::{self as runtime, Launch, Precedents, Threads};
 
 /// A kernel that is ready to call, from any number of threads at once. It prints as its signature.
 ///
@@ -40,6 +40,7 @@ pub struct Kernel {
     symbol: Option<Symbol>,
     threads: Threads,
     typed: Cache<Typed>,
+    precedents: Precedents,
     /// If it is one, each call picks another kernel, and only `parameters` describes the calls.
     pub(crate) operation: Option<Box<Operation>>,
 }
@@ -101,6 +102,7 @@ impl Kernel {
             symbol: options.chosen_symbol()?,
             threads: options.thread_limit()?,
             typed: Cache::default(),
+            precedents: Precedents::default(),
             operation: None,
         };
         if kernel.bindings.dtype_variables.iter().all(Option::is_some) {
@@ -212,7 +214,15 @@ impl Kernel {
         &self.origin.source
     }
 
+    /// The quick way for arguments that are like those of a recent run.
+    #[inline]
+    pub(crate) fn repeat(&self, arguments: &[runtime::Argument]) -> Option<Result<()>> {
+        let outcome = self.precedents.repeat(arguments, self.threads)?;
+        Some(outcome.map_err(|error| self.source().locate(error)))
+    }
+
     /// A run on the model of the 910B also fills in `counters`.
+    #[allow(unsafe_code)]
     pub(crate) fn run(
         &self,
         call: &runtime::Call,
@@ -227,8 +237,10 @@ impl Kernel {
             Backend::Llvm | Backend::Cranelift => {
                 let addressing = launch.addressing();
                 let job = || self.job(addressing, Generator::of(self.backend));
-                let outcome = typed.code(addressing, job)?.run(&launch, self.threads);
-                outcome.map_err(|error| self.source().locate(error))?;
+                let code = typed.code(addressing, job)?;
+                code.run(&launch, self.threads).map_err(|error| self.source().locate(error))?;
+                // SAFETY: `self.typed` keeps all code in boxes until `self` is dropped.
+                unsafe { self.precedents.record(&launch, code) };
             }
         }
         Ok(launch.into_outputs().into_iter().map(Tensor).collect())

@@ -34,6 +34,8 @@ costs! {
     narrowing = 1.0;
     load = 0.5;
     store = 1.0;
+    /// A load across two cache lines, beyond its slot. A store loses twice that.
+    split_line = 1.0;
     shuffle = 0.7;
     /// One element moved between a lane and memory, beyond its load or store.
     insertion = 0.7;

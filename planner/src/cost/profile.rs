@@ -49,6 +49,8 @@ pub(super) struct Traffic {
     pub across_programs: Gap,
     /// For a temporary: its lanes can own these elements if their number divides this.
     pub alignment: i64,
+    /// The greatest power of two that divides the bytes between a tensor's rows, if they are known.
+    pub row_alignment: Option<f64>,
     /// Whether this is where the program first touches the tensor.
     pub is_first: bool,
 }
@@ -248,14 +250,18 @@ impl<'a> Profile<'a> {
             },
             _ => Gap::Far,
         };
+        let element_bytes = kernel.ty(access.value).dtype.size() as f64;
         let is_along_row = access.lane_axis == Some(last) && along_lanes == Gap::Unit;
         Traffic {
             temp,
-            element_bytes: kernel.ty(access.value).dtype.size() as f64,
+            element_bytes,
             is_write,
             along_lanes,
             across_programs,
             alignment: if is_along_row { start(last).as_constant().unwrap_or(1) } else { 1 },
+            row_alignment: (access.lane_axis.filter(|&axis| temp.is_none() && axis > 0))
+                .and_then(|axis| Sym::product(&shape[axis..]).as_constant())
+                .map(|row| 2f64.powi(row.trailing_zeros() as i32) * element_bytes),
             is_first: temp.is_none() && self.touched.insert((access.place, access.at.clone())),
         }
     }

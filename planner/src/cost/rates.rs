@@ -102,7 +102,9 @@ impl Model<'_> {
         let each = match traffic.along_lanes {
             _ if local_lanes == 1.0 => unit,
             Gap::Zero => unit,
-            Gap::Unit => unit * self.registers(local_lanes, bytes),
+            Gap::Unit => {
+                unit * self.registers(local_lanes, bytes) + self.splits(traffic, local_lanes)
+            }
             Gap::Near if !traffic.is_write => {
                 2.0 * (unit + costs.shuffle) * self.registers(local_lanes, bytes)
             }
@@ -113,6 +115,15 @@ impl Model<'_> {
             }
         };
         (runs / side * each + joins + spreading + transposing, runs)
+    }
+
+    /// Cycles that one run loses by lying across two lines, in the rows that do not start aligned.
+    fn splits(&self, traffic: &Traffic, local_lanes: f64) -> f64 {
+        let bytes = local_lanes * traffic.element_bytes;
+        let widest = bytes.min(self.machine.vector_bytes as f64);
+        let alignment = traffic.row_alignment.filter(|_| !self.merge).unwrap_or(widest);
+        let each = if traffic.is_write { 2.0 } else { 1.0 } * self.machine.costs.split_line;
+        (1.0 - alignment / widest).max(0.0) * bytes / LINE_BYTES * each
     }
 
     /// The bytes of cache lines that one chunk moves.
@@ -142,9 +153,11 @@ impl Model<'_> {
                 *memory += cycles;
                 rows += if unroll == 1 { runs } else { 0.0 };
             }
+            // A line of a temporary comes in to be written, and goes out again.
+            let trips = if traffic.is_write && traffic.temp.is_some() { 2.0 } else { 1.0 };
             let is_first = traffic.is_first && (traffic.across_programs != Gap::Zero || self.merge);
             *if is_first { &mut rate.first_bytes } else { &mut rate.reused_bytes } +=
-                self.bytes(traffic, lanes);
+                self.bytes(traffic, lanes) * trips;
         }
         let chain = piece.operations.depth * costs.latency;
         let Some(length) = &piece.length else {

@@ -12,7 +12,7 @@ use pyo3::types::PyString;
 use smallvec::SmallVec;
 use std::cell::{Cell, OnceCell, RefCell};
 use tilex::{DType, ErrorKind, View};
-use torch::Torch;
+use torch::{Model, Torch};
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -44,7 +44,7 @@ pub struct Loans<'py> {
     /// What must outlive the views, besides the arguments themselves.
     owners: RefCell<SmallVec<[Object<'py>; 2]>>,
     /// The first torch tensor, if it comes before any other array. Outputs are made like it.
-    model: OnceCell<Option<Object<'py>>>,
+    model: OnceCell<Option<Model<'py>>>,
     written_tensors: RefCell<Vec<Object<'py>>>,
     elements: Cell<usize>,
 }
@@ -68,19 +68,24 @@ impl<'py> Loans<'py> {
         array: &'a Object<'py>,
         writes: bool,
     ) -> Outcome<View<'a>> {
-        if numpy::is_array(array)? {
-            self.model.get_or_init(|| None);
-            return numpy::lend(self, name, array, writes);
-        }
-        if let Some(torch) = Torch::of(array)? {
-            self.model.get_or_init(|| Some(array.clone()));
-            if writes {
-                self.written_tensors.borrow_mut().push(array.clone());
+        if !numpy::is_plain_array(array)? {
+            if let Some(torch) = Torch::of(array)? {
+                let view = torch.lend(self, name, array, writes)?;
+                self.model.get_or_init(|| {
+                    Some(Model { torch, tensor: array.clone(), dtype: view.dtype() })
+                });
+                if writes {
+                    self.written_tensors.borrow_mut().push(array.clone());
+                }
+                return Ok(view);
             }
-            return torch.lend(self, name, array, writes);
+            if !numpy::is_array(array)? {
+                self.model.get_or_init(|| None);
+                return dlpack::lend(self, name, array, writes);
+            }
         }
         self.model.get_or_init(|| None);
-        dlpack::lend(self, name, array, writes)
+        numpy::lend(self, name, array, writes)
     }
 
     pub fn allocate(
@@ -92,9 +97,8 @@ impl<'py> Loans<'py> {
         let (array, view);
         match self.model.get().and_then(Option::as_ref) {
             Some(model) => {
-                let torch = Torch::of(model)?.expect("it is a tensor");
-                array = torch.allocate(model, name, dtype, shape)?;
-                view = torch.lend_unchecked(self, name, &array, true)?;
+                array = model.allocate(name, dtype, shape)?;
+                view = model.torch.lend_unchecked(self, name, &array, true)?;
             }
             None => {
                 array = numpy::allocate(self.py, name, dtype, shape)?;

@@ -40,14 +40,17 @@ fn imported(py: Python) -> PyResult<Option<&'static NumPy>> {
     })
 }
 
-/// NumPy's scalars count too.
 #[inline]
+pub fn is_plain_array(object: &Object) -> PyResult<bool> {
+    Ok(imported(object.py())?
+        .is_some_and(|numpy| object.get_type_ptr().cast() == numpy.array.as_ptr()))
+}
+
+/// Subclasses and NumPy's scalars count too.
 pub fn is_array(object: &Object) -> PyResult<bool> {
     let (py, class) = (object.py(), object.get_type());
     let Some(numpy) = imported(py)? else { return Ok(false) };
-    Ok(class.is(&numpy.array)
-        || class.is_subclass(numpy.array.bind(py))?
-        || class.is_subclass(numpy.scalar.bind(py))?)
+    Ok(class.is_subclass(numpy.array.bind(py))? || class.is_subclass(numpy.scalar.bind(py))?)
 }
 
 /// `object` [is an array](is_array), and outlives `loans` or is kept by it.

@@ -6,7 +6,7 @@ use crate::failure::{Outcome, refuse};
 use once_cell::race::OnceBox;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{IntoPyDict, PyTuple};
 use tilex::{DType, ErrorKind, View};
 
 pub struct Torch {
@@ -49,11 +49,6 @@ impl Torch {
         writes: bool,
     ) -> Outcome<View<'a>> {
         let py = tensor.py();
-        if !tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
-            let device = tensor.getattr("device")?;
-            let message = format!("`{name}` is on the device {device}; pass `{name}.cpu()`");
-            return refuse(ErrorKind::Value, message);
-        }
         let requires_grad = tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?;
         if requires_grad && self.is_grad_enabled.bind(py).call0()?.is_truthy()? {
             let message = format!(
@@ -66,10 +61,16 @@ impl Torch {
             let message = format!("`{name}` is a negated view; pass `{name}.resolve_neg()`");
             return refuse(ErrorKind::Value, message);
         }
-        match requires_grad && self.exchange.is_none() {
+        let view = match requires_grad && self.exchange.is_none() {
             true => self.lend_unchecked(loans, name, &tensor.call_method0("detach")?, writes),
             false => self.lend_unchecked(loans, name, tensor, writes),
+        };
+        if view.is_err() && !tensor.getattr("is_cpu")?.is_truthy()? {
+            let device = tensor.getattr("device")?;
+            let message = format!("`{name}` is on the device {device}; pass `{name}.cpu()`");
+            return refuse(ErrorKind::Value, message);
         }
+        view
     }
 
     pub fn lend_unchecked<'a, 'py>(
@@ -84,24 +85,29 @@ impl Torch {
             None => dlpack::lend(loans, name, tensor, writes),
         }
     }
+}
 
-    /// The result is on `model`'s device, whatever the default one is.
-    pub fn allocate<'py>(
-        &self,
-        model: &Object<'py>,
-        name: &str,
-        dtype: DType,
-        shape: &[usize],
-    ) -> Outcome<Object<'py>> {
-        let py = model.py();
+/// A tensor that outputs are made like. They are on its device, whatever the default one is.
+pub struct Model<'py> {
+    pub torch: &'static Torch,
+    pub tensor: Object<'py>,
+    pub dtype: DType,
+}
+
+impl<'py> Model<'py> {
+    pub fn allocate(&self, name: &str, dtype: DType, shape: &[usize]) -> Outcome<Object<'py>> {
+        let py = self.tensor.py();
         let position = DTYPES.iter().position(|&(each, _)| each == dtype).expect("all are there");
-        let (dtype, key) = (&self.dtypes[position], intern!(py, "dtype"));
-        let keywords = (!model.getattr(key)?.is(dtype)).then(|| PyDict::new(py));
-        keywords.iter().try_for_each(|keywords| keywords.set_item(key, dtype))?;
-        let shape = (PyTuple::new(py, shape)?,);
-        model.call_method(intern!(py, "new_empty"), shape, keywords.as_ref()).or_else(|error| {
-            refuse(ErrorKind::Memory, format!("cannot allocate `{name}`: {}", error.value(py)))
-        })
+        let keywords = [(intern!(py, "dtype"), &self.torch.dtypes[position])];
+        let keywords = (dtype != self.dtype).then(|| keywords.into_py_dict(py)).transpose()?;
+        // torch reads separate sizes quicker than a tuple of them.
+        let sizes = PyTuple::new(py, shape)?;
+        let sizes = if shape.is_empty() { PyTuple::new(py, [sizes])? } else { sizes };
+        self.tensor.call_method(intern!(py, "new_empty"), sizes, keywords.as_ref()).or_else(
+            |error| {
+                refuse(ErrorKind::Memory, format!("cannot allocate `{name}`: {}", error.value(py)))
+            },
+        )
     }
 }
 

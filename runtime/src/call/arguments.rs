@@ -40,6 +40,10 @@ impl<'a> Arguments<'a> {
         Self { given, replaced: None }
     }
 
+    pub fn is_as_given(&self) -> bool {
+        self.replaced.is_none()
+    }
+
     /// As they were before any was replaced.
     pub fn given(&self) -> &'a [Argument<'a>] {
         self.given

@@ -18,6 +18,7 @@ pub struct Call<'a> {
     dtypes: SmallVec<[DType; 8]>,
     /// The dims that only 0-d tensors stand for. Outputs leave out their axes.
     dropped: Vec<usize>,
+    pub(super) has_named_dims: bool,
 }
 
 impl<'a> Call<'a> {
@@ -35,6 +36,7 @@ impl<'a> Call<'a> {
             dims: Dims::default(),
             dtypes: SmallVec::new(),
             dropped: Vec::new(),
+            has_named_dims: !named.is_empty(),
         };
         call.check_kinds()?;
         call.check_dtypes()?;

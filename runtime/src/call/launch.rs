@@ -99,6 +99,21 @@ impl<'a> Launch<'a> {
         }
     }
 
+    /// The arguments, if they alone decide the launch: none was allocated, copied or reshaped, none is
+    /// in place, and no dim was given by name.
+    #[inline]
+    pub(crate) fn plain_arguments(&self) -> Option<&[Argument<'a>]> {
+        let is_plain = self.call.arguments.is_as_given()
+            && !self.call.has_named_dims
+            && self.arguments.is_as_given()
+            && self.addressing.in_place.is_empty();
+        is_plain.then_some(&self.arguments)
+    }
+
+    pub(crate) fn writes(&self, parameter: usize) -> bool {
+        Operand::of(self.signature(), &self.arguments, parameter).is_some_and(|it| is_written(&it))
+    }
+
     /// The outputs that were allocated, in declared order.
     #[inline]
     pub fn into_outputs(self) -> Vec<Tensor> {

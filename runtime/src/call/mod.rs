@@ -11,3 +11,4 @@ mod overlap;
 pub use arguments::Argument;
 pub use check::Call;
 pub use launch::Launch;
+pub(crate) use {addressing::SlotArray, overlap::are_apart};

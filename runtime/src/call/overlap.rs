@@ -4,7 +4,7 @@
 //! Diophantine problem, hard in general. A search that takes the largest stride first, and prunes by
 //! range and by common divisor, settles slices of ordinary arrays in a handful of steps.
 
-use crate::View;
+use crate::{Argument, View};
 use arrayvec::ArrayVec;
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -30,6 +30,18 @@ pub fn between(left: &View, right: &View) -> Overlap {
     let distance = (upper.end - 1 - lower.start) as i64;
     let slack = (left.dtype().size() + right.dtype().size() - 2) as i64;
     solve(terms(left).chain(terms(right)), distance - slack, distance)
+}
+
+/// Whether the tensor `one` surely overlaps none of the other arguments.
+#[inline]
+pub fn are_apart(arguments: &[Argument], one: usize) -> bool {
+    let is_apart = |other: usize| match (&arguments[one], &arguments[other]) {
+        (Argument::Tensor(left), Argument::Tensor(right)) => {
+            one == other || between(left, right) == Overlap::No
+        }
+        _ => true,
+    };
+    (0..arguments.len()).all(is_apart)
 }
 
 #[inline]

@@ -73,7 +73,15 @@ impl Executable {
         if launch.is_empty() {
             return Ok(());
         }
-        with_default_floats(|| self.run_phases(launch.slots(), threads.get()))
+        // SAFETY: the launch was just accepted.
+        unsafe { self.run_unchecked(launch.slots(), threads) }
+    }
+
+    /// # Safety
+    /// `slots` are those of a launch that this [accepts](Self::accepts), whose tensors are alive.
+    #[inline]
+    pub(super) unsafe fn run_unchecked(&self, slots: &[i64], threads: Threads) -> Result<()> {
+        with_default_floats(|| self.run_phases(slots, threads.get()))
     }
 
     fn run_phases(&self, slots: &[i64], threads: usize) -> Result<()> {

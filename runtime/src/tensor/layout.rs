@@ -44,6 +44,14 @@ impl Layout {
         Ok(layout)
     }
 
+    #[inline]
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let is_same_axis =
+            |at| (self.shape[at], self.strides[at]) == (other.shape[at], other.strides[at]);
+        (self.rank, self.dtype) == (other.rank, other.dtype)
+            && (0..self.rank.into()).all(is_same_axis)
+    }
+
     /// Column-major with no gaps.
     pub fn fortran(dtype: DType, shape: &[usize]) -> Result<Self> {
         let reversed: Vec<usize> = shape.iter().rev().copied().collect();

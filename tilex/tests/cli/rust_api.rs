@@ -134,3 +134,25 @@ fn mistakes_in_the_options_have_kinds() {
         assert_eq!(Kernel::new(&source, &options).unwrap_err().kind(), kind, "{options:?}");
     }
 }
+
+#[test]
+fn a_call_like_the_last_is_still_checked() {
+    let code = "def shift(x: f32[N], y: Out[f32[N]], by: f32):\n    y[...] = x[::-1] * by\n";
+    let kernel = Kernel::new(&Source::text("k.tile", code), &Options::new()).unwrap();
+    let mut cells = [1f32, 2.0, 3.0, 4.0, 0.0, 0.0];
+    let whole = View::new_mut(&mut cells, &[6]).unwrap();
+    let pair = |offset, step| whole.strided(offset, &[2], &[step]).unwrap();
+    let run = |x: View, y: View, by: f32| {
+        kernel.call().arg(x).arg(y).arg(by).run().map(|_| y.to_vec::<f32>().unwrap())
+    };
+    assert_eq!(run(pair(0, 1), pair(4, 1), 1.0).unwrap(), [2.0, 1.0]);
+    assert_eq!(run(pair(2, 1), pair(4, 1), 1.0).unwrap(), [4.0, 3.0]);
+    assert_eq!(run(pair(0, 2), pair(4, 1), 1.0).unwrap(), [3.0, 1.0]);
+    assert!(run(pair(0, 1), pair(4, 1), 0.0).unwrap()[0].is_sign_positive());
+    assert!(run(pair(0, 1), pair(4, 1), -0.0).unwrap()[0].is_sign_negative());
+    run(pair(0, 1), pair(4, 1), 1.0).unwrap();
+    assert!(run(pair(0, 1), View::new(&[0f32; 2], &[2]).unwrap(), 1.0).is_err());
+    assert!(run(View::new(&[0i32; 2], &[2]).unwrap(), pair(4, 1), 1.0).is_err());
+    assert!(kernel.call().arg(pair(0, 1)).arg(pair(4, 1)).arg(1.0).named("N", 3).run().is_err());
+    assert_eq!(run(pair(0, 1), pair(1, 1), 1.0).unwrap(), [2.0, 1.0]);
+}

@@ -36,7 +36,7 @@ fn a_wrong_command_line_is_status_2() {
         ("plan softmax --plan colour=red", "not a plan factor"),
         ("check softmax --set M=4", "no dim"),
         ("compile softmax", "--emit"),
-        ("compile softmax --emit wasm", "xir, packet, llvm, asm"),
+        ("compile softmax --emit wasm", "xir, packet, llvm, clif, asm"),
     ] {
         folder.tilex(line).fails(2, &[phrase]);
     }

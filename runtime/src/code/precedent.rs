@@ -1,0 +1,134 @@
+//! Repeats a launch without checking it all again, when only its tensors' addresses are new.
+#![allow(unsafe_code)]
+
+use super::Executable;
+use crate::call::{SlotArray, are_apart};
+use crate::tensor::Layout;
+use crate::{Argument, Launch, Result, Threads};
+use arrayvec::ArrayVec;
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use tilex_abi::Number;
+
+const MOST_PARAMETERS: usize = 8;
+/// Enough for the kernels and shapes that one step of a model goes through.
+const PLACES: usize = 32;
+
+thread_local! {
+    /// Each thread has its own, so that no call takes a lock.
+    static RECENT: RefCell<Box<[Option<Precedent>]>> =
+        RefCell::new((0..PLACES).map(|_| None).collect());
+}
+
+/// One kernel's claim on the launches that each thread has made lately.
+#[derive(Debug)]
+pub struct Precedents {
+    /// No other has it, ever.
+    owner: u64,
+}
+
+struct Precedent {
+    owner: u64,
+    arguments: ArrayVec<Outline, MOST_PARAMETERS>,
+    slots: SlotArray,
+    /// It is followed only by its owner, which it outlives.
+    executable: *const Executable,
+}
+
+/// All of an argument but a tensor's address.
+enum Outline {
+    Missing,
+    Number(Number),
+    Tensor { layout: Layout, is_written: bool },
+}
+
+impl Outline {
+    #[inline]
+    fn fits(&self, argument: &Argument) -> bool {
+        match (self, argument) {
+            (Self::Missing, Argument::Missing) => true,
+            (Self::Number(Number::Float(old)), Argument::Number(Number::Float(new))) => {
+                old.to_bits() == new.to_bits()
+            }
+            (Self::Number(old), Argument::Number(new)) => old == new,
+            (Self::Tensor { layout, is_written }, Argument::Tensor(view)) => {
+                (view.is_writable() || !is_written) && layout.is_same(view.layout())
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Default for Precedents {
+    fn default() -> Self {
+        static OWNERS: AtomicU64 = AtomicU64::new(0);
+        Self { owner: OWNERS.fetch_add(1, Relaxed) }
+    }
+}
+
+impl Precedents {
+    /// Notes a launch that `executable` has accepted, if it used its arguments as they were given.
+    ///
+    /// # Safety
+    /// `executable` lives as long as `self`, and does not move.
+    pub unsafe fn record(&self, launch: &Launch, executable: &Executable) {
+        let Some(given) = launch.plain_arguments().filter(|all| all.len() <= MOST_PARAMETERS)
+        else {
+            return;
+        };
+        let outline = |(parameter, argument): (usize, &Argument)| match argument {
+            Argument::Tensor(view) => {
+                Outline::Tensor { layout: *view.layout(), is_written: launch.writes(parameter) }
+            }
+            Argument::Number(number) => Outline::Number(*number),
+            Argument::Missing | Argument::Word(_) => Outline::Missing,
+        };
+        let precedent = Precedent {
+            owner: self.owner,
+            arguments: given.iter().enumerate().map(outline).collect(),
+            slots: launch.slots().into(),
+            executable,
+        };
+        // A thread that is ending has no table.
+        let _ = RECENT.try_with(|recent| recent.borrow_mut()[self.place(given)] = Some(precedent));
+    }
+
+    /// Runs the kernel, if this thread lately ran it on arguments like these.
+    #[inline]
+    pub fn repeat(&self, given: &[Argument], threads: Threads) -> Option<Result<()>> {
+        let attempt = |recent: &RefCell<Box<[Option<Precedent>]>>| {
+            let mut recent = recent.borrow_mut();
+            let Precedent { arguments, slots, executable, .. } =
+                recent[self.place(given)].as_mut().filter(|each| each.owner == self.owner)?;
+            if arguments.len() != given.len() {
+                return None;
+            }
+            for (parameter, (outline, argument)) in arguments.iter().zip(given).enumerate() {
+                if !outline.fits(argument) {
+                    return None;
+                }
+                let Argument::Tensor(view) = argument else { continue };
+                let is_written = matches!(outline, Outline::Tensor { is_written: true, .. });
+                if is_written && !are_apart(given, parameter) {
+                    return None;
+                }
+                slots[parameter] = view.as_ptr().expose_provenance() as i64;
+            }
+            // SAFETY: `record` was promised that the code outlives `self`. It accepted a launch that
+            // differed only in its addresses, and as in that one, nothing overlaps what is written.
+            Some(unsafe { (**executable).run_unchecked(slots, threads) })
+        };
+        RECENT.try_with(attempt).ok()?
+    }
+
+    /// A kernel that takes turns between sizes gets a place for each.
+    #[inline]
+    fn place(&self, given: &[Argument]) -> usize {
+        let size = match given.first() {
+            Some(Argument::Tensor(view)) => view.len() as u64,
+            _ => 0,
+        };
+        let mixed = size.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - PLACES.ilog2());
+        mixed.wrapping_add(self.owner) as usize % PLACES
+    }
+}
