@@ -9,12 +9,12 @@
 namespace ascend_model {
 
 // kernel_operator.h ends by making `float` mean this. GCC does not watch a struct that is passed to
-// a call or returned from one, so these types go by reference and assign themselves.
+// a call or returned from one, so these types copy themselves.
 struct Float {
     float value;
 
     Float() = default;
-    Float(const Float&) = default;
+    Float(const Float& from) : value(from.value) {}
     Float& operator=(const Float& from) { return value = from.value, *this; }
     MODEL_UNWATCHED Float(float from) : value(from) {}
     MODEL_UNWATCHED Float(int32_t from) : value(static_cast<float>(from)) {}
@@ -50,7 +50,7 @@ struct half {
     uint16_t bits;
 
     half() = default;
-    half(const half&) = default;
+    half(const half& from) : bits(from.bits) {}
     half& operator=(const half& from) { return bits = from.bits, *this; }
     explicit half(const ascend_model::Float& from)
         : bits(ascend_model::Narrow(ascend_model::Type::F16, from.value)) {}
@@ -64,7 +64,7 @@ struct bfloat16_t {
 
     // Not an aggregate, so that braces cannot make one from a number either.
     explicit bfloat16_t() = default;
-    bfloat16_t(const bfloat16_t&) = default;
+    bfloat16_t(const bfloat16_t& from) : bits(from.bits) {}
     bfloat16_t& operator=(const bfloat16_t& from) { return bits = from.bits, *this; }
 };
 

@@ -65,7 +65,18 @@ def test_outputs_are_written_where_they_lie():
 
 
 def test_every_dtype():
-    for name in ["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool", "bfloat16"]:
+    for name in [
+        "float16",
+        "float32",
+        "float64",
+        "int8",
+        "uint8",
+        "int16",
+        "int32",
+        "int64",
+        "bool",
+        "bfloat16",
+    ]:
         tensor = torch.tensor([0, 1, 2]).to(getattr(torch, name))
         found = tilex.ops.take(tensor, torch.tensor([2, 0]))
         assert found.dtype == tensor.dtype and torch.equal(found, tensor[[2, 0]])

@@ -69,7 +69,7 @@ def test_mistakes_in_a_call():
         (TypeError, "no parameter or dim called `bye`", lambda: scale(x, bye=x)),
         (TypeError, "not a `list`", lambda: scale([1.0])),
         (TypeError, "`by` takes a number", lambda: scale(x, x)),
-        (TypeError, "`by`", lambda: scale(x, "2")),
+        (TypeError, "got a word", lambda: scale(x, "2")),
         (TypeError, "f64", lambda: scale(x, out=y.astype(np.float64))),
         (ValueError, "`y`", lambda: scale(x, out=y[:1])),
         (ValueError, "8", lambda: scale(np.ones([1] * 9, np.float32))),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from pathlib import Path
@@ -56,6 +57,38 @@ def test_a_closure_is_read_when_the_kernel_is_defined():
     assert [kernel(x).tolist() for kernel in kernels] == [[22, 24, 26], [33, 36, 39]]
 
 
+def test_each_function_keeps_its_own_meanings():
+    def doubled(function):
+        @functools.wraps(function)
+        def wrapper(v):
+            return 2 * function(v)
+
+        return wrapper
+
+    @doubled
+    def exp(v):
+        return v / N + SHIFT
+
+    scalers = []
+    for factor in (2, 5):
+
+        def scale(v, by=-factor * 2):
+            return v * by
+
+        scalers.append(scale)
+    first, second = scalers
+
+    @tilex.kernel
+    def mixed(x: T[N], y: Out[T[4, N]]):
+        math_e = 7
+        y[0] = exp(x)
+        y[1] = helpers_elsewhere.grown(x) + renamed(x)
+        y[2] = first(x) + second(x)
+        y[3] = math_e + math.e + N
+
+    assert np.allclose(mixed(x), [exp(x), np.exp(x) + x + 10, -14 * x, [10 + math.e] * 3])
+
+
 def pointed_at(call):
     """The text from where the error points, to the end of that line."""
     with pytest.raises(tilex.Error) as raised:
@@ -92,13 +125,13 @@ def test_diagnostics_point_into_the_python_file():
 
 
 def test_what_cannot_be_gathered():
-    def clash(x: T[N], y: Out[T[N]]):
-        y[...] = renamed(x) + SHIFT
+    def outer_array(y: Out[f32[N]]):
+        y[...] = x
 
     unsaved = {}
     exec("def k(y): pass", unsaved)
     for phrase, function in [
-        ("`SHIFT` means one thing", clash),
+        ("reads the array `x`", outer_array),
         ("keeps no source", unsaved["k"]),
         ("plain `def`", lambda y: y),
         ("takes a function", "def k(y): pass"),

@@ -50,6 +50,13 @@ def test_torch_compile_makes_one_graph_for_every_size():
     assert len(graphs) == 1 and "example.norm" in graphs[0].code
 
 
+def test_a_default_may_be_infinite():
+    clip = register(
+        tilex.compile("def k(x: T[N], y: Out[T[N]], top: f32 = inf): y += minimum(x, top)")
+    )
+    assert clip(torch.ones(1)) == 1 and clip(torch.ones(1), 0.5) == 0.5
+
+
 def test_a_name_must_suit_torch():
     with pytest.raises(tilex.Error, match="namespace::name"):
         register(ops.gelu, "gelu()")

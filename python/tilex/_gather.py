@@ -29,31 +29,52 @@ class Definition(NamedTuple):
     indent: int
 
 
+class Mention(NamedTuple):
+    """An expression that stands for a helper or a number from outside."""
+
+    node: ast.expr
+    value: object
+
+
 def gather(kernel: FunctionType, memory: Memory) -> tuple[str, Origins]:
-    meanings: dict[str, object] = {kernel.__code__.co_name: kernel}
-    definitions, pending = [], [(kernel.__code__.co_name, kernel)]
+    found: dict[FunctionType, tuple[Definition, list[Mention]]] = {}
+    # Dims, variables and the language's own names, which nothing gathered may hide.
+    taken, pending = set(), [kernel]
     while pending:
-        name, function = pending.pop()
+        function = pending.pop()
+        if function in found:
+            continue
         definition = read(function)
         tree = ast.parse("\n".join(definition.lines)).body[0]
         assert isinstance(tree, ast.FunctionDef)
-        for node, value in outer_values(function, tree, memory):
-            used = spell_plainly(node, definition.lines)
-            if used not in meanings and isinstance(value, FunctionType):
-                pending.append((used, value))
-            if repr(meanings.setdefault(used, value)) != repr(value):
-                raise _errors.ValueError(
-                    f"`{used}` means one thing in `{name}` and another elsewhere in "
-                    f"`{kernel.__name__}` or its helpers; rename one"
-                )
-        definition.lines[0] = re.sub(r"def\s+\w+", f"def {name}", definition.lines[0], count=1)
-        definitions.append(definition)
-    constants = [
-        f"{name} = {value!r}"
-        for name, value in meanings.items()
-        if not isinstance(value, FunctionType) and name != repr(value)
-    ]
-    return arrange(definitions, constants)
+        mentions = list(outer_values(function, tree, memory))
+        found[function] = definition, mentions
+        pending += [each.value for each in mentions if isinstance(each.value, FunctionType)]
+        outer = {node for each in mentions for node in ast.walk(each.node)}
+        taken |= {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in outer}
+        taken |= own_names(function, tree)
+
+    # A function has one name, and a number has one for each way that it is spelt.
+    names: dict[object, str] = {kernel: kernel.__code__.co_name}
+    constants = []
+    for definition, mentions in found.values():
+        for node, value in sorted(mentions, key=position, reverse=True):
+            name = re.sub(r"\W|^(?=\d)", "_", ast.unparse(node))
+            key = value if isinstance(value, FunctionType) else (name, repr(value))
+            if key not in names:
+                while name in taken or name in names.values() or name in ("inf", "nan"):
+                    name += "_"
+                names[key] = name
+                constants += [] if key is value else [f"{name} = {value!r}"]
+            splice(definition.lines, node, names[key])
+    for function, (definition, _) in found.items():
+        heading = f"def {names[function]}"
+        definition.lines[0] = re.sub(r"def\s+\w+", heading, definition.lines[0], count=1)
+    return arrange([definition for definition, _ in found.values()], constants)
+
+
+def position(mention: Mention) -> tuple[int, int]:
+    return mention.node.lineno, mention.node.col_offset
 
 
 def read(function: FunctionType) -> Definition:
@@ -73,32 +94,44 @@ def read(function: FunctionType) -> Definition:
     return Definition(flush, function.__code__.co_filename, first_line + start, indent)
 
 
+def own_names(function: FunctionType, tree: ast.FunctionDef) -> set[str]:
+    """Its variables, and the dims and dtypes in its annotations."""
+    parameters = [*tree.args.posonlyargs, *tree.args.args, *tree.args.kwonlyargs]
+    annotations = (ast.unparse(each.annotation) for each in parameters if each.annotation)
+    return {*function.__code__.co_varnames, *re.findall(r"\w+", " ".join(annotations))}
+
+
 def outer_values(
     function: FunctionType, tree: ast.FunctionDef, memory: Memory
-) -> Iterator[tuple[ast.expr, object]]:
-    """Each mention of a helper or a number from outside. Names in annotations are dims."""
-    parameters = [*tree.args.posonlyargs, *tree.args.args, *tree.args.kwonlyargs]
-    own = {*function.__code__.co_varnames}
-    for annotation in (each.annotation for each in parameters if each.annotation):
-        own.update(re.findall(r"\w+", ast.unparse(annotation)))
+) -> Iterator[Mention]:
+    own = own_names(function, tree)
 
     def value_of(node: ast.AST) -> object:
         if isinstance(node, ast.Name) and node.id not in own:
             return look_up(function, node.id, memory)
-        if isinstance(node, ast.Attribute) and node.lineno == node.end_lineno:
-            module = value_of(node.value)
-            if isinstance(module, ModuleType):
-                return getattr(module, node.attr, MISSING)
+        if isinstance(node, ast.Attribute) and isinstance(
+            module := value_of(node.value), ModuleType
+        ):
+            return getattr(module, node.attr, MISSING)
         return MISSING
 
-    # A default was worked out when the function was defined, perhaps from names that are gone.
-    defaults = dict(zip(tree.args.defaults, function.__defaults__ or (), strict=False))
-    for part in (*tree.args.defaults, *tree.body):
-        for node in ast.walk(part):
-            if isinstance(node, ast.Name | ast.Attribute):
-                value = usable(defaults[node] if node in defaults else value_of(node))
-                if value is not MISSING:
-                    yield node, value
+    # A default was worked out when the function was defined, from names that may have changed.
+    for default, given in zip(tree.args.defaults, function.__defaults__ or (), strict=False):
+        if not isinstance(default, ast.Constant) and usable(given) is not MISSING:
+            yield Mention(default, usable(given))
+    nodes = [node for statement in tree.body for node in ast.walk(statement)]
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    for node in nodes:
+        if not isinstance(node, ast.Name | ast.Attribute):
+            continue
+        value = value_of(node)
+        if usable(value) is not MISSING and (node not in called or callable(value)):
+            yield Mention(node, usable(value))
+        elif node not in called and hasattr(type(value), "__dlpack__"):
+            raise _errors.TypeError(
+                f"`{function.__name__}` reads the array `{ast.unparse(node)}` from outside; pass it "
+                "to the kernel as a parameter"
+            )
 
 
 def look_up(function: FunctionType, name: str, memory: Memory) -> object:
@@ -113,23 +146,25 @@ def look_up(function: FunctionType, name: str, memory: Memory) -> object:
 
 
 def usable(value: object) -> object:
+    if type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0:
+        value = value.item()  # type: ignore[attr-defined]
     if isinstance(value, bool):
         return value
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
-    if callable(value):
-        value = inspect.unwrap(value)
     if isinstance(value, FunctionType) and value.__module__.split(".")[0] not in ARRAY_LIBRARIES:
         return value
     return MISSING
 
 
-def spell_plainly(node: ast.expr, lines: list[str]) -> str:
-    """Rewrites `math.pi` as `math_pi`, which moves no column."""
-    line = lines[node.lineno - 1].encode()
-    name = re.sub(rb"[. ]", b"_", line[node.col_offset : node.end_col_offset])
-    lines[node.lineno - 1] = (line[: node.col_offset] + name + line[node.end_col_offset :]).decode()
-    return name.decode()
+def splice(lines: list[str], node: ast.expr, name: str) -> None:
+    """Puts `name` for `node`. As `math_pi` is as long as `math.pi`, that seldom moves a column."""
+    first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
+    before, after = (
+        lines[first].encode()[: node.col_offset],
+        lines[last].encode()[node.end_col_offset :],
+    )
+    lines[first : last + 1] = [before.decode() + name + after.decode()] + [""] * (last - first)
 
 
 def arrange(definitions: list[Definition], constants: list[str]) -> tuple[str, Origins]:

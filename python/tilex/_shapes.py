@@ -116,7 +116,9 @@ class Shapes:
 
     def output_of_operation(self, arguments: dict[str, Any]) -> Any:
         """These have the shapes of their namesakes in torch."""
-        given: dict[str, Any] = {name: int(text) for name, text in self.bound.items() if name in ("dim", "repeats")}
+        given: dict[str, Any] = {
+            name: int(text) for name, text in self.bound.items() if name in ("dim", "repeats")
+        }
         given = given | arguments
         x = given.pop("x")
         if self.name == "softmax" or "src" in given or "source" in given:

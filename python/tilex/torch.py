@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import re
 from typing import Any
 
@@ -40,7 +41,8 @@ def register(kernel: Kernel, name: str | None = None) -> Any:
 
     def by_name(arguments: tuple[Any, ...], dims: dict[str, Any]) -> dict[str, Any]:
         defaults = {each.name: each.default for each in inputs}
-        return defaults | dict(zip(defaults, arguments, strict=False)) | dims
+        given = zip(defaults, arguments, strict=False)
+        return defaults | {name: value for name, value in given if value is not None} | dims
 
     def run(*arguments: Any, **dims: Any) -> Any:
         return kernel(**by_name(arguments, dims))
@@ -65,8 +67,11 @@ def schema(inputs: list[Parameter], dims: list[str], outputs: int) -> str:
     for position, each in enumerate(inputs):
         # torch allows no required parameter after an optional one.
         is_optional = all(e.default is not inspect.Parameter.empty for e in inputs[position:])
-        default = f"={each.default}" if is_optional else ""
-        declared.append(f"{schema_type(each, position)} {each.name}{default}")
+        kind, default = schema_type(each, position), each.default
+        # A schema cannot spell an infinity, so None stands for such a default too.
+        if default is None or (isinstance(default, float) and not math.isfinite(default)):
+            kind, default = f"{kind}?", None
+        declared.append(f"{kind} {each.name}={default}" if is_optional else f"{kind} {each.name}")
     if dims:
         declared += ["*", *(f"SymInt {dim}" for dim in dims)]
     results = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
@@ -77,5 +82,5 @@ def schema_type(parameter: Parameter, position: int) -> str:
     if parameter.kind != "Scalar":
         return {"InOut": f"Tensor(a{position}!)", "Word": "str"}.get(parameter.kind, "Tensor")
     if parameter.annotation in ("u8", "i8", "i16", "i32", "i64"):
-        return "SymInt?" if parameter.default is None else "SymInt"
+        return "SymInt"
     return "bool" if parameter.annotation == "bool" else "Scalar"

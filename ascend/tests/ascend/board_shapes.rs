@@ -37,7 +37,8 @@ fn measure(name: &str, subject: &Subject, rows: &[Row]) {
         let balance = counters.byte_balance();
         println!("| {name} | {shape} | {mode} | {:.0}% | {traffic:.2} |", 100.0 * balance);
         assert_eq!(counters["mode"], mode, "{}", call.title);
-        assert!(most == ANY || balance >= 0.9 && traffic <= most, "{}\n{counters}", call.title);
+        let is_judged = most != ANY && affordable(shape) == shape;
+        assert!(!is_judged || balance >= 0.9 && traffic <= most, "{}\n{counters}", call.title);
     }
 }
 

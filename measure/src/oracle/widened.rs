@@ -25,9 +25,16 @@ pub fn expect(case: &Case, inputs: &[Vec<u8>]) -> Result<Vec<Expected>> {
         },
     };
     let mut arguments: Vec<_> = case.scalars.iter().map(argument).collect();
-    interp::run_with(&widen_kernel(&case.xir), &case.dims, &mut arguments, evaluate).map_err(
-        |error| Error(format!("the kernel fails on these inputs ({error}); change its `inputs`")),
-    )?;
+    let run = interp::run_with(&widen_kernel(&case.xir), &case.dims, &mut arguments, evaluate);
+    run.map_err(|error| {
+        let why = match error {
+            interp::Error::Fault(fault) => {
+                format!("at line {}, {}", fault.line, tilex_runtime::Error::Fault(fault))
+            }
+            interp::Error::TooLarge => error.to_string(),
+        };
+        Error(format!("the kernel fails on these inputs ({why}); change its `inputs`"))
+    })?;
     let expected = case.outputs().map(|(number, tensor)| {
         Expected::of(tensor.dtype, elements(&tensors[number], wide(tensor.dtype)))
     });

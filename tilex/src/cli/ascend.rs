@@ -54,24 +54,24 @@ pub fn compile(command: &Compile) -> Outcome {
         Some(path) if path == "-" => {
             Err(Failure::Usage("a project is several files; give -o a folder".into()))
         }
-        Some(folder) => Ok(save(&files, folder)?),
+        Some(folder) => Ok(save(&files, name, folder)?),
         None => {
             let folder = PathBuf::from(format!("{name}-ascendc"));
-            save(&files, &folder)?;
+            save(&files, name, &folder)?;
             print(folder.display())
         }
     }
 }
 
-/// Replaces the files of an earlier project, and nobody else's.
-fn save(files: &[File], folder: &Path) -> Result<()> {
+/// Replaces the files of an earlier project of this name, and nobody else's.
+fn save(files: &[File], name: &str, folder: &Path) -> Result<()> {
     let paths: Vec<_> = files.iter().map(|file| folder.join(&file.name)).collect();
     let description = fs::read(folder.join(DESCRIPTION_FILE)).unwrap_or_default();
     let is_project = serde_json::from_slice::<serde_json::Value>(&description)
-        .is_ok_and(|description| description["tilex"].is_string());
+        .is_ok_and(|description| description["tilex"].is_string() && description["name"] == name);
     if let Some(taken) = paths.iter().find(|path| !is_project && path.exists()) {
         let message = format!(
-            "{} exists and is not part of a tilex project; give -o another folder",
+            "{} exists and is not part of a project for `{name}`; give -o another folder",
             taken.display()
         );
         return Err(Error::new(ErrorKind::Io, message));

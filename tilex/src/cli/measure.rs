@@ -101,6 +101,9 @@ pub fn measure(command: &Measure) -> Outcome {
     }
     let experiment = experiment(command, command.experiment.as_deref().expect("clap requires it"))?;
     if let Some(path) = &command.save_plan {
+        if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
+            return Err(Failure::Usage("--save-plan writes JSON; give it a .json file".into()));
+        }
         if !experiment.has_one_winner() {
             let message = "--save-plan needs a tilex arm and a single case; pick one with --cases";
             return Err(Failure::Usage(message.into()));

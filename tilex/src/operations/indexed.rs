@@ -4,7 +4,7 @@ use super::Request;
 use super::arguments::{Arguments, misfit, require_shape};
 use super::axes::{Merged, flat, reshaped, resized, with_an_axis};
 use super::form::Form;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 use tilex_runtime::{Argument, Shape, Tensor, View};
 
 pub(super) fn take<'a>(given: &Arguments<'a>, copy: &'a mut Option<Tensor>) -> Result<Request<'a>> {
@@ -131,6 +131,10 @@ pub(super) fn locate<'a>(
 
 pub(super) fn softmax<'a>(given: &Arguments<'a>, _: &'a mut Option<Tensor>) -> Result<Request<'a>> {
     let x = given.tensor("x")?;
+    if !x.dtype().is_float() {
+        let message = format!("`x` is {}; convert it to a float dtype, such as f32", x.dtype());
+        return Err(Error::new(ErrorKind::Type, message));
+    }
     match given.axis(&x)? {
         Some(axis) if axis + 1 < x.shape().len() => merged(given, axis, [("x", x)], x.shape()),
         _ => {

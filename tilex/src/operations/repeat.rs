@@ -6,7 +6,7 @@ use super::axes::{flat, resized, with_an_axis};
 use super::form::Repeats;
 use super::indexed::merged;
 use crate::{Error, ErrorKind, Result};
-use tilex_abi::{Fault, FaultKind, Number, Scalar};
+use tilex_abi::{Fault, FaultKind, Number, Scalar, limits};
 use tilex_runtime::{self as runtime, Tensor, View};
 
 /// Along the last axis, a count up to this is compiled in, so that its runs have a known length.
@@ -94,6 +94,11 @@ fn total(counts: impl Iterator<Item = i64>, sources: i64, stated: Option<i64>) -
     }
     match stated {
         Some(len) if len != total => fault(FaultKind::CountMismatch, [total, len, fitting]),
+        _ if total > limits::DIM => {
+            let most = limits::DIM.ilog2();
+            let message = format!("`repeats` adds up to more than the limit of 2^{most}; lower it");
+            Err(Error::new(ErrorKind::Value, message))
+        }
         _ => Ok(total),
     }
 }

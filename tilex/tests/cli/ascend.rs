@@ -39,6 +39,7 @@ fn a_project_replaces_only_a_project() {
         .ok();
     assert_ne!(folder.read(kernels), first);
 
+    folder.tilex("compile gather --emit ascendc -o take-ascendc").fails(1, &["`gather`"]);
     folder.write("CMakeLists.txt", "mine");
     let before = folder.listing();
     folder

@@ -112,6 +112,7 @@ fn the_winner_of_a_quick_look_can_be_followed() {
     let folder = Folder::new();
     let table = folder.tilex(&format!("{LOOK} --vary layout,distribution --save-plan p.json")).ok();
     assert_contains(&table, &["soa", "program", "no temporar"]);
+    folder.tilex(&format!("{LOOK} --save-plan double.tile")).fails(2, &[".json"]);
     let run = folder.tilex("run double.tile x=x.npy --plan p.json").ok();
     assert_contains(&run, &["[2.0, 4.0,"]);
 }

@@ -104,7 +104,10 @@ impl Subject {
         let mut runs = Vec::new();
         for types in 0..cases.len() {
             for (i, variant) in every_variant(turn + 3 * types).into_iter().enumerate() {
-                if i == 0 || is_full_run() || (turn + i + i / 4) % cases.len() == types {
+                // Each packet meets both layouts and both materialisations, in two of the four pairs.
+                let is_paired = ((i + 3).count_ones() as usize + turn).is_multiple_of(2);
+                let has_turn = is_paired && (turn + i + i / 4) % cases.len() == types;
+                if i == 0 || is_full_run() || has_turn {
                     runs.push((variant, types));
                 }
             }
@@ -115,7 +118,7 @@ impl Subject {
         });
 
         let bound =
-            runs.iter().enumerate().skip(turn % 11).step_by(11).map(|(i, (variant, types))| {
+            runs.iter().enumerate().skip(turn % 7).step_by(7).map(|(i, (variant, types))| {
                 let cases = &cases[*types];
                 // The last cases are the long and the odd ones.
                 let among = if i % 3 == 0 { cases.len() - 16..cases.len() } else { 0..cases.len() };

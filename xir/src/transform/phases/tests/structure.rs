@@ -52,14 +52,18 @@ fn programs_are_all_axes_but_the_last() {
 fn programs_are_the_axes_that_reductions_carry() {
     let softmax =
         "e = exp(x - max(x, axis=1, keepdims=True))\ny[...] = e / sum(e, axis=1, keepdims=True)";
-    check_with("x: f32[O, A, I], y: Out[f32[O, A, I]]", softmax, "() (O, I)");
+    check_with("x: f32[O, A, I], y: Out[f32[O, A, I]]", softmax, "() (O, div(I + 127, 128))");
     check_with("x: f32[A, B, C], y: Out[i64[A, B]]", "y[...] = argmax(x, axis=-1)", "() (A, B)");
-    check("y[...] = x - mean(x, axis=0)", "(N)");
+    check("y[...] = x - mean(x, axis=0)", "(div(N + 127, 128))");
+    check_with("x: f32[R, 5], y: Out[f32[R, 5]]", "y[...] = x - mean(x, axis=0)", "()");
 }
 
 #[test]
 fn other_reductions_are_spilled() {
-    check("y[...] = x - sum(x, axis=0) - sum(x, axis=1)[:, None]", "(N) (R) f32[N]");
+    check(
+        "y[...] = x - sum(x, axis=0) - sum(x, axis=1)[:, None]",
+        "(div(N + 127, 128)) (R) f32[N]",
+    );
     check("y[...] = x / sum(sum(x, axis=1))", "(R) () (R) f32[R] f32");
     check("total = sum(w)\nfor r in parallel(R):\n    y[r, :] = x[r, :] / total", "() (R) f32");
 }
