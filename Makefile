@@ -8,13 +8,9 @@ WITH_LLVM := scripts/with-llvm.sh
 demo:
 	$(WITH_LLVM) cargo run --release -p tilex --example demo
 
-# The runtime's tests include the loom model of its thread pool.
-test: lint
-	scripts/cross-tools.sh
-	scripts/ascend-headers.sh
-	$(WITH_LLVM) cargo test --workspace
-	$(WITH_LLVM) scripts/test-python.sh
-	$(WITH_LLVM) scripts/test-without-llvm.sh
+# Lints and tests everything.
+test:
+	$(WITH_LLVM) scripts/test.sh
 
 # What `tilex measure` compares with: TorchInductor, Halide, ONNX Runtime, ATen and NumPy.
 peers:

@@ -2,6 +2,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=$root/.tools
+peers=${TILEX_PEERS:-$tools/peers}
 
 say() { echo "tilex: $*" >&2; }
 fail() { say "$*"; exit 1; }
@@ -36,4 +37,10 @@ make_venv() {
     python3 -c 'import ensurepip, venv' 2>/dev/null || apt_install python3 python3-dev python3-venv ||
         fail "install Python 3 with its venv module, then try again"
     python3 -m venv "$1"
+}
+
+# The Python tests run in the peers' environment, which has torch.
+install_python_tests() {
+    "$root/scripts/peers.sh"
+    pip_install "$peers" "$root/python/test-requirements.txt"
 }

@@ -1,14 +1,12 @@
 #!/usr/bin/env bash
 # Usage: scripts/test-python.sh [PYTEST ARGUMENT...]
 #
-# Tests the Python package from the working tree, in the peers' environment, which has torch.
+# Tests the Python package from the working tree.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 cd "$root"
 
-scripts/peers.sh
-peers=${TILEX_PEERS:-$tools/peers}
-pip_install "$peers" python/test-requirements.txt
+install_python_tests
 
 # With the tests chosen too, the dependencies are those that `cargo test` built.
 cargo build --workspace --lib --tests
