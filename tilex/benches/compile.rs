@@ -101,7 +101,11 @@ fn growth() {
 
 /// A library name, or `STYLE:LINES`.
 fn source(name: &str) -> Source {
-    let Some((style, lines)) = name.split_once(':') else { return Source::library(name).unwrap() };
+    let Some((style, lines)) = name.split_once(':') else {
+        // As plain text, an operation's kernel takes no `dim`, and has the shapes that it declares.
+        let library = Source::library(name).unwrap();
+        return Source::text(library.name(), library.code()).select(name);
+    };
     let line = |number: usize| match (style, number % 4) {
         ("reductions", 3) => "v = v - mean(v)".into(),
         ("stores", 3) => "y[r, :] = y[r, :] + v".into(),
