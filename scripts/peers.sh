@@ -3,7 +3,6 @@
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
-peers=${TILEX_PEERS:-$tools/peers}
 python=$peers/bin/python
 torch=2.13.0
 
