@@ -74,8 +74,7 @@ const HELPERS: &[(&str, &str)] = &[
 
 impl Writer<'_> {
     pub(super) fn expression(&mut self, sort: Sort, shape: &[Length], depth: usize) -> String {
-        let trips = self.counters.iter().map(|counter| counter.below.clone()).collect();
-        self.work.insert([trips, shape.to_vec()]);
+        self.count_work(shape);
         let Some(depth) = depth.checked_sub(1) else { return self.leaf(sort, shape) };
         let reducing = if shape.is_empty() { 30 } else { 14 };
         if shape.len() < 3 && self.random.percent(reducing) {

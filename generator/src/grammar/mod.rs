@@ -152,6 +152,12 @@ impl Writer<'_> {
         Generated { source, parameters: self.parameters, dims, work: self.work }
     }
 
+    /// Records that a tile of `shape` is computed on each trip of the enclosing loops.
+    fn count_work(&mut self, shape: &[Length]) {
+        let trips = self.counters.iter().map(|counter| counter.below.clone()).collect();
+        self.work.insert([trips, shape.to_vec()]);
+    }
+
     fn line(&mut self, text: String) {
         self.body += &format!("{}{text}\n", "    ".repeat(self.indent));
     }

@@ -46,6 +46,8 @@ impl Writer<'_> {
         self.line(header);
         let (holders, known, written) = (self.holders.len(), self.lengths.len(), self.body.len());
         self.counters.extend_from_slice(counters);
+        // A trip takes time even if it computes nothing.
+        self.count_work(&[]);
         self.lengths.extend_from_slice(lengths);
         self.indent += 1;
         let rest = self.budget.saturating_sub(most);

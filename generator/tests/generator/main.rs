@@ -26,6 +26,13 @@ fn random_kernels_agree_with_the_interpreter() {
 }
 
 #[test]
+fn loops_that_only_swap_variables_get_affordable_sizes() {
+    let case = draw(1_014_793);
+    assert_eq!(case.source.matches("in range(0, N, 2):").count(), 2, "{case}");
+    assert!(case.inputs.iter().all(|inputs| inputs.sizes["N"][0] <= 520), "{case}");
+}
+
+#[test]
 fn a_case_reads_back_from_its_file() {
     for case in (0..50).map(draw) {
         assert_eq!(case.to_string().parse(), Ok(case.clone()));
