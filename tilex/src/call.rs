@@ -165,6 +165,7 @@ impl<'a> Call<'a> {
         let arguments = self.few.get_mut(..self.kernel.parameters().len());
         match arguments.unwrap_or(&mut self.many).get_mut(parameter) {
             Some(place @ runtime::Argument::Missing) => *place = argument,
+            Some(_) if matches!(argument, runtime::Argument::Missing) => {}
             _ => self.refuse_parameter(parameter),
         }
         self

@@ -97,6 +97,15 @@ fn output_types_are_known_without_running() {
 }
 
 #[test]
+fn a_parameter_that_was_named_can_be_skipped() {
+    let code = "def add(x: i32[N], y: Out[i32[N]], plus: i32):\n    y[:] = x + plus\n";
+    let (add, mut y) = (compile(code, &Options::new().backend(Backend::Interp)), [0; 2]);
+    let (x, output) = (View::new(&[6, 8], &[2]).unwrap(), View::new_mut(&mut y, &[2]).unwrap());
+    add.call().named("y", output).arg(x).arg(Argument::default()).arg(1).run().unwrap();
+    assert_eq!(y, [7, 9]);
+}
+
+#[test]
 fn mistakes_in_a_call_have_kinds() {
     let code = "def divide(x: i32[N], y: Out[i32[N]], by: i32):\n    y[:] = x // by\n";
     let x = View::new(&[6, 8], &[2]).unwrap();
