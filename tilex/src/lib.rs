@@ -24,7 +24,7 @@ mod ascend;
 mod cache;
 mod calibrate;
 mod call;
-// In the library so that another program, such as a Python package, can be the `tilex` command too.
+// In the library so that the Python package can be the `tilex` command too. No part of the API.
 #[doc(hidden)]
 pub mod cli;
 mod codegen;

@@ -23,7 +23,10 @@ pub(crate) const OPERATIONS: (&str, &str) = embed!["kernels/index.tile"][0];
 
 /// The names that [`Source::library`] takes.
 pub fn library() -> Vec<String> {
-    let mut names: Vec<String> = files().flat_map(|(_, kernels)| kernels).collect();
+    let kernels = |&(name, code): &(&str, &str)| {
+        Source::text(name, code).kernels().expect("the tests parse the library")
+    };
+    let mut names: Vec<String> = FILES.iter().flat_map(kernels).collect();
     for Definition { name, .. } in DEFINITIONS {
         if names.iter().all(|known| known != name) {
             names.push((*name).into());
@@ -51,12 +54,4 @@ pub(crate) fn plain(kernel: &str) -> Option<Source> {
     let (name, code) = FILES.iter().find(|(_, code)| code.contains(&heading))?;
     let source = Source::text(name, code);
     source.kernels().ok()?.iter().any(|name| name == kernel).then(|| source.select(kernel))
-}
-
-fn files() -> impl Iterator<Item = (Source, Vec<String>)> {
-    FILES.iter().map(|(name, code)| {
-        let source = Source::text(name, code);
-        let kernels = source.kernels().expect("the tests parse the library");
-        (source, kernels)
-    })
 }

@@ -1,6 +1,7 @@
 //! A kernel together with the arguments that a command line gives it.
 
-use super::spec::{Assignment, existing_file, new_kernel};
+use super::spec::{Assignment, existing_file};
+use super::subject::new_kernel;
 use super::syntax::Subject;
 use super::{Failure, Outcome};
 use crate::options::{is_plan_file, settable};

@@ -1,7 +1,7 @@
 //! `tilex plan` and `tilex compile` for the Ascend 910B.
 
 use super::arguments::Invocation;
-use super::spec::new_kernel;
+use super::subject::new_kernel;
 use super::syntax::{Compile, Plan};
 use super::{Failure, Outcome, print, tell};
 use crate::staged::Staged;

@@ -1,6 +1,6 @@
 //! `tilex check`.
 
-use super::spec::new_kernel;
+use super::subject::new_kernel;
 use super::syntax::{Check, Subject};
 use super::{Failure, Outcome, print, tell};
 use crate::options::settable;

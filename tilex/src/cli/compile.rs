@@ -1,6 +1,6 @@
 //! `tilex compile`.
 
-use super::spec::new_kernel;
+use super::subject::new_kernel;
 use super::syntax::{Compile, Form};
 use super::{Failure, Outcome, print, tell};
 use crate::staged::Staged;

@@ -14,6 +14,7 @@ mod outputs;
 mod plan;
 mod run;
 mod spec;
+mod subject;
 mod syntax;
 
 use crate::wording::printable;
