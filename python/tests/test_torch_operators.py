@@ -27,6 +27,7 @@ def test_operators_pass_torchs_own_checks():
         (ops.index_select, (x, 1, index), {}),
         (ops.scatter_reduce, (w, 0, index, w[:2], "amax"), {}),
         (ops.argmax, (x,), {}),
+        (tilex.compile("argmin", set={"dim": 1, "keepdim": True}), (x,), {}),
     ]:
         checks = ("test_schema", "test_faketensor", "test_aot_dispatch_dynamic")
         torch.library.opcheck(register(kernel), arguments, keywords, test_utils=checks)

@@ -116,10 +116,10 @@ class Shapes:
 
     def output_of_operation(self, arguments: dict[str, Any]) -> Any:
         """These have the shapes of their namesakes in torch."""
-        given: dict[str, Any] = {
-            name: int(text) for name, text in self.bound.items() if name in ("dim", "repeats")
-        }
-        given = given | arguments
+        numbers = self.bound.keys() & {"dim", "repeats", "output_size"}
+        given: dict[str, Any] = {name: int(self.bound[name]) for name in numbers} | arguments
+        if "keepdim" in self.bound:
+            given["keepdim"] = self.bound["keepdim"] in ("True", "true", "1")
         x = given.pop("x")
         if self.name == "softmax" or "src" in given or "source" in given:
             return x.new_empty(x.shape)
