@@ -52,6 +52,11 @@ def test_a_parameter_may_be_called_out():
     assert np.array_equal(kernel(out=x), x + 1)
 
 
+def test_a_parameter_may_be_called_self():
+    kernel = tilex.compile("def k(self: f32[R, N], y: Out[f32[R, N]]): y[...] = self + 1")
+    assert np.array_equal(kernel(self=x), x + 1) and kernel.explain(self=x) == kernel.explain(x)
+
+
 def test_scalars_of_any_library():
     for by in (np.float32(3), np.int64(3), np.array(3.0), 3):
         assert np.array_equal(scale(x, by), x * 3)
@@ -99,6 +104,10 @@ def test_sources(tmp_path):
     ]:
         with refused(kind, phrase):
             tilex.compile(source)
+    with refused(ValueError, "leave `name` out"):
+        tilex.compile("rmsnorm", "layernorm")
+    with refused(TypeError, "tilex.compile"):
+        tilex.Kernel(SCALE)
 
 
 def test_options(tmp_path):

@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import FunctionType
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, Never, overload
 
 from . import _errors, _native
 from ._gather import Memory, gather
@@ -47,9 +47,10 @@ class Kernel(_native.Compiled):
 
     __module__ = "tilex"
     __name__: str
+    _make_recipe: Callable[[], Recipe]
 
-    def __init__(self, make_recipe: Callable[[], Recipe]) -> None:
-        self._make_recipe = make_recipe
+    def __init__(self, *arguments: Never, **keywords: Never) -> None:
+        raise _errors.TypeError("make a kernel with tilex.compile or @tilex.kernel")
 
     @functools.cached_property
     def _recipe(self) -> Recipe:
@@ -63,7 +64,7 @@ class Kernel(_native.Compiled):
     def __signature__(self) -> inspect.Signature:
         return signature(self._parameters)
 
-    def explain(self, *arguments: Any, **keywords: Any) -> str:
+    def explain(self, /, *arguments: Any, **keywords: Any) -> str:
         """The plan that this call would follow, and why. Without arguments, that for any call."""
         return self._explain(*arguments, **keywords)
 
@@ -80,13 +81,21 @@ PICKLE_VERSION = 1
 
 
 def restore(version: int, fields: dict[str, Any]) -> Kernel:
+    """Pickles name this function, the fields of `Recipe` and the classes of `_origins`."""
     if version > PICKLE_VERSION:
         raise _errors.ValueError("this kernel was pickled by a later tilex; upgrade tilex")
     return shared(Recipe(**fields))
 
 
+def deferred(make_recipe: Callable[[], Recipe]) -> Kernel:
+    """A kernel that asks for its recipe on first use."""
+    made = Kernel.__new__(Kernel)
+    made._make_recipe = make_recipe
+    return made
+
+
 def build(recipe: Recipe) -> Kernel:
-    built = Kernel(lambda: recipe)
+    built = deferred(lambda: recipe)
     built.__name__, built.__doc__, _ = built._describe()
     return built
 
@@ -151,6 +160,8 @@ def compile(
             code = textwrap.dedent(text.replace("\r\n", "\n")).encode(errors="replace").decode()
             return build(recipe._replace(file="<source>", code=code, name=name))
         if text.isidentifier() and (text in _native.library() or not os.path.isfile(text)):
+            if name not in (None, text):
+                raise _errors.ValueError(f"`{text}` already names a kernel; leave `name` out")
             return build(recipe._replace(file=text))
         if name is None and not os.path.isfile(text) and ".tile:" in text:
             text, _, name = text.rpartition(":")
@@ -196,7 +207,7 @@ def kernel(
             return recipe._replace(file=origins.file, code=code, name=name, origins=origins)
 
         check_syntax(make_recipe())
-        made = Kernel(make_recipe)
+        made = deferred(make_recipe)
         functools.update_wrapper(made, function, updated=())
         return made
 
