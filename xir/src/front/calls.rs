@@ -21,7 +21,8 @@ impl<'m> Elaborator<'m> {
             Item::DType(dtype) => {
                 self.match_arguments(dtype.name(), &["x"], |_| true, arguments)?;
                 let operand = self.operand(&arguments[0].value)?;
-                Ok(self.cast(operand, dtype).into())
+                let value = self.cast(operand, dtype);
+                Ok(self.pinned(value).into())
             }
             other => {
                 let message = format!("expected a function, found {}", other.describe());

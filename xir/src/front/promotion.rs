@@ -133,6 +133,15 @@ impl Elaborator<'_> {
         }
     }
 
+    /// `value` with its dtype for good, as when the source names that dtype.
+    pub fn pinned(&mut self, value: Value) -> Value {
+        // A cast to the same dtype would fold away. A pass that has unsettled values is discarded.
+        match self.is_unsettled(value.into()) {
+            true => self.map(Elementwise::Maximum, &[value, value]),
+            false => value,
+        }
+    }
+
     /// An implicit conversion: a literal has to fit, and a float does not become an integer.
     pub fn convert(&mut self, operand: Operand, dtype: DType) -> Result<Value> {
         let from = self.dtype(operand);

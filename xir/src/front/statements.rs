@@ -65,7 +65,8 @@ impl<'m> Elaborator<'m> {
                 let declared = annotation.as_ref().and_then(|ty| signature::head(ty).as_name());
                 if let Some(Ok(Item::DType(dtype))) = declared.map(|name| self.lookup(name)) {
                     let operand = self.operand_of(item)?;
-                    item = self.convert(operand, dtype)?.into();
+                    let value = self.convert(operand, dtype)?;
+                    item = self.pinned(value).into();
                 }
                 targets.iter().try_for_each(|target| self.assign(target, item.clone()))?;
             }
