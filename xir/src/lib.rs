@@ -2,7 +2,7 @@
 
 pub mod analysis;
 pub mod basic;
-pub mod builder;
+mod builder;
 mod diagnostic;
 pub mod elementwise;
 mod front;

@@ -216,6 +216,26 @@ impl Sym {
         })
     }
 
+    /// As people write it: what is added first, and constants last. `times` goes between factors.
+    pub(crate) fn spell(&self, times: &str, atom: impl Fn(&Atom) -> String) -> String {
+        let mut terms: Vec<_> = self.terms.iter().collect();
+        terms.sort_by_key(|term| (term.coefficient < 0, term.atoms.is_empty()));
+        let mut text = String::new();
+        for term in terms {
+            text += match (text.is_empty(), term.coefficient < 0) {
+                (true, false) => "",
+                (true, true) => "-",
+                (false, false) => " + ",
+                (false, true) => " - ",
+            };
+            let magnitude = term.coefficient.unsigned_abs();
+            let number = (magnitude != 1 || term.atoms.is_empty()).then(|| magnitude.to_string());
+            let factors: Vec<_> = number.into_iter().chain(term.atoms.iter().map(&atom)).collect();
+            text += &factors.join(times);
+        }
+        if text.is_empty() { "0".to_owned() } else { text }
+    }
+
     /// The value, given those of the dims and values.
     pub fn evaluate(&self, leaf: &dyn Fn(&Atom) -> i64) -> i64 {
         let factor = |atom: &Atom| match atom {

@@ -4,7 +4,7 @@ use super::elaborator::Elaborator;
 use super::items::Operand;
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Check, Op, Subscript, Type, Value};
-use crate::sym::{Atom, PairOp, Sym, Term};
+use crate::sym::{Atom, PairOp, Sym};
 use crate::syntax::Result;
 use tilex_abi::limits;
 
@@ -142,23 +142,7 @@ impl Elaborator<'_> {
 
     /// A length in the words of the source.
     fn show(&self, length: &Sym) -> String {
-        let mut terms: Vec<&Term> = length.terms().iter().collect();
-        terms.sort_by_key(|term| (term.coefficient < 0, term.atoms.is_empty()));
-        let mut text = String::new();
-        for term in terms {
-            let mut factors: Vec<_> = term.atoms.iter().map(|atom| self.show_atom(atom)).collect();
-            if factors.is_empty() || term.coefficient.unsigned_abs() != 1 {
-                factors.insert(0, term.coefficient.unsigned_abs().to_string());
-            }
-            text += match (text.is_empty(), term.coefficient < 0) {
-                (true, true) => "-",
-                (true, false) => "",
-                (false, true) => " - ",
-                (false, false) => " + ",
-            };
-            text += &factors.join(" * ");
-        }
-        if text.is_empty() { "0".into() } else { text }
+        length.spell(" * ", |atom| self.show_atom(atom))
     }
 
     fn show_atom(&self, atom: &Atom) -> String {

@@ -18,7 +18,8 @@ impl Kernel {
     }
 
     /// Subscripts for people, such as `[r, :N]`.
-    pub fn show_subscripts(&self, at: &[Subscript]) -> String {
+    #[cfg(test)]
+    pub(crate) fn show_subscripts(&self, at: &[Subscript]) -> String {
         Printer { kernel: self, for_people: true }.subscripts(at)
     }
 }
@@ -74,23 +75,7 @@ impl Printer<'_> {
     }
 
     fn sym(&self, sym: &Sym) -> String {
-        // As people write it: what is added first, and constants last.
-        let mut terms: Vec<_> = sym.terms().iter().collect();
-        terms.sort_by_key(|term| (term.coefficient < 0, term.atoms.is_empty()));
-        let mut text = String::new();
-        for term in terms {
-            text += match (text.is_empty(), term.coefficient < 0) {
-                (true, false) => "",
-                (true, true) => "-",
-                (false, false) => " + ",
-                (false, true) => " - ",
-            };
-            let magnitude = term.coefficient.unsigned_abs();
-            let number = (magnitude != 1 || term.atoms.is_empty()).then(|| magnitude.to_string());
-            let atoms = term.atoms.iter().map(|atom| self.atom(atom));
-            text += &number.into_iter().chain(atoms).collect::<Vec<_>>().join("*");
-        }
-        if text.is_empty() { "0".to_owned() } else { text }
+        sym.spell("*", |atom| self.atom(atom))
     }
 
     fn syms(&self, syms: &[Sym]) -> String {

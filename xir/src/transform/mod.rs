@@ -8,3 +8,11 @@ mod tidy;
 pub use index::Mode;
 pub use phases::{allows_in_place, phases};
 pub use tidy::tidy;
+
+use crate::elementwise::Elementwise;
+
+/// Whether a pass should keep the result of `op` rather than compute it again.
+fn is_costly(op: Elementwise) -> bool {
+    use Elementwise::*;
+    matches!(op, Exp | Log | Tanh | Sigmoid | Erf | Sin | Cos | Pow)
+}

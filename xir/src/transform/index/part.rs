@@ -1,9 +1,10 @@
 //! Computes part of a tile from parts of its operands, so that the whole never has to exist.
 
 use super::writer::{Writer, renumber, with};
-use crate::elementwise::Elementwise::{self, *};
+use crate::elementwise::Elementwise::{Add, Lt, Select};
 use crate::ir::{Op, ParamKind, Subscript, Value};
 use crate::sym::Sym;
+use crate::transform::is_costly;
 use rustc_hash::FxHashMap;
 use tilex_abi::{DType, Role};
 
@@ -14,10 +15,6 @@ const BUDGET: usize = 64;
 struct Parts {
     known: FxHashMap<(Value, Vec<Subscript>), Value>,
     visited: usize,
-}
-
-fn is_costly(op: Elementwise) -> bool {
-    matches!(op, Exp | Log | Tanh | Sigmoid | Erf | Sin | Cos | Pow)
 }
 
 impl Writer<'_> {

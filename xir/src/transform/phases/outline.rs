@@ -1,9 +1,9 @@
 //! A forward look at the top level of a kernel: its statements, and what each value would cost.
 
 use super::slice::Slice;
-use crate::elementwise::Elementwise;
 use crate::ir::{Block, Inst, Kernel, Op, Reduce, Subscript, Value};
 use crate::sym::Sym;
+use crate::transform::is_costly;
 use cranelift_entity::{EntitySet, SecondaryMap};
 
 /// An expression of at most this many simple operations is computed again rather than kept.
@@ -174,9 +174,8 @@ fn agree(a: Axes, b: Axes) -> Axes {
 }
 
 fn own_cost(op: &Op) -> u32 {
-    use Elementwise::*;
-    match op {
-        Op::Map(Exp | Log | Tanh | Sigmoid | Erf | Sin | Cos | Pow, _) => CHEAP + 1,
+    match *op {
+        Op::Map(function, _) if is_costly(function) => CHEAP + 1,
         _ => 1,
     }
 }
