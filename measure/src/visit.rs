@@ -15,6 +15,8 @@ const PILOT_PASSES: usize = 5;
 /// What an `Out` tensor holds before the first and the last check. No value is close to both.
 const SPOILT_BYTES: [u8; 2] = [0x7b, 0xfb];
 const NS_PER_MS: u64 = 1_000_000;
+/// More than fit the longest batch, unless the loop was optimised away for having nothing to call.
+const MOST_CALLS: u64 = 1 << 40;
 
 pub struct Visitor<'a> {
     pub bench: Bench<'a>,
@@ -129,7 +131,7 @@ impl<'a> Visitor<'a> {
         batch_ns: u64,
     ) -> Result<u64> {
         let (mut calls, mut spent) = (1, 0);
-        loop {
+        while calls <= MOST_CALLS {
             let clock = timed.time(&mut self.bench, calls, 1)?;
             let took = (clock[1] - clock[0]).max(1);
             let fitting =
@@ -141,6 +143,7 @@ impl<'a> Visitor<'a> {
             }
             calls = fitting(batch_ns / 4).min(16 * calls);
         }
+        refuse!("it does no work that could be timed; use larger dims")
     }
 
     fn check<B>(&mut self, arm: &mut Loaded<B>, which: usize) -> Result<Counts> {
@@ -181,5 +184,49 @@ impl<'a> Visitor<'a> {
             expected.check(tensor, self.bench.arena.bytes(number))
         };
         outputs.map(check).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arena::Arena;
+    use crate::boundary::Native;
+    use crate::experiment::{Tensor, tests::case_of};
+    use crate::peers::Peers;
+
+    /// Writes nothing, and takes as long for any number of calls.
+    struct Idle;
+
+    impl Timed<Native> for Idle {
+        fn time(&mut self, _: &mut Bench, _: u64, _: usize) -> Result<Vec<u64>> {
+            Ok(vec![0, 30])
+        }
+    }
+
+    /// For a kernel whose output is true throughout.
+    fn with_visitor(test: impl FnOnce(Visitor)) {
+        let case = case_of("def k(x: f32[N], y: Out[bool[N]]):\n    y[...] = x < 9\n", "N = 3");
+        let arena = Arena::new(case.tensors.iter().map(Tensor::bytes), false).unwrap();
+        let bench = Bench { case: &case, arena, peers: &mut Peers::default() };
+        test(Visitor::new(bench, Pace::QUICK).unwrap());
+    }
+
+    #[test]
+    fn a_bool_that_was_never_written_is_not_true() {
+        with_visitor(|mut visitor| {
+            visitor.call(&mut Idle, 0).unwrap();
+            assert!(visitor.compare().unwrap_err().0.starts_with("element 0 of `y`"));
+            visitor.bench.arena.bytes_mut(1).fill(1);
+            assert_eq!(visitor.compare(), Ok(3));
+        });
+    }
+
+    #[test]
+    fn warming_up_ends_even_if_calls_take_no_time() {
+        with_visitor(|mut visitor| {
+            let refusal = visitor.warm_up(&mut Idle, NS_PER_MS, NS_PER_MS).unwrap_err();
+            assert!(refusal.0.contains("no work"));
+        });
     }
 }

@@ -40,6 +40,12 @@ impl Expected {
             true => (found - wanted).abs() <= tolerance * (1.0 + wanted.abs()),
             false => found == wanted || found.is_nan() && wanted.is_nan(),
         };
+        // Any other byte would read as true, so an element that was never written could pass.
+        if tensor.dtype == DType::Bool
+            && let Some(at) = bytes.iter().position(|&byte| byte > 1)
+        {
+            refuse!("element {at} of `{}` is the byte {}, not 0 or 1", tensor.name, bytes[at]);
+        }
         let mut matched = 0;
         for found in elements(bytes, tensor.dtype) {
             let wanted = match self {

@@ -85,16 +85,13 @@ fn evaluate(op: Elementwise, args: &[Scalar]) -> Scalar {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::KernelSource;
     use crate::experiment::tests::case_of;
 
     #[test]
     fn it_has_the_systems_bits_and_keeps_what_f32_loses() {
         let text = "def k(x: f32[N], y: Out[f32[N]], z: Out[f32[N]]):\n    \
                     y[...] = tanh(x)\n    z[...] = (x + 1e8) - 1e8\n";
-        let (file, kernel) = ("k.tile".into(), "k".into());
-        let source = KernelSource { file, text: text.into(), kernel, is_built_in: false };
-        let case = case_of(source, "N = 500");
+        let case = case_of(text, "N = 500");
         let inputs = case.generate_inputs().unwrap();
         let [Expected::Floats(y), Expected::Floats(z)] = &expect(&case, &inputs).unwrap()[..]
         else {
