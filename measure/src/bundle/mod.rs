@@ -40,13 +40,21 @@ impl Bundle {
     /// The same, for a bundle on disk. This checks nothing: that is for `audit`.
     pub fn tables_of(folder: &Path) -> Result<String> {
         #[derive(Deserialize)]
-        struct Versioned {
+        struct Heading {
             version: u64,
+            #[serde(default)]
+            boundary: serde_json::Value,
         }
-        let Versioned { version } = read(&folder.join(EXPERIMENT))?;
+        let Heading { version, boundary } = read(&folder.join(EXPERIMENT))?;
         if version != records::VERSION {
             refuse!(
                 "the bundle has format version {version}, which this tilex cannot read; upgrade"
+            );
+        }
+        if boundary == "device" {
+            refuse!(
+                "the bundle is from a board; its table is in {}",
+                folder.join(REPORT).display()
             );
         }
         Ok(report::tables(&read(&folder.join(EXPERIMENT))?, &read(&folder.join(SUMMARY))?))
@@ -90,4 +98,20 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     }
     serde_json::from_slice(&std::fs::read(path).map_err(Error::io("read", path))?)
         .map_err(|flaw| Error(format!("{} is not part of a bundle: {flaw}", path.display())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bundle_that_cannot_be_shown_says_what_to_do() {
+        let folder = tempfile::tempdir().unwrap();
+        for (text, advice) in
+            [(r#"{"version": 2}"#, "upgrade"), (r#"{"version": 1, "boundary": "device"}"#, REPORT)]
+        {
+            std::fs::write(folder.path().join(EXPERIMENT), text).unwrap();
+            assert!(Bundle::tables_of(folder.path()).unwrap_err().0.ends_with(advice));
+        }
+    }
 }

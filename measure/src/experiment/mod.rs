@@ -212,7 +212,7 @@ fn subject(file: &File, arm: &syntax::Arm, folder: &Path) -> Result<Subject> {
                 (None, Some(plans)) if !plans.is_empty() => plans.clone(),
                 _ => refuse!("give either `plan`, or one or more plans in `best_of`"),
             };
-            let locate = |plan: String| match plan.to_ascii_lowercase().ends_with(".json") {
+            let locate = |plan: String| match is_plan_file(&plan) {
                 true => folder.join(plan).to_string_lossy().into(),
                 false => plan,
             };
@@ -221,6 +221,10 @@ fn subject(file: &File, arm: &syntax::Arm, folder: &Path) -> Result<Subject> {
         }
         _ => refuse!("give `peers`, or `library` with `symbol`, or tilex's keys, and no mixture"),
     }
+}
+
+fn is_plan_file(plan: &str) -> bool {
+    plan.to_ascii_lowercase().ends_with(".json")
 }
 
 /// By default each arm is compared with the first.

@@ -1,7 +1,7 @@
 //! Writes the experiment that a kernel on the command line stands for.
 
 use super::syntax::{Arm, Cases, File, Peer, VERSION};
-use super::{ARMS_LIMIT, Experiment, Selection};
+use super::{ARMS_LIMIT, Experiment, Selection, is_plan_file};
 use crate::boundary::BoundaryName;
 use crate::error::{list, refuse};
 use crate::fill::Text;
@@ -76,6 +76,11 @@ impl QuickLook {
                 let names = list(Self::factors());
                 refuse!("cannot vary `{factor}`; the factors are {names}");
             };
+            if self.plan.as_deref().is_some_and(is_plan_file)
+                && !matches!(factor.as_str(), "backend" | "threads")
+            {
+                refuse!("cannot vary `{factor}`, which the plan file fixes; leave out --plan");
+            }
             if self.vary[..at].contains(factor) {
                 continue;
             }
@@ -113,4 +118,19 @@ fn is_contradictory(factors: &str) -> bool {
 /// The variant that an experiment file spells as `word`.
 fn named<T: DeserializeOwned>(word: &str) -> Result<T> {
     serde_json::from_value(word.into()).map_err(|error| Error(error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plan_file_leaves_only_the_back_end_and_the_threads_to_vary() {
+        let vary = |factor: &str| {
+            let (plan, vary) = (Some("p.json".into()), vec![factor.into()]);
+            QuickLook { plan, vary, ..QuickLook::default() }.varied(&Arm::default())
+        };
+        assert!(vary("layout").unwrap_err().0.contains("the plan file fixes"));
+        assert!(vary("backend").is_ok() && vary("threads").is_ok());
+    }
 }
