@@ -86,7 +86,10 @@ impl Progress {
                 protocol.warmup_ms, protocol.batches, protocol.batch_ms
             ));
         }
-        self.note(omitted.len(), "case", "of the definition left out");
+        if !omitted.is_empty() {
+            self.notes
+                .push(format!("{} of the definition's cases and arms left out", omitted.len()));
+        }
         let unforced = arms().filter(|arm| arm.kind == Kind::Tilex && !arm.notes.is_empty());
         self.note(unforced.count(), "arm", "in which a forced factor could not apply");
         let own_oracles = cases.iter().filter(|case| case.oracle == Oracle::F64);

@@ -53,6 +53,14 @@ fn the_sample_passes_and_says_what_is_not_verified() {
 }
 
 #[test]
+fn what_was_left_out_may_be_an_arm() {
+    let bundle = sample();
+    bundle.set(EXPERIMENT, "/omitted", json!(["an arm", "a case"]));
+    let notes = audit(&bundle).notes;
+    assert!(notes.iter().any(|note| note == "2 of the definition's cases and arms left out"));
+}
+
+#[test]
 fn a_changed_boundary() {
     for (file, pointer, place) in [
         (EXPERIMENT, "/boundary", "visits.jsonl:1: boundary"),
