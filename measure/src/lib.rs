@@ -19,7 +19,7 @@ mod session;
 mod statistics;
 mod visit;
 
-pub use boundary::{Host, Native, Runtime, Time};
+pub use boundary::{Native, Runtime, Time};
 pub use bundle::{Bundle, Destination};
 pub use compiler::{Compiled, Compiler, Job, KernelSource};
 pub use error::{Error, Result};

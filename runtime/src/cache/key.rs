@@ -14,7 +14,7 @@ impl Key {
         KeyBuilder(Sha256::new())
     }
 
-    pub fn as_bytes(&self) -> &[u8; Self::LEN] {
+    pub(super) fn as_bytes(&self) -> &[u8; Self::LEN] {
         &self.0
     }
 }
