@@ -6,7 +6,8 @@ use tilex_xir::Diagnostic;
 use tilex_xir::analysis::{Pattern, Route, routes};
 use tilex_xir::elementwise::{Elementwise, evaluate};
 use tilex_xir::ir::{
-    Check, Combine, Inst, Kernel, Op, Param, ParamKind, ReduceKind, Scatter, Site, Subscript, Value,
+    Check, Combine, Indices, Inst, Kernel, Op, Param, ParamKind, ReduceKind, Scatter, Site,
+    Subscript, Value,
 };
 use tilex_xir::sym::{Atom, Sym};
 
@@ -154,14 +155,23 @@ impl<'a> Finder<'a> {
     fn statements(&mut self, block: tilex_xir::ir::Block, operation: Inst) -> Found<()> {
         let kernel = self.kernel;
         let operands = kernel[operation].op.uses();
+        let mut of_data = None;
         for &inst in &kernel[block].insts {
             let site = kernel[inst].site;
             match &kernel[inst].op {
                 Op::For { .. } | Op::If { .. } | Op::Parallel { .. } => {
                     return refuse(site, "this loop or branch");
                 }
-                Op::Check(Check::Indices(check)) if operands.contains(&check.index) => {}
-                Op::Check(Check::Counts { counts, .. }) if operands.contains(counts) => {}
+                Op::Check(
+                    check @ (Check::Indices(Indices { index: checked, .. })
+                    | Check::Counts { counts: checked, .. }),
+                ) if operands.contains(checked) => {
+                    // An operation whose result is unused still leaves its check.
+                    let first = *of_data.get_or_insert(check);
+                    if first != check {
+                        return refuse(site, "more than one index operation");
+                    }
+                }
                 Op::Check(
                     check @ (Check::NonEmpty(_) | Check::SameLength(..) | Check::Fits { .. }),
                 ) if kernel[inst].op.uses().is_empty() => self.checks.push((check.clone(), site)),
@@ -235,6 +245,7 @@ impl<'a> Finder<'a> {
             && kernel[y].ty.shape == shape
             && *at == [vec![row], rest.clone()].concat()
             && from[1..] == rest
+            && ![*x, *ids].contains(&y)
             && *size == kernel[*x].ty.shape[0]
             && self.counts_from_the_end(&from[0], index);
         if !is_lookup {

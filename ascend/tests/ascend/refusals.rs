@@ -52,3 +52,16 @@ fn other_dtypes_and_other_outputs() {
     let widened = format!("{HEAD}    y[...] = scatter(f32(src), index, src, axis=0)\n");
     assert_refused(&widened, "T=f16", 2, "in its own dtype");
 }
+
+#[test]
+fn a_lookup_cannot_read_its_own_result() {
+    let text =
+        "def k(x: i32[A], y: Out[i32[K]]):\n    for r in parallel(K):\n        y[r] = x[y[r]]\n";
+    assert_refused(text, "", 3, "inside a loop");
+}
+
+#[test]
+fn the_check_of_an_unused_gather_is_not_lost() {
+    let body = "g = gather(src, index, axis=0)\n    y[...] = gather(x, index, axis=0)";
+    assert_refused(&format!("{HEAD}    {body}\n"), "", 3, "more than one");
+}
