@@ -1,5 +1,6 @@
-//! The files of a project: the kernels, the tiling and the launcher, and those that `torch` adds.
+//! The files of a project: the kernels, the tiling and the launcher, and the list of them all.
 
+use super::description::description;
 use super::template::Context;
 use super::{Lines, expr, kernel, torch};
 use crate::describe::{Elem, Expr, Kernel, Tensor};
@@ -19,7 +20,7 @@ pub fn project(program: &Program, source: &str) -> Vec<File> {
         (format!("{name}_torch.cpp"), torch::binding(program, context.clone())),
         ("CMakeLists.txt".into(), context.fill(include_str!("../../templates/CMakeLists.txt"))),
         ("kernel.tile".into(), source.into()),
-        (crate::DESCRIPTION_FILE.into(), torch::description(program)),
+        (crate::DESCRIPTION_FILE.into(), description(program)),
         ("check_on_board.py".into(), include_str!("../../board/check_on_board.py").into()),
         ("cases.py".into(), include_str!("../../board/cases.py").into()),
         ("bundle.py".into(), include_str!("../../board/bundle.py").into()),

@@ -1,5 +1,6 @@
 //! Prints what has been decided elsewhere: the kernels, the tiling, and the host code around them.
 
+mod description;
 mod expr;
 mod host;
 mod kernel;
