@@ -2,10 +2,8 @@
 
 use super::geometry::Geometry;
 use super::indices::{self, Indices, ROOM};
-use super::parts::{
-    GRAIN, SOURCE_SLACK, column_tile, even_part, gather_source, longest_piece, quotients, share,
-    share_lines, unless_held,
-};
+use super::offsets::{SOURCE_SLACK, gather_source, quotients};
+use super::parts::{GRAIN, column_tile, even_part, longest_piece, share, share_lines, unless_held};
 use crate::describe::{Builder, Elem, Expr, Kernel, Node, Pieces, Tensor, Vector, int};
 use crate::operation::Operation;
 use crate::tiling::{GATHER_COUNT, PIECES, Tiler};

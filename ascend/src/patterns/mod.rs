@@ -6,6 +6,7 @@ mod gather;
 mod geometry;
 mod index_add;
 mod indices;
+mod offsets;
 mod parts;
 mod repeat;
 mod scatter;

@@ -1,7 +1,7 @@
-//! Pieces of kernels that several patterns use.
+//! Cuts work into parts: for the cores, and to fit UB and the copies.
 
-use crate::describe::{BLOCK_BYTES, Builder, Elem, Expr, Pieces, Tensor, Vector, View, int};
-use crate::tiling::{PIECE_BYTES, PIECES, Tiler, UB_BYTES};
+use crate::describe::{BLOCK_BYTES, Builder, Elem, Expr, int};
+use crate::tiling::PIECE_BYTES;
 
 /// A core that would get fewer elements than this is not worth starting.
 pub const GRAIN: i64 = 256;
@@ -60,72 +60,4 @@ pub fn unless_held(k: &mut Builder, held: &Expr, key: &Expr, refill: impl FnOnce
         refill(k);
         k.assign(held, key);
     });
-}
-
-/// Sets `to[j]` to `(j + shift) / divisor`, from `counting[j] = j` as floats.
-///
-/// The vector unit cannot divide integers. Below 2^20, the product with a reciprocal is off by less
-/// than the half that is added first, so its floor is exact.
-pub fn quotients(k: &mut Builder, to: &View, counting: &View, [shift, divisor, count]: [&Expr; 3]) {
-    let floats = &to.view(Elem::F32);
-    let half = Expr::from(0.5);
-    let shift = if shift.literal() == Some(0) { half } else { shift.to_float() + half };
-    k.with_scalar(Vector::Adds, floats, counting, shift, count);
-    k.with_scalar(Vector::Muls, floats, floats, Expr::from(1.0) / divisor.to_float(), count);
-    k.convert(to, floats, count);
-}
-
-/// Room for `len` elements that a `Gather` of up to `count` reads. The vendor's checks refuse a
-/// source of less than 256 B and 32 B for each further repeat.
-pub fn gather_source(elem: Elem, len: Expr, count: &Expr) -> Expr {
-    len.most((count.div_up(8 * elem.per_block()) + 7) * elem.per_block())
-}
-
-/// The most that [`gather_source`] can add for a count of up to 8192.
-pub const SOURCE_SLACK: i64 = (8192 / 64 + 7) * BLOCK_BYTES;
-
-/// Applies one list of byte offsets to many rows of `x`, a batch of rows at a time.
-pub struct RowGather {
-    elem: Elem,
-    batch: Expr,
-    x_len: Expr,
-    chunk: Expr,
-}
-
-impl RowGather {
-    /// `x_len` and `chunk` are the longest parts of a row of `x` and of `y`, in whole blocks.
-    pub fn new(t: &mut Tiler, elem: Elem, [x_len, chunk, rows]: [&Expr; 3], taken: Expr) -> Self {
-        let room = int(UB_BYTES - SLACK - SOURCE_SLACK) - taken;
-        let batch = (room / ((x_len + chunk) * elem.size())).least(rows).least(PIECES);
-        Self { elem, batch: t.define("batch", batch), x_len: x_len.clone(), chunk: chunk.clone() }
-    }
-
-    pub fn buffers(&self, k: &mut Builder) -> [View; 2] {
-        let x = gather_source(self.elem, &self.batch * &self.x_len, &self.chunk);
-        [k.buffer("x", self.elem, x), k.buffer("y", self.elem, &self.batch * &self.chunk)]
-    }
-
-    /// `from` and `to` are each a row's stride, and the start and the length of its part.
-    pub fn apply(
-        &self,
-        k: &mut Builder,
-        [x, y, offsets]: [&View; 3],
-        [first, last]: [&Expr; 2],
-        [from, to]: [[&Expr; 3]; 2],
-    ) {
-        let elem = self.elem;
-        k.chunks(["o0", "rows"], [first, last, &self.batch], |k, o0, rows| {
-            let pieces = |[stride, _, len]: [&Expr; 3], pitch| {
-                Pieces::rows(rows, len, stride).pitched(pitch)
-            };
-            k.load(x, Tensor::X.at(elem, o0 * from[0] + from[1]), pieces(from, &self.x_len));
-            k.disjoint(|k| {
-                k.each("r", 0, rows, |k, r| {
-                    let base = r * &self.x_len * elem.size();
-                    k.gather(&y.from(r * &self.chunk), [x, offsets], base, to[2]);
-                });
-            });
-            k.store(Tensor::Y.at(elem, o0 * to[0] + to[1]), y, pieces(to, &self.chunk));
-        });
-    }
 }

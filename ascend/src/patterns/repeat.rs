@@ -4,7 +4,8 @@
 //! even one long run is shared. For a tensor of counts the host gives each part its first run.
 
 use super::geometry::Geometry;
-use super::parts::{GRAIN, RowGather, SLACK, even_part, longest_piece, quotients, unless_held};
+use super::offsets::{RowGather, quotients};
+use super::parts::{GRAIN, SLACK, even_part, longest_piece, unless_held};
 use crate::describe::{
     Builder, Elem, Expr, Function, Kernel, Node, Pieces, Tensor, Vector, View, int,
 };

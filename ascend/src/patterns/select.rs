@@ -3,9 +3,8 @@
 use super::gather::{self, SCALAR, SLICED, SLICED_ROW};
 use super::geometry::Geometry;
 use super::indices::{self, Indices, ROOM};
-use super::parts::{
-    GRAIN, RowGather, column_tile, even_part, longest_piece, share_lines, unless_held,
-};
+use super::offsets::RowGather;
+use super::parts::{GRAIN, column_tile, even_part, longest_piece, share_lines, unless_held};
 use crate::describe::{Builder, Expr, Kernel, Pieces, Tensor, Vector, int};
 use crate::operation::Operation;
 use crate::tiling::{PIECES, Tiler, UB_BYTES};
