@@ -7,6 +7,7 @@ use super::combine::{Buffers, Rule};
 use super::geometry::Geometry;
 use super::indices::{self, Indices, ROOM};
 use super::parts::{GRAIN, column_tile, even_part, share_lines, unless_held};
+use super::relay;
 use super::scatter::{self, FLAT};
 use crate::describe::{Builder, Elem, Expr, Function, Kernel, Pieces, Tensor, Vector, View, int};
 use crate::operation::Operation;
@@ -22,6 +23,7 @@ const HITS: i64 = 4096;
 const LISTS: i64 = 1024;
 
 pub fn modes(t: &mut Tiler, operation: &Operation, g: &Geometry) {
+    t.mode((2, relay::SUMMARY), relay::suits(g, &t.cores), |t| relay::launches(t, operation, g));
     t.mode((1, FLAT), g.inner.x().equals(1), |t| scatter::flat(t, operation, g));
     let summary = "slabs of rows take their updates as vectors, from a table of each core's hits";
     t.mode((0, summary), int(1), |t| slabs(t, operation, g));

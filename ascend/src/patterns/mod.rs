@@ -8,6 +8,7 @@ mod index_add;
 mod indices;
 mod offsets;
 mod parts;
+mod relay;
 mod repeat;
 mod scatter;
 mod select;

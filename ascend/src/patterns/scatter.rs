@@ -41,17 +41,24 @@ fn bytes(rule: &Rule, index_elem: Elem) -> [i64; 2] {
     [element + if rule.is_counting() { 4 } else { 0 }, update + indices::bytes_each(index_elem)]
 }
 
+/// How many updates of a row of `len` come into UB at once, beside a `piece` of the result.
+pub fn chunk(t: &mut Tiler, operation: &Operation, [piece, len]: [&Expr; 2]) -> Expr {
+    let index_elem = operation[Tensor::Index].elem;
+    let [element_bytes, update_bytes] = bytes(&Rule::of(operation), index_elem);
+    let fitting = ((int(ROOM) - piece * element_bytes) / update_bytes)
+        .least(Indices::longest(index_elem).min(8192));
+    t.define("chunk", even_part(&len.most(1), fitting, 1))
+}
+
 pub fn flat(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, Kernel)> {
     let (rule, index_elem) = (Rule::of(operation), operation[Tensor::Index].elem);
     let (Geometry { axis, len, .. }, outer, elem) = (g, &g.outer.x(), rule.elem);
-    let [element_bytes, update_bytes] = bytes(&rule, index_elem);
+    let [element_bytes, _] = bytes(&rule, index_elem);
     let blocks = t.blocks(outer * axis, GRAIN);
     let owned = (outer * axis).div_up(elem.per_line()).div_up(&blocks) * elem.per_line();
     let longest = longest_piece(elem).min(PIECE_ROOM / element_bytes);
     let piece = &t.define("piece", even_part(&axis.least(owned), longest, 1));
-    let fitting = ((int(ROOM) - piece * element_bytes) / update_bytes)
-        .least(Indices::longest(index_elem).min(8192));
-    let chunk = &t.define("chunk", even_part(&len.most(1), fitting, 1));
+    let chunk = &chunk(t, operation, [piece, len]);
 
     let kernel = Builder::kernel("flat", |k| {
         let b = &rule.buffers(k, [piece.clone(), piece.clone(), chunk.clone()]);
@@ -71,9 +78,7 @@ pub fn flat(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, Ke
                         unless_held(k, held, index_at, |k| indices.fetch(k, index_at.clone(), n));
                         k.load(&b.src, Tensor::Src.at(rule.src, src_at + k0), Pieces::one(n));
                         rule.prepare(k, b, n);
-                        let run =
-                            Run { index: indices.index.clone(), update_at: int(0), pitch: None };
-                        run.apply(k, &rule, b, [a0, span, n]);
+                        Run::along_row(indices).apply(k, &rule, b, [a0, span, n]);
                     });
                     k.may_be_empty();
                     rule.divide_elements(k, b, span);
@@ -162,7 +167,7 @@ fn strided(
 }
 
 /// Neighbouring indices and updates in UB.
-struct Run<'a> {
+pub struct Run<'a> {
     index: View,
     update_at: Expr,
     /// Of the piece's rows, if each update is for a column of its own.
@@ -170,8 +175,19 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
+    /// All that are in UB, where they are for one row.
+    pub fn along_row(indices: &Indices) -> Self {
+        Self { index: indices.index.clone(), update_at: int(0), pitch: None }
+    }
+
     /// Applies those of the `count` updates whose positions are in the `span` from `start`.
-    fn apply(&self, k: &mut Builder, rule: &Rule, b: &Buffers, [start, span, count]: [&Expr; 3]) {
+    pub fn apply(
+        &self,
+        k: &mut Builder,
+        rule: &Rule,
+        b: &Buffers,
+        [start, span, count]: [&Expr; 3],
+    ) {
         let updates = &rule.scalar_views(b)[1].from(&self.update_at);
         let several = |k: &mut Builder, j: &Expr, unroll: i64| {
             let read = |u: i64| {

@@ -90,7 +90,7 @@ fn index_add() {
         (0, "O=64 A=4096 I=256 K=64", 1.2),
         (1, "O=4096 A=4096 K=2048", 1.2),
         (1, "O=2 A=20000 K=10000", 10.7),
-        (1, "O=64 A=256 K=8192", ANY),
+        (2, "O=64 A=256 K=8192", 2.9),
     ];
     measure("index_add", &usual(Family::IndexAdd), &rows);
 }
@@ -107,6 +107,13 @@ fn repeat_interleave() {
     ];
     measure("repeat by 2", &usual(Family::RepeatAll), &rows);
     measure("repeat by counts", &usual(Family::RepeatEach), &[(0, "A=4096 I=4096 counts=4", 1.2)]);
+}
+
+#[test]
+fn a_relay_evens_the_scalar_work_too() {
+    let subject = usual(Family::IndexAdd);
+    let counters = subject.agree(&subject.call("O=64 A=256 K=8192"), CORES).unwrap();
+    assert!(counters.step_balance() >= 0.9, "{counters}");
 }
 
 #[test]

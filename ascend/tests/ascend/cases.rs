@@ -142,6 +142,8 @@ pub fn shapes(family: Family) -> &'static [(i64, &'static str, i64)] {
             (1, "O=3 A=33001 K=9003", 2),
             (1, "O=50 A=33 K=100", 3),
             (1, "O=3 A=9 K=0", 1),
+            (2, "O=5 A=1001 K=16500", 2),
+            (2, "O=8 A=7 K=4099", 5),
         ],
         Family::RepeatEach => &[
             (0, "O=2 A=9000 I=3 counts=3", 1),

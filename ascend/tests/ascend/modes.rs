@@ -65,6 +65,17 @@ fn both_sides_of_each_threshold() {
 }
 
 #[test]
+fn rows_are_relayed_only_where_that_evens_the_work() {
+    let subject = usual(Family::IndexAdd);
+    for (mode, shape) in [(2, "A=1024 K=4096"), (1, "A=1025 K=4096"), (1, "A=1024 K=4095")] {
+        assert_mode(&subject, mode, &format!("O=6 {shape}"), 4);
+    }
+    for (mode, rows) in [(1, 3), (1, 4), (2, 5), (2, 7), (1, 8), (2, 9), (2, 39), (1, 41)] {
+        assert_mode(&subject, mode, &format!("O={rows} A=50 K=4096 odd=0"), 4);
+    }
+}
+
+#[test]
 fn an_empty_result_launches_nothing() {
     use Family::*;
     for family in [Gather, Scatter, Select, IndexAdd, RepeatEach, RepeatAll, Arg] {

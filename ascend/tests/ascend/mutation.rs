@@ -24,7 +24,7 @@ fn is_spare(family: Family, mode: i64, line: &str) -> bool {
         // Chained by `S_V` and `V_MTE2`, since each window but the last has something to repeat.
         (Family::RepeatEach, 1) => line == "SYNC(S_MTE2);  // counts",
         // Every block loads an index, whose flag covers the status word's load.
-        (Family::Select, 0) => line == "SYNC(MTE2_V);  // status",
+        (Family::Select, 0) | (Family::IndexAdd, 2) => line == "SYNC(MTE2_V);  // status",
         _ => false,
     }
 }

@@ -43,6 +43,21 @@ fn random_calls_agree_with_the_interpreter() {
     }
 }
 
+/// Mode 2 of P6 needs more updates than the calls above have.
+#[test]
+fn random_relays_agree_with_the_interpreter() {
+    let random = &mut Rng::with_seed(64);
+    let variants = VARIANTS.iter().filter(|variant| variant.0 == Family::IndexAdd);
+    for (seed, &variant) in variants.cycle().take(36).enumerate() {
+        let cores = random.i64(2..=9);
+        let rows = cores * random.i64(1..=3) + random.i64(1..cores);
+        let (axis, len) = (length(random, 10).min(1024), random.i64(4096..9000));
+        let subject = compiled(variant);
+        let call = subject.call(&format!("O={rows} A={axis} K={len} odd=0 seed={seed}"));
+        assert_eq!(subject.agree(&call, cores).unwrap()["mode"], 2, "{}", call.title);
+    }
+}
+
 #[test]
 fn a_million_tilings_keep_to_the_limits() {
     let (random, mut tiled) = (&mut Rng::with_seed(176), 0);
