@@ -63,6 +63,7 @@ fn own_code() -> std::io::Result<Vec<u8>> {
     }
 }
 
+/// A replay runs machine code only if its runner, in `tilex/src/cli/audit`, knows each name.
 fn features() -> Vec<String> {
     macro_rules! detect {
         ($detect:ident: $($name:tt),*) => { [$(($name, std::arch::$detect!($name))),*] };

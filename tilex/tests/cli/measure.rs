@@ -38,6 +38,9 @@ fn a_bundle_passes_its_audit_and_its_replay_wherever_it_is_moved() {
     fs::rename(folder.path("out"), folder.path("moved here")).unwrap();
     let verdict = json(&folder.tilex_with(&["audit", "moved here", "--replay", "--json"]).ok());
     assert_eq!(verdict["counts"]["visits"], 4 * 4 * 2);
+    // The machine that measured runs every arm's machine code, whatever features it recorded.
+    assert_eq!(verdict["counts"]["replayed"], 4 * 4, "{verdict:#}");
+    assert_eq!(verdict["counts"]["interpreted"], 0);
     let digest = verdict["root_digest"].as_str().unwrap();
     assert_contains(&table, &[digest]);
     folder.tilex_with(&["audit", "moved here", "--expect", digest]).ok();

@@ -71,7 +71,8 @@ fn interpret(
     call.run().map(drop)
 }
 
-/// The standard library takes only literal names. One that is not listed counts as lacking.
+/// The standard library takes only literal names. One that is not listed counts as lacking, so
+/// each list includes all that `measure` records.
 macro_rules! detect {
     ($detect:ident: $($feature:tt)*) => {
         fn has_feature(name: &str) -> bool {
@@ -84,7 +85,7 @@ macro_rules! detect {
 detect!(is_x86_feature_detected:
     "sse" "sse2" "sse3" "ssse3" "sse4.1" "sse4.2" "popcnt" "cmpxchg16b" "xsave" "avx" "avx2" "fma"
     "f16c" "bmi1" "bmi2" "lzcnt" "movbe" "avxvnni" "avx512f" "avx512bw" "avx512cd" "avx512dq"
-    "avx512vl" "avx512vbmi" "avx512vbmi2" "avx512vnni" "avx512bf16" "avx512fp16"
+    "avx512vl" "avx512vbmi" "avx512vbmi2" "avx512vnni" "avx512bf16" "avx512fp16" "gfni"
 );
 
 #[cfg(target_arch = "aarch64")]
