@@ -71,6 +71,20 @@ impl Signature {
     pub fn batch_of(&self, shape: &[Affine]) -> Option<usize> {
         shape.first()?.as_dim().filter(|&dim| self.dims[dim].is_batch)
     }
+
+    /// An axis as source would spell it: `2 * N - 1`.
+    pub fn formula(&self, axis: &Affine) -> String {
+        let term = |&(dim, factor): &(usize, i64)| match (factor, &self.dims[dim].name) {
+            (1, name) => name.clone(),
+            (-1, name) => format!("-{name}"),
+            (_, name) => format!("{factor} * {name}"),
+        };
+        let mut terms: Vec<_> = axis.terms.iter().map(term).collect();
+        if axis.constant != 0 || terms.is_empty() {
+            terms.push(axis.constant.to_string());
+        }
+        terms.join(" + ").replace("+ -", "- ")
+    }
 }
 
 /// What is fixed at compile time. Each list runs parallel to its namesake in the [`Signature`].

@@ -2,7 +2,7 @@
 
 use crate::wording::list;
 use std::fmt;
-use tilex_abi::{self as abi, Affine, DTypeSpec, Role, Signature};
+use tilex_abi::{self as abi, DTypeSpec, Role, Signature};
 
 /// One parameter of a [`Kernel`](crate::Kernel). It prints as it is declared: `eps: f32 = 1e-5`.
 #[derive(Clone, Debug)]
@@ -53,7 +53,7 @@ impl Parameter {
             }
             abi::ParameterKind::Tensor { role, shape } => {
                 let star = if signature.batch_of(shape).is_some() { "*" } else { "" };
-                let axes = list(shape.iter().map(|axis| formula(signature, axis)));
+                let axes = list(shape.iter().map(|axis| signature.formula(axis)));
                 let axes = if shape.is_empty() { "()" } else { &axes };
                 let tensor = format!("{dtype}[{star}{axes}]");
                 match role {
@@ -83,17 +83,6 @@ impl Parameter {
     pub(crate) fn default(&self) -> Option<&str> {
         self.default.as_deref()
     }
-}
-
-fn formula(signature: &Signature, axis: &Affine) -> String {
-    let term = |&(dim, factor): &(usize, i64)| match (factor, &signature.dims[dim].name) {
-        (1, name) => name.clone(),
-        (-1, name) => format!("-{name}"),
-        (_, name) => format!("{factor} * {name}"),
-    };
-    let constant = (axis.constant != 0 || axis.terms.is_empty()).then(|| axis.constant.to_string());
-    let terms: Vec<_> = axis.terms.iter().map(term).chain(constant).collect();
-    terms.join(" + ").replace("+ -", "- ")
 }
 
 impl fmt::Display for Parameter {

@@ -2,7 +2,7 @@
 //! appear in comments, where no keyword or macro can reach them.
 
 use super::{Argument, Interface, Rejection};
-use tilex_abi::{Affine, DType, FaultKind, ParameterKind, Role, WORKSPACE_ALIGN};
+use tilex_abi::{DType, FaultKind, ParameterKind, Role, WORKSPACE_ALIGN};
 
 const CODES: [(&str, i32, &str); 13] = [
     ("INDEX_OUT_OF_RANGE", FaultKind::IndexOutOfRange as i32, "value is not in -limit..limit"),
@@ -160,7 +160,8 @@ fn declaration(interface: &Interface, argument: Argument) -> (String, String) {
             (element.into(), format!("{name}: {dtype}{default}"))
         }
         ParameterKind::Tensor { role, shape } => {
-            let axes: Vec<String> = shape.iter().map(|axis| formula(interface, axis)).collect();
+            let axes: Vec<String> =
+                shape.iter().map(|axis| interface.signature.formula(axis)).collect();
             let tensor = format!("{dtype}[{}]", axes.join(", "));
             match role {
                 Role::In => (format!("const {element} *"), format!("{name}: {tensor}")),
@@ -182,17 +183,6 @@ fn c_type(dtype: DType) -> &'static str {
         DType::F32 => "float",
         DType::F64 => "double",
     }
-}
-
-fn formula(interface: &Interface, axis: &Affine) -> String {
-    let term = |&(dim, factor): &(usize, i64)| match (factor, &interface.signature.dims[dim].name) {
-        (1, name) => name.clone(),
-        (-1, name) => format!("-{name}"),
-        (_, name) => format!("{factor} * {name}"),
-    };
-    let constant = (axis.constant != 0 || axis.terms.is_empty()).then(|| axis.constant.to_string());
-    let terms: Vec<_> = axis.terms.iter().map(term).chain(constant).collect();
-    terms.join(" + ").replace("+ -", "- ")
 }
 
 /// A parameter list, one to a line.

@@ -165,7 +165,7 @@ pub fn wrong_axis(
         "{}, which does not fit {}: {size} is not {}{}{}",
         shaped(signature, operand),
         declared(signature, operand.parameter),
-        formula(signature, axis),
+        signature.formula(axis),
         impossible.unwrap_or_default(),
         known_dims(signature, dims, axis),
     ))
@@ -182,7 +182,7 @@ pub fn impossible_axis(
     Error::Value(format!(
         "`{}` cannot have an axis of size {} = {size}{}",
         name(signature, parameter),
-        formula(signature, axis),
+        signature.formula(axis),
         known_dims(signature, dims, axis),
     ))
 }
@@ -292,21 +292,7 @@ fn declared(signature: &Signature, parameter: usize) -> String {
     };
     let ParameterKind::Tensor { shape, .. } = &parameter.kind else { return dtype.into() };
     let star = if signature.batch_of(shape).is_some() { "*" } else { "" };
-    format!("{dtype}[{star}{}]", list(shape.iter().map(|axis| formula(signature, axis))))
-}
-
-fn formula(signature: &Signature, axis: &Affine) -> String {
-    let mut terms: Vec<String> = (axis.terms.iter())
-        .map(|&(dim, factor)| match (factor, &signature.dims[dim].name) {
-            (1, dim) => dim.clone(),
-            (-1, dim) => format!("-{dim}"),
-            (_, dim) => format!("{factor} * {dim}"),
-        })
-        .collect();
-    if axis.constant != 0 || terms.is_empty() {
-        terms.push(axis.constant.to_string());
-    }
-    terms.join(" + ").replace("+ -", "- ")
+    format!("{dtype}[{star}{}]", list(shape.iter().map(|axis| signature.formula(axis))))
 }
 
 /// What NumPy and PyTorch call a dtype.
