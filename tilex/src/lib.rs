@@ -41,7 +41,6 @@ mod options;
 mod parameter;
 mod report;
 mod source;
-mod staged;
 mod tensor;
 mod typed;
 mod values;

@@ -1,13 +1,15 @@
-//! Tensor files: NumPy's `.npy` and safetensors.
+//! Tensor files: NumPy's `.npy` and safetensors. Any file can be written whole with [`Staged`].
 
 mod npy;
 mod npy_header;
 mod read;
 mod safetensors;
+mod staged;
 mod write;
 
 pub use read::read;
-pub use write::{Staged, stage, write};
+pub use staged::Staged;
+pub use write::{stage, write};
 
 use crate::tensor::Layout;
 

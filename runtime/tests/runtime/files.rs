@@ -214,7 +214,7 @@ fn a_failed_write_leaves_nothing_behind() {
         Category::Io,
         "folder does not exist",
     );
-    assert_fails(files::write(&at("folder.safetensors"), &one), Category::Value, "not a regular");
+    assert_fails(files::write(&at("folder.safetensors"), &one), Category::Io, "not a regular");
     let endless = [("y", view.broadcast_to(&[1 << 58]).unwrap())];
     assert_fails(files::write(&at("y.safetensors"), &endless), Category::Io, "out of memory");
     drop(files::stage(&at("y.safetensors"), &one).unwrap());

@@ -4,11 +4,11 @@ use super::arguments::Invocation;
 use super::subject::new_kernel;
 use super::syntax::{Compile, Plan};
 use super::{Failure, Outcome, print, tell};
-use crate::staged::Staged;
 use crate::{Error, ErrorKind, Result, ascend};
 use std::fs;
 use std::path::{Path, PathBuf};
 use tilex_ascend::{DESCRIPTION_FILE, File, TARGET, is_plain_name};
+use tilex_runtime::files::Staged;
 
 pub fn plan(command: &Plan) -> Outcome {
     let subject = &command.subject;
@@ -78,6 +78,6 @@ fn save(files: &[File], name: &str, folder: &Path) -> Result<()> {
     }
     fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, cause))?;
     let stage = |(file, path): (&File, &PathBuf)| Staged::new(path, file.text.as_bytes(), false);
-    let staged: Vec<_> = files.iter().zip(&paths).map(stage).collect::<Result<_>>()?;
-    staged.into_iter().try_for_each(Staged::commit)
+    let staged: Result<Vec<_>, _> = files.iter().zip(&paths).map(stage).collect();
+    staged.and_then(|all| all.into_iter().try_for_each(Staged::commit)).map_err(Error::runtime)
 }

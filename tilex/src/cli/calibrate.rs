@@ -3,12 +3,12 @@
 use super::syntax::Calibrate;
 use super::{Failure, Outcome, print};
 use crate::calibrate::{Accuracy, CASES, Fitted, usual_path};
-use crate::staged::Staged;
 use crate::wording::one_line;
 use crate::{Error, Options};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::fs;
 use std::time::Duration;
+use tilex_runtime::files::Staged;
 
 pub fn calibrate(command: &Calibrate) -> Outcome {
     let Some(path) = command.output.clone().or_else(usual_path) else {

@@ -3,10 +3,10 @@
 use super::subject::new_kernel;
 use super::syntax::{Compile, Form};
 use super::{Failure, Outcome, print, tell};
-use crate::staged::Staged;
 use crate::{Backend, Emit, Error, Kernel};
 use std::fs;
 use std::path::Path;
+use tilex_runtime::files::Staged;
 
 pub fn compile(command: &Compile) -> Outcome {
     let subject = &command.subject;

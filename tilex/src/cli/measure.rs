@@ -2,12 +2,12 @@
 
 use super::measured::ThisCompiler;
 use super::{Failure, Outcome, print, spec};
-use crate::staged::Staged;
 use crate::wording::printable;
 use crate::{Error, ErrorKind, Setting};
 use clap::Args;
 use std::path::{Path, PathBuf};
 use tilex_measure::{Bundle, Destination, Experiment, QuickLook, Selection, Session};
+use tilex_runtime::files::Staged;
 
 #[derive(Args)]
 #[command(after_help = format!("\
@@ -109,7 +109,7 @@ pub fn measure(command: &Measure) -> Outcome {
             return Err(Failure::Usage(message.into()));
         }
         // Better to learn now that it cannot be written.
-        Staged::new(path, b"", false)?;
+        drop(Staged::new(path, b"", false)?);
     }
     let output = command.output.as_deref();
     let destination = output.map(|folder| Destination::new(folder, command.force)).transpose()?;

@@ -66,6 +66,12 @@ enum Failure {
 
 type Outcome<T = ()> = Result<T, Failure>;
 
+impl From<tilex_runtime::Error> for Failure {
+    fn from(error: tilex_runtime::Error) -> Self {
+        Error::runtime(error).into()
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Error(error)

@@ -5,13 +5,13 @@ mod link;
 
 pub use assemble::{Assembled, assemble};
 
-use crate::staged::Staged;
 use crate::{Error, ErrorKind, Result};
 use std::fmt;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use tilex_backends::{Target, aot};
+use tilex_runtime::files::Staged;
 
 /// A relocatable object with a C ABI, and its header. [`Kernel::export`](crate::Kernel::export)
 /// makes one.
@@ -85,12 +85,13 @@ impl Object {
             return Err(Error::new(ErrorKind::Value, message));
         };
         protect(&header_path)?;
-        let code = match is_shared {
-            true => Staged::new(path, &link::link(&self.bytes, &self.target, name)?, true)?,
-            false => Staged::new(path, &self.bytes, false)?,
+        let linked = is_shared.then(|| link::link(&self.bytes, &self.target, name)).transpose()?;
+        let write = || {
+            let code = Staged::new(path, linked.as_ref().unwrap_or(&self.bytes), is_shared)?;
+            Staged::new(&header_path, self.header.as_bytes(), false)?.commit()?;
+            code.commit()
         };
-        let header = Staged::new(&header_path, self.header.as_bytes(), false)?;
-        header.commit().and_then(|()| code.commit())
+        write().map_err(Error::runtime)
     }
 }
 
