@@ -1,7 +1,7 @@
 """Fits the polynomials. Needs mpmath, numpy and scipy.
 
 Run `python fit.py > coefficients.rs`, then `cargo fmt`.
-A fit that moves any bit needs a new NUMERICS_VERSION.
+A fit that moves any bit raises the version in docs/numerics.md.
 """
 
 import sys

@@ -15,9 +15,6 @@ mod trigonometric;
 use crate::basic::Basic;
 use formula::{Formula, Term};
 
-/// Rises whenever a release changes the bits of any result.
-pub const NUMERICS_VERSION: u32 = 1;
-
 /// `e^x`, with a subnormal result flushed to zero.
 pub fn exp<B: Basic>(b: &mut B, x: B::Value) -> B::Value {
     exponential::exp(&Formula::new(b), Term(x)).0
