@@ -67,7 +67,7 @@ fn a_wrong_dtype_or_shape_names_the_argument() {
     folder.tilex("run rmsnorm x=x.npy w=short.npy").fails(1, &["`w` has shape [3]", "N = 4"]);
     folder.tilex("run softmax x=x.npy --set N=5").fails(1, &["N = 5"]);
     folder.tilex("run route_topk logits=x.npy").fails(1, &["K=8"]);
-    folder.tilex("run route_topk logits=x.npy K=5").fails(1, &["as many experts as picks"]);
+    folder.tilex("run route_topk logits=x.npy K=5").fails(1, &["K > E: there are more picks"]);
 }
 
 #[test]

@@ -186,5 +186,5 @@ fn routing_never_repeats_an_expert() {
 
     let error = route.call().arg(logits).named("K", 5).run().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Index);
-    assert!(error.to_string().contains("at least as many experts as picks"), "{error}");
+    assert!(error.to_string().contains("K > E: there are more picks than experts"), "{error}");
 }
