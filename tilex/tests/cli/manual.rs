@@ -6,11 +6,16 @@
 use crate::support::{Finished, Folder, TILEX};
 use std::path::Path;
 
-fn follow(page: &str) {
+/// The language and the text of each fenced block.
+fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+    page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
+}
+
+fn follow(page: &str) -> Folder {
     let folder = Folder::new();
     let mut commands = 0;
-    for block in page.split("```").skip(1).step_by(2) {
-        match block.split_once('\n').unwrap() {
+    for block in blocks(page) {
+        match block {
             ("python" | "toml", code) => {
                 if let Some(name) = code.lines().next().unwrap().strip_prefix("# ") {
                     folder.write(name, code);
@@ -27,6 +32,7 @@ fn follow(page: &str) {
         }
     }
     assert!(commands > 0);
+    folder
 }
 
 fn run(folder: &Folder, command: &str, shown: &str) {
@@ -47,7 +53,14 @@ fn readme() {
 
 #[test]
 fn tutorial() {
-    follow(include_str!("../../../docs/tutorial.md"));
+    let page = include_str!("../../../docs/tutorial.md");
+    let folder = follow(page);
+    if cfg!(feature = "llvm") {
+        let plan = page.lines().find(|line| line.starts_with("$ tilex plan")).unwrap();
+        let (_, shown) = blocks(page).find(|&(language, _)| language == "text").unwrap();
+        let report = folder.tilex(&plan["$ tilex".len()..]).ok();
+        assert!(report.starts_with(shown), "the report is now:\n{report}");
+    }
 }
 
 #[test]
@@ -68,6 +81,24 @@ fn ascend() {
 #[test]
 fn measurement() {
     follow(include_str!("../../../docs/measurement.md"));
+}
+
+#[test]
+fn audit() {
+    follow(include_str!("../../../docs/audit.md"));
+}
+
+/// They take too long to run, so each is stopped where it picks its cases.
+#[test]
+fn the_benchmarks_are_commands_that_exist() {
+    let (folder, page) = (Folder::new(), include_str!("../../../docs/performance.md"));
+    let commands =
+        Vec::from_iter(page.split('`').filter(|code| code.starts_with("tilex measure ")));
+    assert!(!commands.is_empty());
+    for command in commands {
+        let stopped = folder.tilex(&format!("{} --cases absent", &command["tilex".len()..]));
+        stopped.fails(1, &["no case", "absent"]);
+    }
 }
 
 #[test]
