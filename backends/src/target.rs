@@ -29,7 +29,7 @@ const X86_V4: &str = "x86-64-v4";
 const ARM_GENERIC: &str = "generic";
 
 /// Names with a space between them, as that keeps the table readable.
-const CPUS: [(Machine, &str); 5] = [
+const CPUS: [(Machine, &str); 7] = [
     (
         Machine::AVX2,
         "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake \
@@ -38,8 +38,10 @@ const CPUS: [(Machine, &str); 5] = [
     (
         Machine::AVX512,
         "x86-64-v4 icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids \
-         graniterapids znver4 znver5",
+         graniterapids",
     ),
+    (Machine::ZEN_4, "znver4"),
+    (Machine::ZEN_5, "znver5"),
     (Machine::SKYLAKE_SERVER, "skylake-avx512 cascadelake cooperlake"),
     (
         Machine::NEOVERSE,
@@ -117,11 +119,7 @@ impl Target {
         if !has(V3_FEATURES) {
             return Self::named(triple, default_cpu(triple));
         }
-        let machine = match has(V4_FEATURES) {
-            true if is_skylake_server() => Machine::SKYLAKE_SERVER,
-            true => Machine::AVX512,
-            false => Machine::AVX2,
-        };
+        let machine = if has(V4_FEATURES) { avx512_host() } else { Machine::AVX2 };
         Ok(Self { triple: triple.into(), cpu: None, machine })
     }
 
@@ -157,7 +155,8 @@ impl Target {
     #[must_use]
     pub fn portable(&self) -> Self {
         let cpu = self.cpu.clone().unwrap_or_else(|| self.baseline().into());
-        Self { cpu: Some(cpu), ..self.clone() }
+        let machine = Machine { rounds_to_bf16: false, ..self.machine.clone() };
+        Self { cpu: Some(cpu), machine, ..self.clone() }
     }
 
     /// The LLVM processor whose instructions code for a named CPU keeps to.
@@ -228,12 +227,23 @@ impl Target {
     }
 }
 
-/// Family 6 and model 85, which Cascade Lake and Cooper Lake share.
-fn is_skylake_server() -> bool {
+/// This machine, which has AVX-512.
+fn avx512_host() -> Machine {
     #[cfg(target_arch = "x86_64")]
-    return std::arch::x86_64::__cpuid(1).eax & 0x0fff_0ff0 == 0x0005_0650;
+    let (signature, rounds_to_bf16) =
+        (std::arch::x86_64::__cpuid(1).eax, is_x86_feature_detected!("avx512bf16"));
     #[cfg(not(target_arch = "x86_64"))]
-    false
+    let (signature, rounds_to_bf16) = (0u32, false);
+    let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+    let model = signature >> 12 & 0xf0 | signature >> 4 & 0xf;
+    let machine = match (family, model) {
+        // Cascade Lake and Cooper Lake have this number too.
+        (6, 85) => Machine::SKYLAKE_SERVER,
+        (25, _) => Machine::ZEN_4,
+        (26, _) => Machine::ZEN_5,
+        _ => Machine::AVX512,
+    };
+    Machine { rounds_to_bf16, ..machine }
 }
 
 fn default_cpu(triple: &str) -> &'static str {

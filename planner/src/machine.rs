@@ -22,12 +22,18 @@ pub struct Machine {
     pub name: &'static str,
     pub arch: Arch,
     pub vector_bytes: usize,
+    /// What one issue slot works on. A wider vector takes several.
+    pub datapath_bytes: usize,
     pub masked_access: MaskedAccess,
     /// Whether stores can go past the caches, and so need not read what they overwrite.
     pub has_streaming_stores: bool,
     /// Whether one core's bandwidth is set by the latency of its misses. Prefetches then pay from
     /// the second cache on, and streaming stores never do.
     pub waits_on_misses: bool,
+    /// Whether any permutation of a vector's 16-bit words is one quick operation.
+    pub permutes_words: bool,
+    /// Whether code may use AVX512-BF16, which no baseline has.
+    pub rounds_to_bf16: bool,
     pub vector_registers: usize,
     /// What one core can count on at each level.
     pub cache_bytes: [f64; 3],
@@ -44,9 +50,12 @@ impl Machine {
         name: "x86-64 with AVX2",
         arch: Arch::X86_64,
         vector_bytes: 32,
+        datapath_bytes: 32,
         masked_access: MaskedAccess::WideLoads,
         has_streaming_stores: true,
         waits_on_misses: false,
+        permutes_words: false,
+        rounds_to_bf16: false,
         vector_registers: 16,
         cache_bytes: [32.0 * KIB, 512.0 * KIB, 16.0 * MIB],
         min_task_ns: 10_000.0,
@@ -56,6 +65,7 @@ impl Machine {
     pub const AVX512: Self = Self {
         name: "x86-64 with AVX-512",
         vector_bytes: 64,
+        datapath_bytes: 64,
         masked_access: MaskedAccess::All,
         vector_registers: 32,
         cache_bytes: [32.0 * KIB, MIB, 16.0 * MIB],
@@ -76,10 +86,21 @@ impl Machine {
         ..Self::AVX512
     };
 
+    pub const ZEN_4: Self = Self {
+        name: "AMD Zen 4",
+        datapath_bytes: 32,
+        permutes_words: true,
+        costs: Costs::ZEN_3,
+        ..Self::AVX512
+    };
+
+    pub const ZEN_5: Self = Self { name: "AMD Zen 5", permutes_words: true, ..Self::AVX512 };
+
     pub const APPLE_M1: Self = Self {
         name: "Apple M1",
         arch: Arch::Aarch64,
         vector_bytes: 16,
+        datapath_bytes: 16,
         masked_access: MaskedAccess::None,
         has_streaming_stores: false,
         vector_registers: 32,

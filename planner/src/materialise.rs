@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::fmt;
 use tilex_xir::analysis::{Threshold, User};
 use tilex_xir::elementwise::Elementwise;
-use tilex_xir::ir::{Op, Value};
+use tilex_xir::ir::{Kernel, Op, Value};
 
 /// One instruction, that takes as long as so many.
 const DIVISION_OPERATIONS: u32 = 8;
@@ -106,6 +106,12 @@ pub fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Val
             Op::Broadcast { .. } => false,
             // Loops are split where it changes, which a snapshot would hide.
             _ if Threshold::of(kernel, tile).is_some() => false,
+            // Its costly side is kept instead, and the constant one is neither stored nor loaded.
+            Op::Map(Elementwise::Select, ref args)
+                if policy == Policy::Costly && is_constant_past_threshold(kernel, args) =>
+            {
+                false
+            }
             Op::Extract { .. } if policy != Policy::Stream => false,
             _ => context == Context::Many && weights[&tile] > policy.recomputes(),
         };
@@ -115,4 +121,9 @@ pub fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Val
         contexts.insert(tile, if keep { Context::One(User::Inst(inst)) } else { context });
     }
     snapshots
+}
+
+fn is_constant_past_threshold(kernel: &Kernel, select: &[Value]) -> bool {
+    let is_uniform = |&side: &Value| matches!(kernel.definition(side), Some(Op::Broadcast { .. }));
+    Threshold::of(kernel, select[0]).is_some() && select[1..].iter().any(is_uniform)
 }

@@ -63,7 +63,10 @@ pub fn machine(machine: &Machine) -> Machine {
     Machine {
         vector_bytes: REGISTER_BYTES,
         masked_access: MaskedAccess::None,
+        datapath_bytes: REGISTER_BYTES,
         has_streaming_stores: false,
+        permutes_words: false,
+        rounds_to_bf16: false,
         ..machine.clone()
     }
 }

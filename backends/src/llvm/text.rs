@@ -2,7 +2,7 @@
 
 use crate::Target;
 use crate::extremes::{Extreme, native_extremes};
-use crate::packet::{Expr, Function, Module, Stmt, Ty, Val, walk};
+use crate::packet::{Expr, Function, Module, Native, Stmt, Ty, Val, walk};
 use cranelift_entity::SecondaryMap;
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -161,7 +161,11 @@ impl Writer<'_> {
         let head = format!("define {linkage}{returns} @{}({})", function.name, params.join(", "));
         if let Some(code) = &function.machine_code {
             line!(self, "{head} naked noinline #0 {{");
-            line!(self, r#"  call void asm sideeffect "{}", ""()"#, directive(code, self.arch));
+            line!(
+                self,
+                r#"  call void asm sideeffect "{}", ""()"#,
+                directive(code, self.arch)
+            );
             return line!(self, "  unreachable\n}}");
         }
         line!(self, "{head} #0 {{");
@@ -284,16 +288,38 @@ impl Writer<'_> {
         }
     }
 
-    /// A call, whose last argument is the zero of the type `extra` if that is not empty.
+    /// A call, whose last argument is `extra`, a type and a constant, if that is not empty.
     fn intrinsic(&mut self, returns: &str, name: &str, args: &[Val], extra: &str) -> String {
         let mut types: Vec<String> = args.iter().map(|&arg| spell(self.ty(arg))).collect();
         let mut values: Vec<String> = args.iter().map(|&arg| self.typed(arg)).collect();
-        if !extra.is_empty() {
-            types.push(extra.into());
-            values.push(format!("{extra} zeroinitializer"));
+        if let Some((ty, _)) = extra.rsplit_once(' ') {
+            types.push(ty.into());
+            values.push(extra.into());
         }
         self.declarations.insert(format!("declare {returns} @llvm.{name}({})\n", types.join(", ")));
         format!("call {returns} @llvm.{name}({})", values.join(", "))
+    }
+
+    fn native(&mut self, instruction: Native, val: Val) -> String {
+        match instruction {
+            Native::WidenBf16 => {
+                let picks = (0..Native::LANES).map(|lane| format!("i32 16, i32 {lane}"));
+                let words = self.emit(format!(
+                    "shufflevector {}, <16 x i16> zeroinitializer, <32 x i32> <{}>",
+                    self.typed(val),
+                    Vec::from_iter(picks).join(", ")
+                ));
+                format!("bitcast <32 x i16> {words} to <16 x float>")
+            }
+            Native::RoundToBf16 => {
+                let name = "x86.avx512bf16.cvtneps2bf16.512";
+                let call = self.intrinsic("<16 x bfloat>", name, &[val], "");
+                format!("bitcast <16 x bfloat> {} to <16 x i16>", self.emit(call))
+            }
+            Native::IsSubnormal => {
+                self.intrinsic("<16 x i1>", "x86.avx512.fpclass.ps.512", &[val], "i32 32")
+            }
+        }
     }
 
     fn expr(&mut self, expr: &Expr, ty: Ty) -> String {
@@ -340,6 +366,7 @@ impl Writer<'_> {
                 let bits = self.emit(format!("bitcast {} to i{lanes}", self.typed(*mask)));
                 format!("zext i{lanes} {bits} to i32")
             }
+            Expr::Native(instruction, val) => self.native(*instruction, *val),
             Expr::Offset { pointer, index, scale } => {
                 format!(
                     "getelementptr [{scale} x i8], {}, {}",
@@ -356,7 +383,7 @@ impl Writer<'_> {
                 &result,
                 &format!("masked.load.{}.p0", suffix(ty)),
                 &[*pointer, *mask],
-                &result,
+                &format!("{result} zeroinitializer"),
             ),
             Expr::Call(callee, args) => {
                 let args: Vec<String> = args.iter().map(|&arg| self.typed(arg)).collect();
@@ -409,7 +436,7 @@ impl Writer<'_> {
                 return format!("xor {a}, {}", self.splat(ty, Scalar::int(ty.dtype(), -1)));
             }
             Prim::Abs if is_unsigned => return format!("bitcast {a} to {result}"),
-            Prim::Abs => return if is_float { call("fabs", "") } else { call("abs", "i1") },
+            Prim::Abs => return if is_float { call("fabs", "") } else { call("abs", "i1 false") },
             Prim::Fma => return call("fma", ""),
             Prim::Sqrt => return call("sqrt", ""),
             Prim::Floor => return call("floor", ""),

@@ -45,7 +45,7 @@ impl Uses {
 impl Lowering<'_> {
     /// Asks for as many lines as the trip covers, for each of the stage's prefetches.
     pub(super) fn prefetch(&mut self, stage: &Stage, index: &[Position], trip: Trip) {
-        let is_masked_off = trip.settled.is_some_and(|(_, holds)| self.b.is(holds, 0));
+        let is_masked_off = trip.settled.is_some_and(|(side, _)| !side.holds);
         // Where a launch that prefetches also streams, the ordinary loop sees only what is left over.
         let is_leftover = trip.streams.is_none()
             && self.can_stream(stage)

@@ -18,6 +18,16 @@ pub struct Combiner {
     pub arch: Arch,
 }
 
+/// Whether taking in `value` once, anywhere, gives the same result as doing so many times.
+pub fn is_idempotent(kind: ReduceKind, value: Scalar) -> bool {
+    match kind {
+        ReduceKind::Max | ReduceKind::Min => true,
+        ReduceKind::Sum => value.as_f64() == 0.0,
+        ReduceKind::Prod => value.as_f64() == 1.0,
+        ReduceKind::ArgMax | ReduceKind::ArgMin => false,
+    }
+}
+
 impl Combiner {
     pub fn is_arg(self) -> bool {
         matches!(self.kind, ReduceKind::ArgMax | ReduceKind::ArgMin)
@@ -54,16 +64,6 @@ impl Combiner {
         }
         let value = if self.is_negated() { b.apply(Prim::Neg, &[value]) } else { value };
         self.join(b, partial, &vec![value])
-    }
-
-    /// Whether taking in `value` once, anywhere, gives the same result as doing so many times.
-    pub fn is_idempotent(self, value: Scalar) -> bool {
-        match self.kind {
-            ReduceKind::Max | ReduceKind::Min => true,
-            ReduceKind::Sum => value.as_f64() == 0.0,
-            ReduceKind::Prod => value.as_f64() == 1.0,
-            ReduceKind::ArgMax | ReduceKind::ArgMin => false,
-        }
     }
 
     /// Commutative, so that it does not matter which partial comes first.

@@ -4,6 +4,7 @@
 //! Lane `p * L + l` of a packet works for program `p` on element `L * q + l`, where `L` is the plan's
 //! local lanes. A value that is the same in all lanes stays a scalar.
 
+mod bf16;
 mod bundle;
 mod caches;
 mod checks;

@@ -4,7 +4,8 @@ use super::Lowering;
 use crate::memory::prefix_mask;
 use crate::packet::{Builder, Val};
 use tilex_abi::DType;
-use tilex_xir::ir::{Subscript, Value};
+use tilex_xir::analysis::Side;
+use tilex_xir::ir::Subscript;
 use tilex_xir::sym::{Atom, Sym};
 
 /// For program `p`, lane `l` of it and chunk `u`, with `L` local lanes:
@@ -26,8 +27,8 @@ pub struct Trip {
     pub chunks: usize,
     /// In a tail: how many lanes of each program take part.
     pub count: Option<Val>,
-    /// A mask that has one value throughout the trip, and that value.
-    pub settled: Option<(Value, Val)>,
+    /// The side of a mask that the whole trip lies on, and the mask's value there.
+    pub settled: Option<(Side, Val)>,
     /// Whether this is the unrolled loop, which does most of the work.
     pub is_main: bool,
     /// An `i64` with a bit for each of the stage's writes, set if it is aligned and streams.

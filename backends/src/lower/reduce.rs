@@ -5,7 +5,7 @@
 
 use super::Lowering;
 use super::bundle::chunk;
-use super::combine::{Combiner, Partial};
+use super::combine::{Combiner, Partial, is_idempotent};
 use super::frame::stored;
 use super::position::{Position, Trip};
 use crate::packet::{Builder, Emit, Ty, Val, Var};
@@ -115,7 +115,7 @@ impl Lowering<'_> {
     }
 
     /// A constant that `length` cannot exceed.
-    fn greatest(&self, length: &Sym) -> i64 {
+    pub(super) fn greatest(&self, length: &Sym) -> i64 {
         let facts = &self.problem.facts;
         let limited = |dim| self.choice.up_to.filter(|_| Some(dim) == self.by);
         let bound = |capacity: Sym| match capacity.as_atom() {
@@ -187,7 +187,8 @@ impl Lowering<'_> {
         let is_repeat = trip.settled.is_some()
             && factors.is_none()
             && values.iter().all(|&value| {
-                b.as_constant(value).is_some_and(|value| accumulator.combiner.is_idempotent(value))
+                b.as_constant(value)
+                    .is_some_and(|each| is_idempotent(accumulator.combiner.kind, each))
             });
         let offset = b.sub(position.base, accumulator.block_start);
         let chunk_length = if b.is(position.lane_step, 0) { 0 } else { local_lanes };

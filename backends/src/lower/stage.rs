@@ -17,6 +17,7 @@ pub(super) type Body<'b, L> = dyn FnMut(&mut L, Position, Trip) + 'b;
 struct Write {
     sink: Sink,
     at: Vec<Position>,
+    /// Empty if nobody needs them.
     values: Bundle,
 }
 
@@ -149,6 +150,7 @@ impl Lowering<'_> {
             (&mut Elements::new(trip, index), accumulators.iter_mut(), Vec::new());
         for &sink in &stage.sinks {
             let (at, values) = match sink {
+                Sink::Snapshot(_) if self.is_idle(sink, trip) => (Vec::new(), Bundle::new()),
                 Sink::Snapshot(value) => (index.to_vec(), self.compute(value, index, elements)),
                 Sink::Copy { value, .. } => (index.to_vec(), self.elements(value, index, elements)),
                 Sink::Insert(inst) | Sink::Store(inst) | Sink::Reduce(inst) | Sink::Check(inst) => {
@@ -188,6 +190,7 @@ impl Lowering<'_> {
         let mut next = 0;
         while let Some(Write { sink, at, values }) = writes.get(next) {
             match (*sink, &stage.writes[next].place) {
+                _ if values.is_empty() => {}
                 (_, &Place::Temp(temp)) => {
                     self.write_temp(temp, at, values, trip, !matches!(sink, Sink::Insert(_)))
                 }

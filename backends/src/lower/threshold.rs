@@ -2,14 +2,15 @@
 
 use super::Lowering;
 use super::bundle::Bundle;
+use super::combine::is_idempotent;
 use super::position::{Position, Trip};
 use super::stage::Body;
 use crate::memory::prefix_mask;
 use crate::packet::Val;
 use tilex_abi::Scalar;
-use tilex_planner::schedule::Stage;
-use tilex_xir::analysis::Threshold;
-use tilex_xir::ir::Value;
+use tilex_planner::schedule::{Sink, Stage};
+use tilex_xir::analysis::{Side, Threshold};
+use tilex_xir::ir::{Op, Value};
 
 /// A row of fewer packets has too little to skip.
 const LEAST_CHUNKS: i64 = 3;
@@ -54,7 +55,7 @@ impl Lowering<'_> {
         let [before, after] = [before, after].map(|offset| b.add(from, offset));
         let (changing, changed) = (b.max(before, from), b.min(after, to));
         let [first, second] = [threshold.below, !threshold.below].map(|holds| Trip {
-            settled: Some((mask, b.constant(Scalar::bool(holds)))),
+            settled: Some((Side { mask, holds }, b.constant(Scalar::bool(holds)))),
             ..Trip::SINGLE
         });
 
@@ -66,13 +67,40 @@ impl Lowering<'_> {
     }
 
     fn side(&mut self, stage: &Stage, (from, to): (Val, Val), trip: Trip, body: &mut Body<Self>) {
-        let chunks = self.unroll(stage);
+        if stage.sinks.iter().all(|&sink| self.is_idle(sink, trip)) {
+            return;
+        }
+        // The chunks where the mask changes leave a short row too few for a whole trip.
+        let (most, unroll) = (self.greatest(&stage.shape[0]), self.unroll(stage));
+        let chunks = if most < (2 * unroll * self.packet.local_lanes) as i64 { 1 } else { unroll };
         let length = self.b.sub(to, from);
         let covered = self.b.and(length, -((chunks * self.packet.local_lanes) as i64));
         let middle = self.b.add(from, covered);
         self.trips(from, middle, Trip { chunks, is_main: true, ..trip }, body);
         if chunks > 1 {
             self.trips(middle, to, trip, body);
+        }
+    }
+
+    /// Whether `sink` has nothing to do on the trip's side of the mask: nobody needs the snapshot
+    /// there, or the reduction has the same constant from the chunks where the mask changes.
+    pub(super) fn is_idle(&self, sink: Sink, trip: Trip) -> bool {
+        let (Some((side, _)), kernel) = (trip.settled, self.kernel) else { return false };
+        match sink {
+            Sink::Snapshot(value) => {
+                Side::needing(kernel, &self.problem.uses, value)
+                    == Some(Side { holds: !side.holds, ..side })
+            }
+            Sink::Reduce(inst)
+                if let Op::Reduce(reduce) = &kernel[inst].op
+                    && reduce.times.is_none()
+                    && let Some(Op::Broadcast { value, .. }) =
+                        kernel.definition(side.pick(kernel, reduce.value))
+                    && let Some(&scalar) = self.frame.scalars.get(value) =>
+            {
+                self.b.as_constant(scalar).is_some_and(|each| is_idempotent(reduce.kind, each))
+            }
+            _ => false,
         }
     }
 

@@ -23,8 +23,8 @@ pub struct Elements {
 
 impl Elements {
     pub fn new(trip: Trip, index: &[Position]) -> Self {
-        let settled =
-            trip.settled.map(|(mask, val)| ((mask, index.to_vec()), Bundle::from_slice(&[val])));
+        let settled = (trip.settled)
+            .map(|(side, val)| ((side.mask, index.to_vec()), Bundle::from_slice(&[val])));
         Self { trip, is_scattered: false, known: settled.into_iter().collect() }
     }
 }
@@ -81,9 +81,12 @@ impl Lowering<'_> {
                         .map(|&operand| self.elements(operand, index, elements))
                         .collect();
                     match op {
-                        Elementwise::Exp if is_nonpositive(self.kernel, operands[0]) => {
+                        Elementwise::Exp
+                            if is_nonpositive(self.kernel, &self.problem.uses, operands[0]) =>
+                        {
                             bundle::exp_nonpositive(&mut self.b, &args)
                         }
+                        _ if let Some(cast) = self.bf16_cast(*op, &args[0]) => cast,
                         _ => bundle::apply(&mut self.b, *op, &args),
                     }
                 }

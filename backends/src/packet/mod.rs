@@ -101,6 +101,7 @@ pub enum Expr {
     Shuffle(Val, Val, Vec<usize>),
     /// A mask as an `i32` with lane 0 in the lowest bit.
     MaskBits(Val),
+    Native(Native, Val),
     /// `pointer + index * scale` in bytes, for an `i64` index. It need not point at anything.
     Offset {
         pointer: Val,
@@ -137,6 +138,20 @@ pub enum Expr {
         address: Val,
         limits: Limits,
     },
+}
+
+/// An AVX-512 instruction, which appears only where the machine's description allows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Native {
+    /// From `bf16` to `f32`, in one permutation.
+    WidenBf16,
+    /// From `f32` to the nearest `bf16`, except that a subnormal becomes zero.
+    RoundToBf16,
+    IsSubnormal,
+}
+
+impl Native {
+    pub const LANES: usize = 16;
 }
 
 /// A position in a temporary.
@@ -226,6 +241,7 @@ impl Expr {
             Self::Splat(a)
             | Self::Lane(a, _)
             | Self::MaskBits(a)
+            | Self::Native(_, a)
             | Self::Load(a)
             | Self::Alloca { storage: a, .. } => [a].into_iter().collect(),
             Self::Shuffle(a, b, _)

@@ -43,6 +43,11 @@ pub(super) struct Model<'a> {
 }
 
 impl Model<'_> {
+    /// The issue slots that an operation on `lanes` elements takes.
+    fn slots(&self, lanes: f64, element_bytes: f64) -> f64 {
+        (lanes * element_bytes / self.machine.datapath_bytes as f64).max(1.0)
+    }
+
     /// The vector registers that `lanes` elements fill.
     fn registers(&self, lanes: f64, element_bytes: f64) -> f64 {
         (lanes * element_bytes / self.machine.vector_bytes as f64).max(1.0)
@@ -54,10 +59,10 @@ impl Model<'_> {
             by_size
                 .iter()
                 .zip([1.0, 2.0, 4.0, 8.0])
-                .map(|(count, bytes)| count * self.registers(lanes, bytes))
+                .map(|(count, bytes)| count * self.slots(lanes, bytes))
                 .sum()
         };
-        let packing = operations.narrowings * self.registers(lanes, 2.0) * costs.narrowing;
+        let packing = operations.narrowings * self.slots(lanes, 2.0) * costs.narrowing;
         (slots(operations.all) * costs.operation + packing)
             .max(slots(operations.multiplications) * costs.multiplication)
             .max(slots(operations.divisions) * costs.division)
@@ -69,7 +74,7 @@ impl Model<'_> {
         let (costs, programs) = (&self.machine.costs, self.packet.programs() as f64);
         let (width, bytes) = (programs * local_lanes, traffic.element_bytes);
         let unit = if traffic.is_write { costs.store } else { costs.load };
-        let whole_packet = (unit * self.registers(width, bytes), 0.0);
+        let whole_packet = (unit * self.slots(width, bytes), 0.0);
         let runs = match traffic.temp {
             Some(temp) if !self.refused.contains(&temp) => {
                 let is_contiguous = self.layout == Layout::Soa
@@ -85,7 +90,7 @@ impl Model<'_> {
                 && traffic.across_programs == Gap::Near
                 && !traffic.is_write =>
             {
-                return (2.5 * (unit + costs.shuffle) * self.registers(width, bytes), 0.0);
+                return (2.5 * (unit + costs.shuffle) * self.slots(width, bytes), 0.0);
             }
             None if traffic.across_programs == Gap::Zero => 1.0,
             _ => programs,
@@ -96,17 +101,15 @@ impl Model<'_> {
             && traffic.temp.is_none();
         let side = if is_short { unroll.min(runs) } else { 1.0 };
         let join = if side * local_lanes * bytes < 16.0 { costs.insertion } else { costs.shuffle };
-        let joins = (runs / side - self.registers(width, bytes)).max(0.0) * join;
+        let joins = (runs / side - self.slots(width, bytes)).max(0.0) * join;
         let spreading = if runs < programs && local_lanes > 1.0 { costs.shuffle } else { 0.0 };
-        let transposing = side.log2() * self.registers(width, bytes) * costs.transposition;
+        let transposing = side.log2() * self.slots(width, bytes) * costs.transposition;
         let each = match traffic.along_lanes {
             _ if local_lanes == 1.0 => unit,
             Gap::Zero => unit,
-            Gap::Unit => {
-                unit * self.registers(local_lanes, bytes) + self.splits(traffic, local_lanes)
-            }
+            Gap::Unit => unit * self.slots(local_lanes, bytes) + self.splits(traffic, local_lanes),
             Gap::Near if !traffic.is_write => {
-                2.0 * (unit + costs.shuffle) * self.registers(local_lanes, bytes)
+                2.0 * (unit + costs.shuffle) * self.slots(local_lanes, bytes)
             }
             Gap::Near | Gap::Far | Gap::Scattered => {
                 // Lanes are filled 16 bytes at a time, and those parts are then joined.
@@ -182,8 +185,8 @@ impl Model<'_> {
         // Registers that the partials hold, and the least time for a chunk that has one partial.
         let (mut held, mut dependent) = (0.0, 0.0f64);
         for reduction in &piece.reductions {
-            let registers = self.registers(width, reduction.element_bytes);
-            let step = reduction.operations * registers * costs.operation;
+            let slots = self.slots(width, reduction.element_bytes);
+            let step = reduction.operations * slots * costs.operation;
             arithmetic += step;
             dependent = dependent.max(costs.latency);
             if !piece.joins_lanes {
@@ -201,9 +204,9 @@ impl Model<'_> {
                 let stripes = Order::Striped.stripes() as f64 / lanes;
                 rate.stripes = Some(stripes);
                 if stripes > PARTIALS_IN_REGISTERS {
-                    rate.loop_chunk += (costs.load + costs.store) * registers * costs.port_overlap;
+                    rate.loop_chunk += (costs.load + costs.store) * slots * costs.port_overlap;
                 } else {
-                    held += stripes * registers;
+                    held += stripes * self.registers(width, reduction.element_bytes);
                 }
             }
         }

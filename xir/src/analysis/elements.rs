@@ -1,19 +1,70 @@
 //! What a tile's definition says about its elements.
 
+use super::{User, Uses};
 use crate::elementwise::Elementwise;
 use crate::ir::{Kernel, Op, Reduce, ReduceKind, Value};
 
-/// Whether every element of a float tile is a NaN or at most zero, as in `x - max(x)`.
-pub fn is_nonpositive(kernel: &Kernel, tile: Value) -> bool {
+/// How many users [`Side::needing`] looks at before it gives up.
+const MOST_USERS: usize = 16;
+
+/// The elements at which a mask has one value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Side {
+    pub mask: Value,
+    pub holds: bool,
+}
+
+impl Side {
+    /// The only elements of `tile` that matter, if a `where` discards the rest on every way out.
+    pub fn needing(kernel: &Kernel, uses: &Uses, tile: Value) -> Option<Self> {
+        let (mut pending, mut found, mut seen) = (vec![tile], None, 0);
+        while let Some(tile) = pending.pop() {
+            for &user in uses.users(tile) {
+                seen += 1;
+                let User::Inst(inst) = user else { return None };
+                let Op::Map(op, args) = &kernel[inst].op else { return None };
+                match (op, &args[..]) {
+                    _ if seen > MOST_USERS => return None,
+                    (Elementwise::Select, &[mask, then, otherwise])
+                        if mask != tile && then != otherwise =>
+                    {
+                        let side = Self { mask, holds: then == tile };
+                        if *found.get_or_insert(side) != side {
+                            return None;
+                        }
+                    }
+                    _ => pending.push(kernel[inst].results[0]),
+                }
+            }
+        }
+        found
+    }
+
+    /// What `tile` equals on this side.
+    pub fn pick(self, kernel: &Kernel, tile: Value) -> Value {
+        match kernel.definition(tile) {
+            Some(Op::Map(Elementwise::Select, args)) if args[0] == self.mask => {
+                args[if self.holds { 1 } else { 2 }]
+            }
+            _ => tile,
+        }
+    }
+}
+
+/// Whether each element of a float tile that matters is a NaN or at most zero, as in `x - max(x)`.
+pub fn is_nonpositive(kernel: &Kernel, uses: &Uses, tile: Value) -> bool {
     let Some(Op::Map(Elementwise::Sub, args)) = kernel.definition(tile) else { return false };
     let Some(Op::Broadcast { value, axes, shape }) = kernel.definition(args[1]) else {
         return false;
     };
-    matches!(
-        kernel.definition(*value),
-        Some(&Op::Reduce(Reduce { kind: ReduceKind::Max, value: reduced, axis, .. }))
-            if reduced == args[0] && axes.iter().copied().eq((0..shape.len()).filter(|&kept| kept != axis))
-    )
+    let Some(&Op::Reduce(Reduce { kind: ReduceKind::Max, value: reduced, axis, .. })) =
+        kernel.definition(*value)
+    else {
+        return false;
+    };
+    let is_among_reduced = |side: Side| side.pick(kernel, reduced) == args[0];
+    axes.iter().copied().eq((0..shape.len()).filter(|&kept| kept != axis))
+        && (reduced == args[0] || Side::needing(kernel, uses, tile).is_some_and(is_among_reduced))
 }
 
 /// A mask of rank 1 that changes once along its axis, as `arange(N) <= r` does.

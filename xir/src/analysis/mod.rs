@@ -16,7 +16,7 @@ mod uses;
 mod varying;
 
 pub use coverage::outputs_to_zero;
-pub use elements::{Threshold, is_nonpositive};
+pub use elements::{Side, Threshold, is_nonpositive};
 pub(crate) use in_place::{allows_in_place, slab_to_snapshot};
 pub(crate) use independence::are_independent_if_merged;
 pub use independence::{Independence, independence};
