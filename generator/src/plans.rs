@@ -16,6 +16,7 @@ pub fn factors(random: &Random) -> String {
         (60, format!("layout={}", random.pick(&["aos", "soa", "soa"]))),
         (60, format!("materialise={}", random.pick(&["snapshot", "stream"]))),
         (85, format!("unroll={}", random.pick(&[1, 1, 1, 1, 2, 2, 4, 8]))),
+        (50, format!("pipeline={}", random.pick(&["on", "on", "off"]))),
         (30, format!("prefetch={}", random.pick(&["on", "on", "off"]))),
         (40, format!("stores={}", random.pick(&["streaming", "streaming", "cached"]))),
         (40, format!("grain={}", random.pick(&[1, 1, 2, 3, 8, 50]))),

@@ -1,18 +1,27 @@
-//! From what size on a phase prefetches, and writes past the caches. Both cost a little while its
-//! tensors are in a cache, so the size is compared at launch if a dim is open.
+//! At what sizes a phase prefetches, writes past the caches, and is pipelined. Each costs a little
+//! at other sizes, so the size is compared at launch if a dim is open.
 
-use crate::schedule::Schedule;
-use crate::{Forced, Packet, Problem};
+use crate::schedule::{Pipeline, Schedule};
+use crate::{Forced, Packet, Phase, Problem};
+use tilex_abi::limits;
+use tilex_xir::sym::Sym;
 
 pub struct Thresholds {
     pub prefetch_from: Option<i64>,
     pub stream_from: Option<i64>,
+    pub pipeline_up_to: Option<i64>,
     /// Where a forced factor did not apply.
     pub notes: Vec<String>,
 }
 
 impl Thresholds {
-    pub fn of(problem: &Problem, schedule: &Schedule, packet: Packet, forced: &Forced) -> Self {
+    pub fn of(
+        problem: &Problem,
+        phase: &Phase,
+        schedule: &Schedule,
+        packet: Packet,
+        forced: &Forced,
+    ) -> Self {
         let (kernel, machine, mut notes) = (problem.kernel, problem.machine, Vec::new());
         let stages = || schedule.outermost_stages().filter(|_| packet.programs() == 1);
         let mut decide = |applies: bool, forced: Option<bool>, pays_from: f64, unmet: &str| {
@@ -47,6 +56,31 @@ impl Thresholds {
             "the forced streaming stores do not apply: they need LLVM on x86-64, one program to a \
              packet, and a loop that only fills rows of outputs from inputs",
         );
-        Self { prefetch_from, stream_from, notes }
+        let pipeline = Pipeline::of(problem, phase, schedule).filter(|_| packet.programs() == 1);
+        let pipeline_up_to = match (pipeline, forced.pipeline) {
+            (None, Some(true)) => {
+                notes.push(
+                    "the forced pipeline does not apply: it needs one program to a packet, and \
+                     two to four plain loops over one row"
+                        .into(),
+                );
+                None
+            }
+            (Some(_), Some(true)) => Some(limits::DIM),
+            (Some(pipeline), None) => {
+                let most = pipeline.pays_up_to(problem);
+                let is_over = |size: &Sym, most| size.as_constant().is_some_and(|size| size > most);
+                let is_few = |extent: &Sym| {
+                    extent.as_constant().is_some_and(|count| count < pipeline.least_programs())
+                };
+                let never_runs = most == 0
+                    || is_over(&pipeline.joined.shape[0], most)
+                    || phase.extents.last().is_some_and(is_few)
+                    || stream_from.is_some_and(|from| is_over(&schedule.tensor_bytes, from - 1));
+                (!never_runs).then_some(most)
+            }
+            _ => None,
+        };
+        Self { prefetch_from, stream_from, pipeline_up_to, notes }
     }
 }

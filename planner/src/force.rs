@@ -20,12 +20,12 @@ pub struct Forced {
     pub materialise: Option<Policy>,
     pub grain: Option<i64>,
     pub unroll: Option<usize>,
+    pub pipeline: Option<bool>,
     pub prefetch: Option<bool>,
     pub streaming_stores: Option<bool>,
 }
 
-const KEYS: &str =
-    "distribution, local_lanes, layout, materialise, width, grain, unroll, prefetch and stores";
+const KEYS: &str = "distribution, local_lanes, layout, materialise, width, grain, unroll, pipeline, prefetch and stores";
 
 impl Forced {
     /// Whether a packet has the width and distribution asked for.
@@ -65,7 +65,8 @@ impl Forced {
             ("width", _) => self.width = Some(one_of(&Packet::WIDTHS, "1, 2, 4, 8 or 16")?),
             ("unroll", _) => self.unroll = Some(one_of(&Packet::UNROLLS, "1, 2, 4 or 8")?),
             ("prefetch", "on" | "off") => self.prefetch = Some(value == "on"),
-            ("prefetch", _) => return Err(bad("`on` or `off`")),
+            ("pipeline", "on" | "off") => self.pipeline = Some(value == "on"),
+            ("prefetch" | "pipeline", _) => return Err(bad("`on` or `off`")),
             ("stores", "streaming" | "cached") => {
                 self.streaming_stores = Some(value == "streaming")
             }

@@ -116,6 +116,6 @@ pub fn can_merge(problem: &Problem, phase: &Phase, schedule: &Schedule) -> bool 
         && !phase.is_ordered()
         && scalars.iter().all(is_fixed)
         && stage.sinks.iter().all(|sink| matches!(sink, Sink::Store(_)))
-        && stage.footprint.reads.iter().chain(&stage.writes).all(is_flat)
+        && stage.accesses().all(is_flat)
         && (counters.is_empty() || !stage.footprint.computed.iter().any(counter_is_data))
 }

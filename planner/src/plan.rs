@@ -47,6 +47,9 @@ pub struct Choice {
     /// From so many bytes of tensors in the phase, outputs are written past the caches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stream_from: Option<i64>,
+    /// On rows of up to so many elements, the loops of neighbouring programs run as one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pipeline_up_to: Option<i64>,
     /// Whether to run all programs as one element-wise loop.
     pub merge: bool,
     /// Work items in a task. `None` decides at launch.

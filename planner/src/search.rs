@@ -186,7 +186,8 @@ fn search_phase(
                     illegal.push((candidate(unrolls[0]), reason.clone()));
                     continue;
                 }
-                let shape = Shape { packet, layout: layout.unwrap_or_default(), merge };
+                let pipelined = forced.pipeline != Some(false) && packet.programs() == 1;
+                let shape = Shape { packet, layout: layout.unwrap_or_default(), merge, pipelined };
                 let rates = Rc::new(workloads[index].rates(problem.machine, shape));
                 let entry = |&unroll| Entry {
                     candidate: candidate(unroll),
@@ -205,6 +206,13 @@ fn search_phase(
         return Err(PlanError(
             reason.cloned().unwrap_or("the kernel recomputes too much to compile; split it".into()),
         ));
+    }
+
+    let can_pipeline = |entry: &Entry| {
+        entry.candidate.packet.programs() == 1 && workloads[entry.option].has_pipeline()
+    };
+    if forced.pipeline == Some(true) && entries.iter().any(can_pipeline) {
+        entries.retain(can_pipeline);
     }
 
     let by = open_length(&workloads[0]);
@@ -238,7 +246,8 @@ fn search_phase(
         let (entry, middle) = (&entries[winner], (samples.start + samples.end) / 2);
         let option = &options[entry.option];
         let layout = |origin| Some((problem.key(origin), entry.candidate.layout?));
-        let thresholds = Thresholds::of(problem, &option.schedule, entry.candidate.packet, &forced);
+        let thresholds =
+            Thresholds::of(problem, phase, &option.schedule, entry.candidate.packet, &forced);
         notes.extend(
             thresholds.notes.into_iter().filter(|note| !notes.contains(note)).collect::<Vec<_>>(),
         );
@@ -250,6 +259,7 @@ fn search_phase(
             unroll: entry.candidate.unroll,
             prefetch_from: thresholds.prefetch_from,
             stream_from: thresholds.stream_from,
+            pipeline_up_to: thresholds.pipeline_up_to,
             merge: entry.candidate.merge,
             grain: forced.grain,
             fuse: option.policy != Policy::Snapshot,

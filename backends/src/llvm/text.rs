@@ -161,11 +161,7 @@ impl Writer<'_> {
         let head = format!("define {linkage}{returns} @{}({})", function.name, params.join(", "));
         if let Some(code) = &function.machine_code {
             line!(self, "{head} naked noinline #0 {{");
-            line!(
-                self,
-                r#"  call void asm sideeffect "{}", ""()"#,
-                directive(code, self.arch)
-            );
+            line!(self, r#"  call void asm sideeffect "{}", ""()"#, directive(code, self.arch));
             return line!(self, "  unreachable\n}}");
         }
         line!(self, "{head} #0 {{");

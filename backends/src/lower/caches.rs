@@ -167,6 +167,14 @@ impl Lowering<'_> {
         self.programs.has_next.map_or(zero, |has_next| b.select(has_next, distance, zero))
     }
 
+    /// Whether any stage streams its stores in this launch.
+    pub(super) fn streams_any(&mut self) -> Val {
+        match self.schedule.outermost_stages().any(|stage| self.can_stream(stage)) {
+            true => self.caches.streaming_stores,
+            false => self.b.constant(Scalar::bool(false)),
+        }
+    }
+
     fn is_streamed(&self, tensor: Param) -> bool {
         let fills =
             |stage: &Stage| stage.writes.iter().any(|write| write.place == Place::Tensor(tensor));

@@ -13,6 +13,7 @@ mod control;
 mod entries;
 mod frame;
 mod lookup;
+mod pipeline;
 mod places;
 mod position;
 mod programs;
@@ -97,6 +98,8 @@ struct Lowering<'a> {
     /// Under `merge`, the part of the one long loop that this call covers.
     span: Option<(Val, Val)>,
     caches: caches::Uses,
+    /// While a pipeline's joined loop is lowered, the programs that share it.
+    flights: Vec<pipeline::Flight>,
 }
 
 impl Emit for Lowering<'_> {
@@ -142,6 +145,7 @@ impl<'a> Lowering<'a> {
             masks,
             span: None,
             caches,
+            flights: Vec::new(),
         };
         this.work_items(begin, end);
         let success = this.b.zero(Ty::I32);

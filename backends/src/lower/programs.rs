@@ -34,6 +34,15 @@ struct Extent {
     sizes: Vec<Val>,
 }
 
+/// The programs from `begin` to `end` along the last axis, at one place along the others.
+#[derive(Clone, Copy)]
+pub struct Run<'r> {
+    extents: &'r [Extent],
+    outer: &'r [Val],
+    pub begin: Val,
+    pub end: Val,
+}
+
 impl Lowering<'_> {
     pub(super) fn work_items(&mut self, begin: Val, end: Val) {
         let (phase, zero) = (self.phase, self.b.int(0));
@@ -52,7 +61,7 @@ impl Lowering<'_> {
             .collect();
         let sizes: Vec<Val> = extents.iter().flat_map(|extent| extent.sizes.clone()).collect();
         if sizes.len() == 1 {
-            return self.run_of_programs(&extents, &[], begin, end);
+            return self.run_of_programs(Run { extents: &extents, outer: &[], begin, end });
         }
         let any = self.b.lt(begin, end);
         self.when(any, |this| this.odometer(&extents, &sizes, begin, end));
@@ -84,7 +93,7 @@ impl Lowering<'_> {
             let (first, left) = (outer.pop().expect("an axis"), this.b.get(remaining));
             let wanted = this.b.add(first, left);
             let stop = this.b.min(wanted, sizes[outer.len()]);
-            this.run_of_programs(extents, &outer, first, stop);
+            this.run_of_programs(Run { extents, outer: &outer, begin: first, end: stop });
 
             let b = &mut this.b;
             let (zero, mut carry) = (b.int(0), b.int(1));
@@ -102,12 +111,15 @@ impl Lowering<'_> {
         });
     }
 
-    /// The programs from `begin` to `end` along the last axis: full packets, then the last few.
-    fn run_of_programs(&mut self, extents: &[Extent], outer: &[Val], begin: Val, end: Val) {
-        let together = self.packet.programs() as i64;
+    /// Full packets, then the last few.
+    fn run_of_programs(&mut self, run: Run) {
+        let (together, Run { begin, end, .. }) = (self.packet.programs() as i64, run);
         if together == 1 {
             let one = self.b.int(1);
-            return self.packets(extents, outer, (begin, end), one, false);
+            return match self.pipeline(run) {
+                Some((pipeline, applies)) => self.pipelined(&pipeline, applies, run),
+                None => self.packets(run, one, false),
+            };
         }
         let count = self.b.sub(end, begin);
         let mut in_full = self.b.and(count, -together);
@@ -119,8 +131,8 @@ impl Lowering<'_> {
         let few = self.b.sub(count, in_full);
         if self.choice.up_to.is_none() {
             // With a copy to themselves, full packets find their programs at fixed distances.
-            self.packets(extents, outer, (begin, middle), all, false);
-            return self.packets(extents, outer, (middle, end), few, true);
+            self.packets(Run { end: middle, ..run }, all, false);
+            return self.packets(Run { begin: middle, ..run }, few, true);
         }
         // One choice of several is not worth two copies, so one copy runs twice.
         let next = self.b.variable(begin);
@@ -129,7 +141,7 @@ impl Lowering<'_> {
             let is_full = this.b.lt(from, middle);
             let (to, each) =
                 (this.b.select(is_full, middle, end), this.b.select(is_full, all, few));
-            this.packets(extents, outer, (from, to), each, false);
+            this.packets(Run { begin: from, end: to, ..run }, each, false);
             this.b.set(next, to);
             this.b.lt(to, end)
         });
@@ -144,63 +156,55 @@ impl Lowering<'_> {
         !reads_output
     }
 
-    /// Packets from `begin` to `end`, with `each` programs in each.
-    fn packets(
-        &mut self,
-        extents: &[Extent],
-        outer: &[Val],
-        (begin, end): (Val, Val),
-        each: Val,
-        is_last_few: bool,
-    ) {
-        let (together, lanes) = (self.packet.programs(), self.packet.local_lanes);
+    /// Packets with `each` programs in each.
+    fn packets(&mut self, run: Run, each: Val, is_last_few: bool) {
+        let (together, Run { begin, end, .. }) = (self.packet.programs(), run);
         let latest = (together > 1 && self.may_repeat_programs()).then(|| self.b.sub(end, each));
         self.count(begin, end, together, |this, first| {
-            let b = &mut this.b;
-            let first = latest.map_or(first, |latest| b.min(first, latest));
-            let (last, next) = (b.sub(each, 1), b.add(first, together as i64));
-            let offsets: Vec<Val> = (0..together as i64)
-                .map(|program| if program == 0 { b.int(0) } else { b.min(last, program) })
-                .collect();
-            let by_lane: Vec<Val> =
-                (0..this.packet.width).map(|lane| offsets[lane / lanes]).collect();
-            let is_full = if is_last_few {
-                b.constant(Scalar::bool(false))
-            } else {
-                b.le(together as i64, each)
-            };
-            this.programs = Programs {
-                offsets,
-                offset_lanes: Some(b.vector(&by_lane)),
-                is_full: Some(is_full),
-                is_last_few,
-                has_next: Some(b.lt(next, end)),
-                ..Programs::default()
-            };
-
-            let mut places: Vec<Position> =
-                outer.iter().map(|&digit| Position::at(b, digit)).collect();
-            places.push(Position {
-                program_step: b.int((together > 1).into()),
-                ..Position::at(b, first)
-            });
-            let mut places = &places[..];
-            for (extent, &counter) in extents.iter().zip(&this.kernel[this.phase.body].params) {
-                let (own, rest) = places.split_at(extent.sizes.len());
-                let join = |outer: Position, (inner, &size): (&Position, &Val)| {
-                    inner.add_scaled(&mut this.b, outer, size)
-                };
-                let position = own[1..].iter().zip(&extent.sizes[1..]).fold(own[0], join);
-                let val = this.by_program(position, 0);
-                this.frame.scalars.insert(counter, val);
-                this.programs.counter = Some((counter, position));
-                this.programs
-                    .coordinates
-                    .extend(extent.batch.map(|dim| (dim, position, own.to_vec())));
-                places = rest;
-            }
+            let first = latest.map_or(first, |latest| this.b.min(first, latest));
+            this.enter(run, first, each, is_last_few);
             this.packet();
         });
+    }
+
+    /// Makes the packet of `each` programs from `first` on the current one.
+    pub(super) fn enter(&mut self, run: Run, first: Val, each: Val, is_last_few: bool) {
+        let (b, together, lanes) = (&mut self.b, self.packet.programs(), self.packet.local_lanes);
+        let (last, next) = (b.sub(each, 1), b.add(first, together as i64));
+        let offsets: Vec<Val> = (0..together as i64)
+            .map(|program| if program == 0 { b.int(0) } else { b.min(last, program) })
+            .collect();
+        let by_lane: Vec<Val> = (0..self.packet.width).map(|lane| offsets[lane / lanes]).collect();
+        let is_full =
+            if is_last_few { b.constant(Scalar::bool(false)) } else { b.le(together as i64, each) };
+        self.programs = Programs {
+            offsets,
+            offset_lanes: Some(b.vector(&by_lane)),
+            is_full: Some(is_full),
+            is_last_few,
+            has_next: Some(b.lt(next, run.end)),
+            ..Programs::default()
+        };
+
+        let mut places: Vec<Position> =
+            run.outer.iter().map(|&digit| Position::at(b, digit)).collect();
+        places.push(Position {
+            program_step: b.int((together > 1).into()),
+            ..Position::at(b, first)
+        });
+        let mut places = &places[..];
+        for (extent, &counter) in run.extents.iter().zip(&self.kernel[self.phase.body].params) {
+            let (own, rest) = places.split_at(extent.sizes.len());
+            let join = |outer: Position, (inner, &size): (&Position, &Val)| {
+                inner.add_scaled(&mut self.b, outer, size)
+            };
+            let position = own[1..].iter().zip(&extent.sizes[1..]).fold(own[0], join);
+            let val = self.by_program(position, 0);
+            self.frame.scalars.insert(counter, val);
+            self.programs.counter = Some((counter, position));
+            self.programs.coordinates.extend(extent.batch.map(|dim| (dim, position, own.to_vec())));
+            places = rest;
+        }
     }
 
     fn packet(&mut self) {

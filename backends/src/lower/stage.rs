@@ -144,6 +144,9 @@ impl Lowering<'_> {
         trip: Trip,
         accumulators: &mut [Accumulator],
     ) {
+        if !self.flights.is_empty() {
+            return self.point_of_flights(index, trip, accumulators);
+        }
         let kernel = self.kernel;
         self.prefetch(stage, index, trip);
         let (elements, mut accumulators, mut writes) =

@@ -128,6 +128,16 @@ impl Builder {
         self.as_int(val) == Some(constant)
     }
 
+    /// How many branches and loops are open.
+    pub fn depth(&self) -> usize {
+        self.scopes.len() - 1
+    }
+
+    /// How many were around the place where `val` was put.
+    pub fn depth_of(&self, val: Val) -> usize {
+        self.depths[val]
+    }
+
     pub(super) fn open(&mut self, kind: ScopeKind) {
         self.scopes.push(Scope { kind, stmts: Vec::new(), pure: Vec::new() });
     }
@@ -152,7 +162,7 @@ impl Builder {
 
     /// Appends `expr` as it is, with no folding.
     pub fn define(&mut self, expr: Expr, ty: Ty) -> Val {
-        let innermost = self.scopes.len() - 1;
+        let innermost = self.depth();
         if !expr.is_pure() {
             let depth = if matches!(expr, Expr::Stack(_)) { 0 } else { innermost };
             return self.place(expr, ty, depth);

@@ -65,6 +65,8 @@ costs! {
     tail_piece = 1.5;
     /// One step of the butterfly that ends a reduction, beyond its arithmetic.
     butterfly = 2.0;
+    /// How much faster a loop goes beside another program's.
+    pipeline_gain = 0.35;
     /// For each byte that misses the level, and likewise the next two.
     past_first_cache = 0.03;
     past_second_cache = 0.02;

@@ -13,7 +13,7 @@ pub use constants::Costs;
 pub use fit::{Sample, fit};
 pub use operations::{Operations, operation_count};
 
-use crate::schedule::{Schedule, Temp, TempData};
+use crate::schedule::{Pipeline, Schedule, Temp, TempData};
 use crate::{Choice, Layout, Machine, Packet, Phase, Problem};
 use profile::{Piece, Profile};
 use rates::{Model, Rate};
@@ -31,12 +31,15 @@ pub struct Shape {
     pub packet: Packet,
     pub layout: Layout,
     pub merge: bool,
+    /// Whether it runs as a pipeline at the sizes where that pays.
+    pub pipelined: bool,
 }
 
 impl Shape {
     fn of(choice: &Choice) -> Self {
         let layout = choice.layouts.values().next().copied().unwrap_or_default();
-        Self { packet: choice.packet(), layout, merge: choice.merge }
+        let pipelined = choice.pipeline_up_to.is_some();
+        Self { packet: choice.packet(), layout, merge: choice.merge, pipelined }
     }
 }
 
@@ -45,6 +48,8 @@ pub struct Workload {
     extents: Vec<Sym>,
     temps: Vec<TempData>,
     traded: FxHashSet<Temp>,
+    /// The loops that a pipeline would join, their length, and the longest that gains by it.
+    pipeline: Option<(usize, Sym, i64)>,
 }
 
 pub struct Rates(Shape, Vec<Rate>);
@@ -56,6 +61,8 @@ pub struct Counts {
     inner_programs: f64,
     /// Of the temporaries, for one program.
     temp_bytes: f64,
+    /// The share of all loops that a pipeline would run beside another one.
+    overlapped: f64,
 }
 
 impl Workload {
@@ -66,7 +73,15 @@ impl Workload {
             traded,
             extents: phase.extents.clone(),
             temps: schedule.temps.values().cloned().collect(),
+            pipeline: Pipeline::of(problem, phase, schedule).map(|pipeline| {
+                let length = pipeline.joined.shape[0].clone();
+                (pipeline.segments.len(), length, pipeline.pays_up_to(problem))
+            }),
         }
+    }
+
+    pub fn has_pipeline(&self) -> bool {
+        self.pipeline.is_some()
     }
 
     /// The lengths of the innermost loops.
@@ -90,10 +105,19 @@ impl Workload {
         let (inner, outer) = self.extents.split_last().unzip();
         let scalar = Packet { width: 1, local_lanes: 1 };
         let count = |piece: &Piece| (size(&piece.repeats), piece.length.as_ref().map_or(1.0, size));
+        let inner_programs = inner.map_or(1.0, size);
+        let overlapped = match &self.pipeline {
+            Some((loops, length, most)) if size(length) <= *most as f64 => {
+                let lag = (loops - 1) as f64;
+                lag / *loops as f64 * (1.0 - lag / inner_programs).max(0.0)
+            }
+            _ => 0.0,
+        };
         Counts {
+            overlapped,
             pieces: self.pieces.iter().map(count).collect(),
             outer_programs: outer.into_iter().flatten().map(size).product(),
-            inner_programs: inner.map_or(1.0, size),
+            inner_programs,
             temp_bytes: self
                 .temps
                 .iter()
@@ -103,7 +127,7 @@ impl Workload {
     }
 
     pub fn rates(&self, machine: &Machine, shape: Shape) -> Rates {
-        let Shape { packet, layout, merge } = shape;
+        let Shape { packet, layout, merge, .. } = shape;
         let unowned = (self.pieces.iter().flat_map(|piece| &piece.traffic))
             .filter(|traffic| traffic.alignment % packet.local_lanes as i64 != 0);
         let refused =
@@ -145,6 +169,9 @@ impl Workload {
             }
             first_bytes += repeats * length / rate.lanes * rate.first_bytes;
             reused_bytes += repeats * length / rate.lanes * rate.reused_bytes;
+        }
+        if shape.pipelined {
+            cycles /= 1.0 + machine.costs.pipeline_gain * counts.overlapped;
         }
         let packets = full + last_few;
         let misses = packets

@@ -7,10 +7,12 @@ mod build;
 mod footprint;
 mod homes;
 mod open_stage;
+mod pipeline;
 mod prefetch;
 
 pub use build::{Hazard, Unschedulable, build};
 pub use footprint::{Access, Footprint, Place};
+pub use pipeline::{Pipeline, Segment};
 pub use prefetch::{Prefetch, Reach};
 
 use crate::Packet;
@@ -149,6 +151,10 @@ impl Stage {
             Sink::Reduce(inst) if let Op::Reduce(reduce) = &kernel[inst].op => Some((inst, reduce)),
             _ => None,
         })
+    }
+
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> {
+        self.footprint.reads.iter().chain(&self.writes)
     }
 
     /// All reductions of a stage walk alike.

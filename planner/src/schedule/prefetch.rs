@@ -50,8 +50,8 @@ pub fn assign(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
     for step in steps {
         match step {
             Step::Stage(stage) => {
-                let accesses = stage.footprint.reads.iter().chain(&stage.writes);
-                rows = accesses.filter_map(|access| sweep(problem, phase, access)).collect();
+                rows =
+                    stage.accesses().filter_map(|access| sweep(problem, phase, access)).collect();
                 rows.truncate(MOST_IN_A_STAGE);
             }
             Step::For { body, prefetches, .. } if is_scalar(body) => {

@@ -87,6 +87,7 @@ Force some factors of the plan, or follow a whole plan from a file
   materialise=snapshot|stream   keep tile values, or reload and recompute them
   grain=N                       work items in one task
   unroll=1|2|4|8                the most packets in one trip of a loop
+  pipeline=on|off               run the loops of neighbouring programs as one, at any size or at none
   prefetch=on|off               ask for memory ahead of time, at any size or at none
   stores=streaming|cached       write outputs past the caches, at any size or at none
 

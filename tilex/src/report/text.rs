@@ -5,6 +5,7 @@ use super::table::table;
 use super::{Choice, Contents, Costed, Illegal, Phase, Report, Route, Temporary};
 use crate::wording::{list, one_line};
 use std::fmt;
+use tilex_abi::limits;
 use tilex_planner as planner;
 
 /// Besides these, the short list has the chosen candidate and the best of each distribution.
@@ -104,7 +105,11 @@ impl Page {
         };
         self.field(2, "packet", packet);
         let merged = if planned.merge { "; all programs merge into one loop" } else { "" };
-        self.field(2, "loops", format!("unroll up to {unroll}{merged}"));
+        let pipelined = planned.pipeline_up_to.map_or(String::new(), |most| match most {
+            limits::DIM.. => "; pipelined".into(),
+            _ => format!("; pipelined on rows of up to {most}"),
+        });
+        self.field(2, "loops", format!("unroll up to {unroll}{merged}{pipelined}"));
         let from = |what: &str, bytes: Option<i64>| match bytes? {
             0 => Some(what.to_string()),
             bytes => Some(format!("{what} from {} KiB of tensors", (bytes as u64).div_ceil(1024))),

@@ -19,6 +19,14 @@ fn a_run_on_the_model_gives_the_result_and_the_counters() {
 }
 
 #[test]
+fn with_no_dim_a_repeat_flattens_on_the_model() {
+    let folder = Folder::new();
+    folder.save("n.npy", &[2i32, 0, 1, 0, 0, 0, 3, 1], &[8]);
+    folder.tilex("run repeat_interleave x=x.npy repeats=n.npy --backend ascend-sim -o y.npy").ok();
+    assert_eq!(folder.load::<f32>("y.npy", None), [1.0, 1.0, 3.0, 7.0, 7.0, 7.0, 8.0]);
+}
+
+#[test]
 fn the_plan_shows_the_pattern_and_the_mode() {
     let folder = Folder::new();
     let open = folder.tilex("plan gather --set dim=-1 --target ascend910b").ok();

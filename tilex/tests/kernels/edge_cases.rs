@@ -172,6 +172,18 @@ fn bf16_rounds_to_even_and_keeps_nans() {
     check(&source, 0.0, [5, 33, 513].map(case));
 }
 
+/// The rounding instruction of AVX512-BF16 would flush them.
+#[test]
+fn bf16_keeps_subnormals() {
+    let source = text("def narrow(x: f32[R, N], y: Out[bf16[R, N]]):\n    y[...] = x\n");
+    let least = 2f64.powi(-133);
+    let case = |len| {
+        let y = moving(BF16, len, &[3.0 * least, -2.0 * least], 1.0);
+        (x(moving(F32, len, &[3.0 * least, -2.5 * least], 1.0)), vec![y])
+    };
+    check(&source, 0.0, [33, 130].map(case));
+}
+
 #[test]
 fn a_subscript_counts_from_the_end_or_fails() {
     const CODE: &str = "
