@@ -6,8 +6,9 @@ use tilex_planner::MaskedAccess;
 
 /// Bytes on each side of a guard's dummy that an access may touch.
 pub const DUMMY_REACH: usize = 2048;
-/// Shorter runs than this are worth fetching several chunks at a time, and transposing.
-const TRANSPOSE_BELOW_BYTES: usize = 16;
+/// Shorter runs are fetched several chunks at a time to make up so many bytes, and transposed. A
+/// shuffle that reaches further is slow, and loads and stores cover that distance for nothing.
+const TRANSPOSED_BYTES: usize = 16;
 
 /// Up to this step, whole vectors and shuffles beat a load for each lane.
 pub const MOST_SHUFFLED_STEP: i64 = 3;
@@ -111,10 +112,10 @@ impl Access {
 
     /// How many chunks to move together through a transposition.
     fn transposed_chunks(&self, b: &Builder, chunks: usize) -> Option<usize> {
-        let is_short = self.lanes * self.dtype.size() < TRANSPOSE_BELOW_BYTES;
+        let most = TRANSPOSED_BYTES / (self.lanes * self.dtype.size());
         let is_dense = self.count.is_none() && self.runs.iter().all(|run| b.is(run.step, 1));
-        Some(chunks.min(self.runs.len()))
-            .filter(|&side| side > 1 && is_short && is_dense && !self.is_one_run())
+        Some(chunks.min(self.runs.len()).min(most))
+            .filter(|&side| side > 1 && is_dense && !self.is_one_run())
     }
 
     /// One value for each chunk: a scalar if all lanes read one element, else a whole packet.

@@ -426,6 +426,11 @@ impl Writer<'_> {
             Prim::Ne => by_kind("fcmp une", "icmp ne", "icmp ne"),
             Prim::Lt => by_kind("fcmp olt", "icmp slt", "icmp ult"),
             Prim::Le => by_kind("fcmp ole", "icmp sle", "icmp ule"),
+            // After a minimum's `or`, LLVM would flip the sign in an integer register, and move it back.
+            Prim::Neg if is_float && is_x86 && ty.lanes() == 1 => {
+                let fence = call("arithmetic.fence", "");
+                return format!("fneg {result} {}", self.emit(fence));
+            }
             Prim::Neg if is_float => return format!("fneg {a}"),
             Prim::Neg => return format!("sub {result} zeroinitializer, {b}"),
             Prim::Not => {

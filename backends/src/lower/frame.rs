@@ -141,6 +141,10 @@ impl<'a> Frame<'a> {
             Op::Arg(param) if kernel[*param].ty.dtype == DType::Bool => b.ne(self.args[*param], 0),
             Op::Arg(param) => self.args[*param],
             Op::Size(sym) => self.sym(b, sym),
+            Op::Map(op @ (Elementwise::FloorDiv | Elementwise::Mod), args) => {
+                let args = [args[0], args[1]].map(|arg| self.with_known_sign(b, arg));
+                bundle::apply_once(b, *op, &args)
+            }
             Op::Map(op, args) => bundle::apply_once(
                 b,
                 *op,
@@ -149,6 +153,15 @@ impl<'a> Frame<'a> {
             op => unreachable!("{op:?} is not a pure scalar operation"),
         };
         self.scalars.insert(kernel[inst].results[0], val);
+    }
+
+    /// Clears a sign bit that is proven clear, so that the back end drops what handles negatives.
+    fn with_known_sign(&self, b: &mut Builder, value: Value) -> Val {
+        let (Problem { kernel, facts, .. }, val) = (self.problem, self.scalars[&value]);
+        match kernel.ty(value).dtype == DType::I64 && facts.is_nonnegative(&facts.exact(value)) {
+            true => b.and(val, i64::MAX),
+            false => val,
+        }
     }
 
     pub fn dim(&self, dim: Dim) -> Val {

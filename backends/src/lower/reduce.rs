@@ -210,7 +210,8 @@ impl Lowering<'_> {
                 for index in (0..trip.chunks).filter(|_| !is_repeat) {
                     partials[index % count] = take(b, &partials[index % count], index);
                 }
-                if accumulator.is_striped {
+                // Repeats come before all other elements or after them, so they need no turn.
+                if accumulator.is_striped && !is_repeat {
                     partials.rotate_left(trip.chunks % count);
                 }
                 slots

@@ -16,6 +16,8 @@ use tilex_xir::ir::{Op, Value};
 const LEAST_CHUNKS: i64 = 3;
 /// With fewer lanes a sum keeps its partials in memory, and a trip cannot start just anywhere.
 const LEAST_LANES: usize = 4;
+/// In a row of this length, the distance between any two chunks fits an `i32`.
+const NARROW_LENGTH: i64 = 1 << 30;
 
 impl Lowering<'_> {
     /// The mask of `stage` at which to split its loop over `length` elements.
@@ -118,13 +120,20 @@ impl Lowering<'_> {
     /// The mask at consecutive positions, by comparing narrow lane numbers.
     pub(super) fn threshold_mask(
         &mut self,
-        threshold: Threshold,
+        (mask, threshold): (Value, Threshold),
         at: Position,
         trip: Trip,
     ) -> Bundle {
         let (lanes, width) = (self.packet.local_lanes, self.packet.width);
-        let end = self.b.add(at.base, (trip.chunks * lanes) as i64);
-        let change = self.change(threshold, at.base, end);
+        let change = if self.greatest(&self.kernel.ty(mask).shape[0]) <= NARROW_LENGTH {
+            // Clamping to the whole row can be done outside the loop.
+            let (zero, end) = (self.b.int(0), self.b.int(NARROW_LENGTH));
+            let change = self.change(threshold, zero, end);
+            self.b.sub(change, at.base)
+        } else {
+            let end = self.b.add(at.base, (trip.chunks * lanes) as i64);
+            self.change(threshold, at.base, end)
+        };
         let mask = |chunk: usize| {
             let count = self.b.sub(change, (chunk * lanes) as i64);
             let before = prefix_mask(&mut self.b, count, lanes, width);

@@ -73,7 +73,7 @@ impl Lowering<'_> {
                         && self.is_consecutive(at)
                         && let Some(threshold) = self.uniform_threshold(value) =>
                 {
-                    self.threshold_mask(threshold, at, trip)
+                    self.threshold_mask((value, threshold), at, trip)
                 }
                 Op::Map(op, operands) => {
                     let args: Vec<Bundle> = operands

@@ -186,11 +186,16 @@ impl<'a> Profile<'a> {
         if let [Sink::Check(_)] = stage.sinks[..] {
             operations += Operations::of(Elementwise::Eq, tilex_abi::DType::I32);
         }
+        let mut traffic = self.traffic(&stage.footprint.reads, &stage.writes);
+        // What stays the same along the row comes from memory once.
+        for each in traffic.iter_mut().filter(|each| each.along_lanes == Gap::Zero) {
+            each.is_first = false;
+        }
         let piece = Piece {
             repeats: Sym::product(outer) * repeats,
             length: Some(length.clone()),
             operations,
-            traffic: self.traffic(&stage.footprint.reads, &stage.writes),
+            traffic,
             reductions: reductions.collect(),
             is_shared: walk.is_none_or(|walk| walk.shared || walk.axis < outer.len()),
             joins_lanes: walk.is_some_and(|walk| walk.shared),

@@ -99,7 +99,7 @@ impl Model<'_> {
         let is_short = traffic.along_lanes == Gap::Unit
             && local_lanes * bytes < 16.0
             && traffic.temp.is_none();
-        let side = if is_short { unroll.min(runs) } else { 1.0 };
+        let side = if is_short { unroll.min(runs).min(16.0 / (local_lanes * bytes)) } else { 1.0 };
         let join = if side * local_lanes * bytes < 16.0 { costs.insertion } else { costs.shuffle };
         let joins = (runs / side - self.slots(width, bytes)).max(0.0) * join;
         let spreading = if runs < programs && local_lanes > 1.0 { costs.shuffle } else { 0.0 };
@@ -133,6 +133,7 @@ impl Model<'_> {
     fn bytes(&self, traffic: &Traffic, local_lanes: f64) -> f64 {
         let programs = self.packet.programs() as f64;
         let side_by_side = match (traffic.along_lanes, traffic.across_programs) {
+            (Gap::Zero, _) if !traffic.is_first => return 0.0,
             (Gap::Far, Gap::Unit) if traffic.temp.is_none() => programs,
             (Gap::Far, _) if traffic.temp.is_none() => 1.0,
             // One row stays in the cache and is prefetched, but several do not.
