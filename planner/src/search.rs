@@ -14,9 +14,13 @@ use tilex_xir::sym::Atom;
 
 /// The lengths at which candidates are compared when the length is open.
 const SAMPLE_LENGTHS: [i64; 10] = [4, 8, 16, 32, 65, 255, 1025, 4096, 1 << 16, 1 << 22];
-/// What any other open dim is taken to be, and a scalar that counts something.
-const ASSUMED_DIM: i64 = 64;
+/// What any other open dim is taken to be, and a scalar that counts something. Like most counts of
+/// programs, it does not fill its last wide packet.
+const ASSUMED_DIM: i64 = 56;
 const ASSUMED_SCALAR: i64 = 16;
+/// At one length there are so many programs that they overflow the caches, as the same code must
+/// serve that case too.
+const MANY_PROGRAMS_AT: (i64, i64) = (1025, 1 << 14);
 /// A second or third choice is compiled only if it divides the time by this, multiplied over the
 /// sample lengths.
 const WORTH_A_CHOICE: f64 = 2.5;
@@ -217,11 +221,16 @@ fn search_phase(
 
     let by = open_length(&workloads[0]);
     let lengths = if by.is_some() { &SAMPLE_LENGTHS[..] } else { &[0] };
+    let counts_programs = phase.extents.first().map_or(Vec::new(), dims_of);
+    let assume = |dim: Dim, length: i64| match MANY_PROGRAMS_AT {
+        _ if Some(dim) == by => length,
+        (at, many) if at == length && counts_programs.contains(&dim) => many,
+        _ => ASSUMED_DIM,
+    };
     let costs: Vec<Vec<f64>> = (lengths.iter())
         .map(|&length| {
             let size = |atom: &Atom| match atom {
-                Atom::Dim(dim) if Some(*dim) == by => length,
-                Atom::Dim(_) => ASSUMED_DIM,
+                Atom::Dim(dim) => assume(*dim, length),
                 _ => ASSUMED_SCALAR,
             };
             let counts: Vec<_> = workloads.iter().map(|workload| workload.counts(&size)).collect();
@@ -288,9 +297,8 @@ fn search_phase(
         ranked.retain(|(candidate, _)| {
             *candidate == entry.candidate || shown.insert(family(candidate))
         });
-        let assumed = open_dims(&workloads[0])
-            .into_iter()
-            .map(|dim| (dim, if Some(dim) == by { lengths[middle] } else { ASSUMED_DIM }));
+        let assumed =
+            open_dims(&workloads[0]).into_iter().map(|dim| (dim, assume(dim, lengths[middle])));
         comparisons.push(Comparison {
             assumed: assumed.collect(),
             chosen: entry.candidate,

@@ -10,7 +10,7 @@ use super::frame::stored;
 use super::position::{Position, Trip};
 use crate::packet::{Builder, Emit, Ty, Val, Var};
 use tilex_abi::{DType, limits};
-use tilex_planner::schedule::{Stage, Walk, is_order_sensitive};
+use tilex_planner::schedule::{Stage, Walk, is_order_sensitive, partial_count};
 use tilex_xir::ir::{Order, Reduce};
 use tilex_xir::sym::{Atom, Sym};
 
@@ -140,15 +140,10 @@ impl Lowering<'_> {
         let lanes = if is_one_lane { self.varying_lanes() } else { self.packet.width };
         let identity = combiner.identity(&mut self.b, lanes);
         let count = if walk.shared {
-            let wanted = if is_striped {
-                Order::Striped.stripes() / local_lanes
-            } else {
-                self.unroll(stage)
-            };
-            // Partials that no element reaches would stay at the identity.
             let reached =
                 (self.greatest(&stage.shape[walk.axis]) as u64).div_ceil(local_lanes as u64);
-            reached.min(wanted as u64).next_power_of_two() as usize
+            let stripes = is_striped.then(|| Order::Striped.stripes() / local_lanes);
+            partial_count(stripes, self.unroll(stage), reached)
         } else {
             trip.chunks
         };

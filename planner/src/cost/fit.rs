@@ -8,9 +8,13 @@ use tilex_xir::sym::Atom;
 /// What an error in a whole group's level counts for, next to one in its ratios. Only ratios pick a plan.
 const LEVEL_WEIGHT: f64 = 0.1;
 /// The pull towards the starting numbers, which keeps those that the samples say little about.
-const PRIOR_WEIGHT: f64 = 0.05;
+const PRIOR_WEIGHT: f64 = 0.5;
 /// Errors in the logarithm of a time count linearly past this, so that a disturbed sample weighs less.
 const USUAL_ERROR: f64 = 0.1;
+/// What the time lost by the plan that would be picked counts for, next to the errors of them all.
+const REGRET_WEIGHT: f64 = 2.0;
+/// Estimates whose logarithms are so close might have come out either way.
+const NEAR_TIE: f64 = 0.025;
 /// The factors that each number is tried with, round by round.
 const STEPS: [f64; 12] = [1.6, 1.6, 1.4, 1.4, 1.25, 1.25, 1.25, 1.12, 1.12, 1.12, 1.05, 1.05];
 
@@ -69,8 +73,21 @@ pub fn fit(machine: &Machine, groups: &[Vec<(Sample, f64)>]) -> Costs {
 
 fn misfit(machine: &Machine, group: &[(Sample, f64)]) -> f64 {
     let robust = |error: f64| error.hypot(USUAL_ERROR) - USUAL_ERROR;
-    let errors: Vec<f64> =
-        group.iter().map(|(sample, ns)| (sample.estimate(machine) / ns).ln()).collect();
-    let level = errors.iter().sum::<f64>() / errors.len() as f64;
-    errors.iter().map(|error| robust(error - level) + LEVEL_WEIGHT * robust(level)).sum()
+    let logs: Vec<(f64, f64)> =
+        group.iter().map(|(sample, ns)| (sample.estimate(machine).ln(), ns.ln())).collect();
+    let level =
+        logs.iter().map(|(estimate, time)| estimate - time).sum::<f64>() / logs.len() as f64;
+    let error = |(estimate, time): &(f64, f64)| {
+        robust(estimate - time - level) + LEVEL_WEIGHT * robust(level)
+    };
+    logs.iter().map(error).sum::<f64>() + REGRET_WEIGHT * logs.len() as f64 * likely_regret(&logs)
+}
+
+/// From logarithms of estimates and times. Near ties count in part, so that it changes smoothly.
+fn likely_regret(logs: &[(f64, f64)]) -> f64 {
+    let least = |of: fn(&(f64, f64)) -> f64| logs.iter().map(of).fold(f64::MAX, f64::min);
+    let (lowest, fastest) = (least(|log| log.0), least(|log| log.1));
+    let chance = |log: &(f64, f64)| ((lowest - log.0) / NEAR_TIE).exp();
+    logs.iter().map(|log| chance(log) * (log.1 - fastest)).sum::<f64>()
+        / logs.iter().map(chance).sum::<f64>()
 }

@@ -13,7 +13,7 @@ pub use constants::Costs;
 pub use fit::{Sample, fit};
 pub use operations::{Operations, operation_count};
 
-use crate::schedule::{Pipeline, Schedule, Temp, TempData};
+use crate::schedule::{Pipeline, Schedule, Temp, TempData, partial_count};
 use crate::{Choice, Layout, Machine, Packet, Phase, Problem};
 use profile::{Piece, Profile};
 use rates::{Model, Rate};
@@ -50,6 +50,8 @@ pub struct Workload {
     traded: FxHashSet<Temp>,
     /// The loops that a pipeline would join, their length, and the longest that gains by it.
     pipeline: Option<(usize, Sym, i64)>,
+    /// Whether one program to a packet would prefetch its rows.
+    prefetches: bool,
 }
 
 pub struct Rates(Shape, Vec<Rate>);
@@ -73,6 +75,7 @@ impl Workload {
             traded,
             extents: phase.extents.clone(),
             temps: schedule.temps.values().cloned().collect(),
+            prefetches: schedule.outermost_stages().any(|stage| !stage.prefetches.is_empty()),
             pipeline: Pipeline::of(problem, phase, schedule).map(|pipeline| {
                 let length = pipeline.joined.shape[0].clone();
                 (pipeline.segments.len(), length, pipeline.pays_up_to(problem))
@@ -174,6 +177,10 @@ impl Workload {
             cycles /= 1.0 + machine.costs.pipeline_gain * counts.overlapped;
         }
         let packets = full + last_few;
+        let mut machine = machine.clone();
+        if self.prefetches && together == 1.0 {
+            machine.costs.past_last_cache *= machine.costs.prefetched;
+        }
         let misses = packets
             * (reused_bytes * machine.cycles_per_byte(first_bytes + counts.temp_bytes * together)
                 + first_bytes * machine.cycles_per_byte(first_bytes * packets));
@@ -213,20 +220,23 @@ fn one_loop(piece: &Piece, rate: &Rate, length: f64, unroll: usize, is_bound: bo
     let (unroll, length) = (unroll.min(piece.most_unroll()), length.min(limits::DIM as f64));
     let (chunks, tail) = ((length / rate.lanes) as u64, (length % rate.lanes) as u64);
     let left = chunks % unroll as u64;
-    let mut cycles = rate.start + (chunks - left) as f64 * rate.chunk[unroll.ilog2() as usize];
-    for power in 0..unroll.ilog2() as usize {
-        cycles += (left & 1 << power) as f64 * rate.chunk[if is_bound { power } else { 0 }];
+    let is_straight = is_bound && piece.most_straight.is_some_and(|most| chunks <= most as u64);
+    let (start, chunk) = match is_straight {
+        true => (rate.start, &rate.straight_chunk),
+        false => (rate.start + rate.loop_start, &rate.chunk),
+    };
+    let mut cycles = start + (chunks - left) as f64 * chunk[unroll.ilog2() as usize];
+    let odd_chunk = if is_bound { &rate.straight_chunk } else { &[rate.chunk[0]; 4] };
+    for (power, each) in odd_chunk.iter().enumerate() {
+        cycles += (left & 1 << power) as f64 * each;
     }
     if tail > 0 {
         // With the length open, each possible piece is at least a test.
         let tests = if is_bound { 0.0 } else { rate.lanes.log2() / 2.0 };
-        cycles += rate.chunk[0] + (f64::from(tail.count_ones()) + tests) * rate.tail_piece;
+        cycles += odd_chunk[0] + (f64::from(tail.count_ones()) + tests) * rate.tail_piece;
     }
-    let partials = rate.stripes.unwrap_or(unroll as f64);
-    let reached = (chunks + u64::from(tail > 0)).next_power_of_two() as f64;
-    cycles += rate.join * (partials.min(if is_bound { reached } else { 2.0 * reached }) - 1.0);
-    if !(is_bound && piece.most_straight.is_some_and(|most| chunks <= most as u64)) {
-        cycles += rate.loop_start + chunks as f64 * rate.loop_chunk;
-    }
-    cycles
+    // With the length open, the code is made for a longer row.
+    let reached = (chunks + u64::from(tail > 0)) * if is_bound { 1 } else { 2 };
+    let stripes = rate.stripes.map(|stripes| stripes as usize);
+    cycles + rate.join * (partial_count(stripes, unroll, reached) - 1) as f64
 }

@@ -7,7 +7,7 @@ use crate::schedule::{
 use crate::{Phase, Problem};
 use rustc_hash::FxHashSet;
 use tilex_abi::Strides;
-use tilex_xir::analysis::End;
+use tilex_xir::analysis::{End, Threshold};
 use tilex_xir::elementwise::Elementwise;
 use tilex_xir::ir::{Inst, Kernel, Op, ReduceKind, Subscript, Value};
 use tilex_xir::sym::{Atom, Sym};
@@ -79,6 +79,8 @@ pub(super) struct Piece {
     pub is_shared: bool,
     /// Whether each reduction ends with its lanes joining.
     pub joins_lanes: bool,
+    /// Whether a mask changes once along the row, at a place that differs between programs.
+    pub has_own_threshold: bool,
     /// Whether each run waits for the one before.
     pub is_chained: bool,
     pub most_unroll: usize,
@@ -199,6 +201,9 @@ impl<'a> Profile<'a> {
             reductions: reductions.collect(),
             is_shared: walk.is_none_or(|walk| walk.shared || walk.axis < outer.len()),
             joins_lanes: walk.is_some_and(|walk| walk.shared),
+            has_own_threshold: (stage.footprint.computed.iter())
+                .filter_map(|&mask| Threshold::of(kernel, mask))
+                .any(|threshold| self.phase.varying.value(threshold.bound)),
             most_unroll: stage.unroll(kernel, 8),
             most_straight: stage.most_straight(kernel),
             ..Piece::default()

@@ -13,15 +13,18 @@ const PARTIALS_IN_REGISTERS: f64 = 8.0;
 /// A chain of so many operations fills what the processor looks ahead.
 const LOOK_AHEAD: f64 = 16.0;
 
+/// What is left of a loop's arithmetic when it skips the masked part of its row.
+const UNMASKED_SHARE: f64 = 0.6;
+
 /// In cycles.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Rate {
     pub start: f64,
-    /// What the start, and each chunk, cost more in a loop than written out.
+    /// What the start costs more in a loop than written out.
     pub loop_start: f64,
-    pub loop_chunk: f64,
-    /// For one chunk, in a trip of 1, 2, 4 and 8.
+    /// For one chunk, in a trip of 1, 2, 4 and 8: in a loop, and written out.
     pub chunk: [f64; 4],
+    pub straight_chunk: [f64; 4],
     pub tail_piece: f64,
     /// For each partial of the reductions, and how many an ordered one has.
     pub join: f64,
@@ -172,10 +175,11 @@ impl Model<'_> {
                 + memory[0]
                 + costs.loop_trip;
             let waiting = if piece.is_chained { chain } else { chain * costs.exposed_latency };
-            return Rate { chunk: [issue.max(waiting); 4], ..rate };
+            let chunk = [issue.max(waiting); 4];
+            return Rate { chunk, straight_chunk: chunk, ..rate };
         };
 
-        rate.start = chain * costs.exposed_latency;
+        rate.start = chain * costs.stage_latency;
         rate.tail_piece = rows * costs.tail_piece;
         rate.loop_start = costs.loop_start;
         if length.as_constant().is_none() {
@@ -184,7 +188,7 @@ impl Model<'_> {
         }
         let mut arithmetic = self.issue(&piece.operations, width);
         // Registers that the partials hold, and the least time for a chunk that has one partial.
-        let (mut held, mut dependent) = (0.0, 0.0f64);
+        let (mut held, mut dependent, mut in_memory) = (0.0, 0.0f64, 0.0);
         for reduction in &piece.reductions {
             let slots = self.slots(width, reduction.element_bytes);
             let step = reduction.operations * slots * costs.operation;
@@ -200,23 +204,27 @@ impl Model<'_> {
                 continue;
             }
             rate.join += step;
-            rate.start += lanes.log2() * (step + costs.butterfly) + costs.butterfly;
+            rate.start += lanes.log2() * (step + costs.butterfly * slots) + costs.reduction;
+            rate.loop_start += lanes.log2() * costs.butterfly_latency;
             if reduction.is_ordered {
                 let stripes = Order::Striped.stripes() as f64 / lanes;
                 rate.stripes = Some(stripes);
                 if stripes > PARTIALS_IN_REGISTERS {
-                    rate.loop_chunk += (costs.load + costs.store) * slots * costs.port_overlap;
+                    in_memory += costs.partial_in_memory * slots;
                 } else {
                     held += stripes * self.registers(width, reduction.element_bytes);
                 }
             }
         }
+        if piece.has_own_threshold && programs == 1.0 {
+            arithmetic *= UNMASKED_SHARE;
+        }
         let registers = self.registers(width, 4.0);
         arithmetic *= 1.0 + costs.crowding * (registers - 1.0);
         let fullness = (piece.operations.usual() / LOOK_AHEAD).min(1.0);
-        for ((chunk, memory), unroll) in rate.chunk.iter_mut().zip(memory).zip(Packet::UNROLLS) {
-            let unroll = unroll as f64;
-            let live = held + unroll * registers * (1.0 + 2.0 * fullness);
+        for (at, unroll) in Packet::UNROLLS.into_iter().enumerate() {
+            let (unroll, waiting) = (unroll as f64, chain * fullness);
+            let live = held + unroll * registers * (1.0 + costs.live_values * fullness);
             let spills = (live - self.machine.vector_registers as f64).max(0.0) * costs.spill;
             // A trip that does not reach all the partials has to rotate them.
             let rotation = if rate.stripes.is_some_and(|stripes| unroll < stripes) {
@@ -224,11 +232,14 @@ impl Model<'_> {
             } else {
                 0.0
             };
-            let each_trip =
-                costs.loop_trip + spills + rotation + chain * fullness * costs.trip_latency;
             // Loads and arithmetic use different ports, but share the front end.
-            let issue = arithmetic.max(memory) + costs.port_overlap * arithmetic.min(memory);
-            *chunk = (issue + each_trip / unroll).max(dependent / rate.stripes.unwrap_or(unroll));
+            let issue =
+                arithmetic.max(memory[at]) + costs.port_overlap * arithmetic.min(memory[at]);
+            let least = dependent / rate.stripes.unwrap_or(unroll);
+            let chunk = |each_trip: f64| (issue + (spills + each_trip) / unroll).max(least);
+            rate.chunk[at] =
+                chunk(costs.loop_trip + rotation + waiting * costs.trip_latency) + in_memory;
+            rate.straight_chunk[at] = chunk(waiting * costs.straight_latency);
         }
         rate
     }

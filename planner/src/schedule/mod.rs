@@ -142,6 +142,20 @@ pub fn is_order_sensitive(kernel: &Kernel, reduce: &Reduce) -> bool {
         && kernel.ty(reduce.value).dtype.is_float()
 }
 
+/// The vectors of partials for a reduction over `chunks` packets: its `stripes`, if it has an order.
+/// Otherwise enough to hide a step's latency, but not so many that joining them costs more.
+pub fn partial_count(stripes: Option<usize>, unroll: usize, chunks: u64) -> usize {
+    const MOST_UNORDERED: usize = 4;
+    const LEAST_CHUNKS_EACH: u64 = 4;
+    match stripes {
+        // Partials that no element reaches would stay at the identity.
+        Some(stripes) => chunks.min(stripes as u64).next_power_of_two() as usize,
+        None => {
+            1 << (chunks / LEAST_CHUNKS_EACH).clamp(1, unroll.min(MOST_UNORDERED) as u64).ilog2()
+        }
+    }
+}
+
 impl Stage {
     pub fn reductions<'a>(
         &'a self,
