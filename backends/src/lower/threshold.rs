@@ -72,9 +72,9 @@ impl Lowering<'_> {
         if stage.sinks.iter().all(|&sink| self.is_idle(sink, trip)) {
             return;
         }
-        // The chunks where the mask changes leave a short row too few for a whole trip.
+        // Each side has about half of the row, and that of a short one seldom makes a whole trip.
         let (most, unroll) = (self.greatest(&stage.shape[0]), self.unroll(stage));
-        let chunks = if most < (2 * unroll * self.packet.local_lanes) as i64 { 1 } else { unroll };
+        let chunks = if most < (3 * unroll * self.packet.local_lanes) as i64 { 1 } else { unroll };
         let length = self.b.sub(to, from);
         let covered = self.b.and(length, -((chunks * self.packet.local_lanes) as i64));
         let middle = self.b.add(from, covered);
