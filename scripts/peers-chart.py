@@ -11,7 +11,7 @@ from html import escape
 from pathlib import Path
 
 LEFT, PLOT, TOP, ROW = 130, 560, 44, 30
-LOWEST, HIGHEST = 0.04, 2.0
+LOWEST, HIGHEST = 0.03, 2.0
 COLOURS = {"inductor": "#d9730d", "halide": "#2b6cb0"}
 NAMES = {"inductor": "against TorchInductor", "halide": "against hand-scheduled Halide"}
 

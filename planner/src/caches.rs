@@ -49,7 +49,7 @@ impl Thresholds {
             if pays_early { 2.0 * second } else { last },
             "the forced prefetch does not apply: no packet works along the rows of one program",
         );
-        let stream_from = decide(
+        let mut stream_from = decide(
             machine.has_streaming_stores && stages().any(|stage| stage.can_stream(kernel)),
             forced.streaming_stores,
             if machine.waits_on_misses { f64::INFINITY } else { last },
@@ -59,14 +59,18 @@ impl Thresholds {
         let pipeline = Pipeline::of(problem, phase, schedule).filter(|_| packet.programs() == 1);
         let pipeline_up_to = match (pipeline, forced.pipeline) {
             (None, Some(true)) => {
-                notes.push(
-                    "the forced pipeline does not apply: it needs one program to a packet, and \
-                     two to four plain loops over one row"
-                        .into(),
-                );
+                let needs = Pipeline::NEEDS;
+                notes.push(format!("the forced pipeline does not apply: it needs {needs}"));
                 None
             }
-            (Some(_), Some(true)) => Some(limits::DIM),
+            (Some(_), Some(true)) if stream_from == Some(0) => {
+                notes.push("the forced pipeline does not apply beside streaming stores".into());
+                None
+            }
+            (Some(_), Some(true)) => {
+                stream_from = None;
+                Some(limits::DIM)
+            }
             (Some(pipeline), None) => {
                 let most = pipeline.pays_up_to(problem);
                 let is_over = |size: &Sym, most| size.as_constant().is_some_and(|size| size > most);

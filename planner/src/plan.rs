@@ -96,6 +96,9 @@ pub struct Packet {
 }
 
 impl Packet {
+    /// A loop is split at a mask only with so many local lanes. With fewer, a sum keeps its partials
+    /// in memory, and a trip cannot start just anywhere.
+    pub const LEAST_SPLIT_LANES: usize = 4;
     pub const WIDTHS: [usize; 5] = [1, 2, 4, 8, 16];
     pub const UNROLLS: [usize; 4] = [1, 2, 4, 8];
 

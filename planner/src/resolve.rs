@@ -1,7 +1,7 @@
 //! Works out what a plan means for one kernel, refusing any choice that is illegal there.
 
 use crate::cost::{Work, Workload};
-use crate::schedule::{self, Schedule, Temp, Unschedulable, is_streamable};
+use crate::schedule::{self, Pipeline, Schedule, Temp, Unschedulable, is_streamable};
 use crate::{Choice, Layout, Packet, Phase, PhasePlan, Plan, PlanError, Problem, legality};
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -132,6 +132,15 @@ fn resolve_choice(problem: &Problem, phase: &Phase, choice: &Choice) -> Result<V
             "`merge` needs one element-wise loop over dense tensors, with one program to a packet"
                 .into(),
         );
+    }
+
+    if let Some(most) = choice.pipeline_up_to {
+        if !(1..=limits::DIM).contains(&most) {
+            return Err("`pipeline_up_to` is from 1 to 2^48".into());
+        }
+        if packet.programs() > 1 || Pipeline::of(problem, phase, &schedule).is_none() {
+            return Err(format!("a pipeline needs {}; remove `pipeline_up_to`", Pipeline::NEEDS));
+        }
     }
 
     let temps: FxHashMap<_, _> =

@@ -190,8 +190,14 @@ fn search_phase(
                     illegal.push((candidate(unrolls[0]), reason.clone()));
                     continue;
                 }
-                let pipelined = forced.pipeline != Some(false) && packet.programs() == 1;
-                let shape = Shape { packet, layout: layout.unwrap_or_default(), merge, pipelined };
+                let allows = |forced: Option<bool>| forced != Some(false) && packet.programs() == 1;
+                let shape = Shape {
+                    packet,
+                    layout: layout.unwrap_or_default(),
+                    merge,
+                    pipelined: allows(forced.pipeline),
+                    prefetches: allows(forced.prefetch),
+                };
                 let rates = Rc::new(workloads[index].rates(problem.machine, shape));
                 let entry = |&unroll| Entry {
                     candidate: candidate(unroll),

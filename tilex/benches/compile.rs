@@ -1,7 +1,7 @@
 //! How long kernels take to compile and to come from the disk cache, how Cranelift's code compares
 //! with LLVM's, and how compiling grows with a kernel's length. `docs/targets.md` has the method.
 //!
-//! `cargo bench -p tilex --bench compile -- [cold] [hit] [run] [growth]`
+//! `cargo bench -p tilex --bench compile -- [plan] [cold] [hit] [run] [growth]`
 
 #[path = "../tests/aot/support/subject.rs"]
 #[allow(dead_code)]
@@ -27,12 +27,29 @@ fn main() {
     {
         return child(kernel, backend, dims == "bound");
     }
-    let parts: [(&str, fn()); 4] = [("cold", cold), ("hit", hit), ("run", run), ("growth", growth)];
+    let parts: [(&str, fn()); 5] =
+        [("plan", plan), ("cold", cold), ("hit", hit), ("run", run), ("growth", growth)];
     for (name, part) in parts {
         if words.is_empty() || words.iter().any(|word| word == name) {
             part();
         }
     }
+}
+
+fn plan() {
+    table("From source to the plan's report, ms", ["bound", "open"], |name| {
+        let subject = Subject::new(source(name), DType::F32);
+        let open = subject.typed(Options::new());
+        let bound = subject.bound(open.clone(), &arguments(&subject, ROW, OTHER_DIMS).0);
+        [bound, open].map(|options| {
+            let time = |_| {
+                let start = Instant::now();
+                subject.kernel(options.clone()).explain().unwrap();
+                milliseconds(start)
+            };
+            median((0..9).map(time).collect())
+        })
+    });
 }
 
 fn cold() {

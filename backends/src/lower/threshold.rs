@@ -8,14 +8,13 @@ use super::stage::Body;
 use crate::memory::prefix_mask;
 use crate::packet::Val;
 use tilex_abi::Scalar;
+use tilex_planner::Packet;
 use tilex_planner::schedule::{Sink, Stage};
 use tilex_xir::analysis::{Side, Threshold};
 use tilex_xir::ir::{Op, Value};
 
 /// A row of fewer packets has too little to skip.
 const LEAST_CHUNKS: i64 = 3;
-/// With fewer lanes a sum keeps its partials in memory, and a trip cannot start just anywhere.
-const LEAST_LANES: usize = 4;
 /// In a row of this length, the distance between any two chunks fits an `i32`.
 const NARROW_LENGTH: i64 = 1 << 30;
 
@@ -23,7 +22,7 @@ impl Lowering<'_> {
     /// The mask of `stage` at which to split its loop over `length` elements.
     pub(super) fn threshold(&self, stage: &Stage, length: Val) -> Option<(Value, Threshold)> {
         let lanes = self.packet.local_lanes;
-        if lanes < LEAST_LANES
+        if lanes < Packet::LEAST_SPLIT_LANES
             || self.b.as_int(length).is_some_and(|n| n < LEAST_CHUNKS * lanes as i64)
         {
             return None;

@@ -31,15 +31,21 @@ pub struct Shape {
     pub packet: Packet,
     pub layout: Layout,
     pub merge: bool,
-    /// Whether it runs as a pipeline at the sizes where that pays.
+    /// Whether it runs as a pipeline, and prefetches, at the sizes where those pay.
     pub pipelined: bool,
+    pub prefetches: bool,
 }
 
 impl Shape {
     fn of(choice: &Choice) -> Self {
         let layout = choice.layouts.values().next().copied().unwrap_or_default();
-        let pipelined = choice.pipeline_up_to.is_some();
-        Self { packet: choice.packet(), layout, merge: choice.merge, pipelined }
+        Self {
+            packet: choice.packet(),
+            layout,
+            merge: choice.merge,
+            pipelined: choice.pipeline_up_to.is_some(),
+            prefetches: choice.prefetch_from.is_some(),
+        }
     }
 }
 
@@ -50,8 +56,7 @@ pub struct Workload {
     traded: FxHashSet<Temp>,
     /// The loops that a pipeline would join, their length, and the longest that gains by it.
     pipeline: Option<(usize, Sym, i64)>,
-    /// Whether one program to a packet would prefetch its rows.
-    prefetches: bool,
+    has_prefetches: bool,
 }
 
 pub struct Rates(Shape, Vec<Rate>);
@@ -75,7 +80,7 @@ impl Workload {
             traded,
             extents: phase.extents.clone(),
             temps: schedule.temps.values().cloned().collect(),
-            prefetches: schedule.outermost_stages().any(|stage| !stage.prefetches.is_empty()),
+            has_prefetches: schedule.outermost_stages().any(|stage| !stage.prefetches.is_empty()),
             pipeline: Pipeline::of(problem, phase, schedule).map(|pipeline| {
                 let length = pipeline.joined.shape[0].clone();
                 (pipeline.segments.len(), length, pipeline.pays_up_to(problem))
@@ -178,7 +183,7 @@ impl Workload {
         }
         let packets = full + last_few;
         let mut machine = machine.clone();
-        if self.prefetches && together == 1.0 {
+        if self.has_prefetches && shape.prefetches {
             machine.costs.past_last_cache *= machine.costs.prefetched;
         }
         let misses = packets

@@ -216,7 +216,7 @@ impl Model<'_> {
                 }
             }
         }
-        if piece.has_own_threshold && programs == 1.0 {
+        if piece.has_own_threshold && programs == 1.0 && lanes >= Packet::LEAST_SPLIT_LANES as f64 {
             arithmetic *= UNMASKED_SHARE;
         }
         let registers = self.registers(width, 4.0);

@@ -12,7 +12,7 @@ mod prefetch;
 
 pub use build::{Hazard, Unschedulable, build};
 pub use footprint::{Access, Footprint, Place};
-pub use pipeline::{Pipeline, Segment};
+pub use pipeline::Pipeline;
 pub use prefetch::{Prefetch, Reach};
 
 use crate::Packet;

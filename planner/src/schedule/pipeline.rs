@@ -41,6 +41,10 @@ fn as_loop(step: &Step) -> Option<&Stage> {
 }
 
 impl<'a> Pipeline<'a> {
+    /// The main conditions, for a message.
+    pub const NEEDS: &'static str = "independent programs, one to a packet, with two to four short \
+        loops over one row and no branch or mask by position";
+
     pub fn of(problem: &Problem, phase: &Phase, schedule: &'a Schedule) -> Option<Self> {
         let (kernel, steps) = (problem.kernel, &schedule.steps[..]);
         let (head, rest) = steps.split_at(steps.iter().position(|step| as_loop(step).is_some())?);

@@ -50,6 +50,11 @@ fn an_illegal_choice_is_an_error() {
         ),
         (refusal(SHIFT, |plan| plan.phases[0].choices[0].snapshots.clear()), "cannot stream"),
         (refusal(NORM, |plan| plan.phases[0].choices[0].merge = true), "`merge` needs"),
+        (refusal(NORM, |plan| plan.phases[0].choices[0].pipeline_up_to = Some(-5)), "from 1 to"),
+        (
+            refusal(ORDERED, |plan| plan.phases[0].choices[0].pipeline_up_to = Some(8)),
+            "a pipeline needs",
+        ),
         (refusal(NORM, |plan| plan.phases[0].choices[0].width = 0), "1, 2, 4, 8 or 16"),
         (
             refusal(NORM, |plan| plan.phases[0].choices[0].up_to = Some(8)),

@@ -82,3 +82,12 @@ fn programs_that_would_disturb_each_other_take_turns() {
         assert!(report.notes().any(|note| note.contains("pipeline does not apply")), "{report}");
     }
 }
+
+#[test]
+fn a_forced_pipeline_takes_the_place_of_streaming_stores() {
+    let (source, large) = (text(CODE).select("two"), Options::new().set("R", 1 << 20).set("N", 64));
+    let large = large.target("x86_64-linux-gnu");
+    let forced = kernel(&source, large.clone(), "width=8");
+    assert!(is_pipelined(&forced) && !forced.explain().unwrap().to_json().contains("stream_from"));
+    assert!(!is_pipelined(&kernel(&source, large, "stores=streaming")));
+}
