@@ -122,9 +122,17 @@ impl Machine {
         ..Self::APPLE_M1
     };
 
+    /// The most packets of `width` lanes that a loop is written out for, however light it is.
+    pub fn most_straight(&self, width: usize) -> i64 {
+        const STRAIGHT_REGISTERS: usize = 64;
+        (STRAIGHT_REGISTERS / (4 * width).div_ceil(self.vector_bytes)) as i64
+    }
+
     /// Cycles per byte that a working set of `bytes` costs beyond the first-level cache.
-    pub(crate) fn cycles_per_byte(&self, bytes: f64) -> f64 {
+    pub(crate) fn cycles_per_byte(&self, bytes: f64, prefetches: bool) -> f64 {
         let Costs { past_first_cache, past_second_cache, past_last_cache, .. } = self.costs;
+        let past_last_cache =
+            past_last_cache * if prefetches { self.costs.prefetched } else { 1.0 };
         // Misses start at half a cache's size, and are the rule at twice it.
         let missed = |size: f64| ((bytes / size - 0.5) / 1.5).clamp(0.0, 1.0);
         let levels =

@@ -37,18 +37,24 @@ fn main() {
 }
 
 fn plan() {
-    table("From source to the plan's report, ms", ["bound", "open"], |name| {
+    let title =
+        "With bound and open dims, ms: from source to report, and what a given plan saves of that";
+    table(title, ["bound", "search", "open", "search"], |name| {
         let subject = Subject::new(source(name), DType::F32);
-        let open = subject.typed(Options::new());
-        let bound = subject.bound(open.clone(), &arguments(&subject, ROW, OTHER_DIMS).0);
-        [bound, open].map(|options| {
-            let time = |_| {
+        let bound = subject.bound(Options::new(), &arguments(&subject, ROW, OTHER_DIMS).0);
+        let [bound, open] = [bound, Options::new()].map(|options| {
+            let explain = |options: &Options| subject.kernel(options.clone()).explain().unwrap();
+            let given = options.clone().plan_json(explain(&options).to_json());
+            let time = |options: &Options| {
                 let start = Instant::now();
-                subject.kernel(options.clone()).explain().unwrap();
+                explain(options);
                 milliseconds(start)
             };
-            median((0..9).map(time).collect())
-        })
+            let pairs: Vec<_> = (0..15).map(|_| (time(&options), time(&given))).collect();
+            let whole = median(pairs.iter().map(|pair| pair.0).collect());
+            [whole, median(pairs.iter().map(|(searched, given)| searched - given).collect())]
+        });
+        [bound[0], bound[1], open[0], open[1]]
     });
 }
 

@@ -71,7 +71,9 @@ impl Lowering<'_> {
     /// Whether [`Lowering::chunks`] writes a loop over `length` elements out in full.
     pub(super) fn is_straight(&self, stage: &Stage, length: Val) -> bool {
         let chunks = self.b.as_int(length).map(|length| length / self.packet.local_lanes as i64);
-        chunks.zip(stage.most_straight(self.kernel)).is_some_and(|(chunks, most)| chunks <= most)
+        let widest = self.problem.machine.most_straight(self.packet.width);
+        let most = stage.most_straight(self.kernel).map(|most| most.min(widest));
+        chunks.zip(most).is_some_and(|(chunks, most)| chunks <= most)
     }
 
     /// Goes from `begin` to `end` along the last axis.

@@ -182,13 +182,11 @@ impl Workload {
             cycles /= 1.0 + machine.costs.pipeline_gain * counts.overlapped;
         }
         let packets = full + last_few;
-        let mut machine = machine.clone();
-        if self.has_prefetches && shape.prefetches {
-            machine.costs.past_last_cache *= machine.costs.prefetched;
-        }
+        let prefetches = self.has_prefetches && shape.prefetches;
+        let per_byte = |bytes| machine.cycles_per_byte(bytes, prefetches);
         let misses = packets
-            * (reused_bytes * machine.cycles_per_byte(first_bytes + counts.temp_bytes * together)
-                + first_bytes * machine.cycles_per_byte(first_bytes * packets));
+            * (reused_bytes * per_byte(first_bytes + counts.temp_bytes * together)
+                + first_bytes * per_byte(first_bytes * packets));
         (cycles.max(misses) + machine.costs.miss_overlap * cycles.min(misses))
             * machine.costs.cycle_ns
     }
@@ -225,7 +223,7 @@ fn one_loop(piece: &Piece, rate: &Rate, length: f64, unroll: usize, is_bound: bo
     let (unroll, length) = (unroll.min(piece.most_unroll()), length.min(limits::DIM as f64));
     let (chunks, tail) = ((length / rate.lanes) as u64, (length % rate.lanes) as u64);
     let left = chunks % unroll as u64;
-    let is_straight = is_bound && piece.most_straight.is_some_and(|most| chunks <= most as u64);
+    let is_straight = is_bound && rate.most_straight.is_some_and(|most| chunks <= most as u64);
     let (start, chunk) = match is_straight {
         true => (rate.start, &rate.straight_chunk),
         false => (rate.start + rate.loop_start, &rate.chunk),

@@ -25,6 +25,8 @@ pub(super) struct Rate {
     /// For one chunk, in a trip of 1, 2, 4 and 8: in a loop, and written out.
     pub chunk: [f64; 4],
     pub straight_chunk: [f64; 4],
+    /// The most chunks that are written out, if the length is known.
+    pub most_straight: Option<i64>,
     pub tail_piece: f64,
     /// For each partial of the reductions, and how many an ordered one has.
     pub join: f64,
@@ -180,6 +182,8 @@ impl Model<'_> {
         };
 
         rate.start = chain * costs.stage_latency;
+        let widest = self.machine.most_straight(self.packet.width);
+        rate.most_straight = piece.most_straight.map(|most| most.min(widest));
         rate.tail_piece = rows * costs.tail_piece;
         rate.loop_start = costs.loop_start;
         if length.as_constant().is_none() {
