@@ -29,17 +29,14 @@ const X86_V4: &str = "x86-64-v4";
 const ARM_GENERIC: &str = "generic";
 
 /// Names with a space between them, as that keeps the table readable.
-const CPUS: [(Machine, &str); 7] = [
+const CPUS: [(Machine, &str); 8] = [
     (
         Machine::AVX2,
         "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake \
          sierraforest znver1 znver2 znver3",
     ),
-    (
-        Machine::AVX512,
-        "x86-64-v4 icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids \
-         graniterapids",
-    ),
+    (Machine::AVX512, "x86-64-v4 icelake-client icelake-server tigerlake rocketlake"),
+    (Machine::SAPPHIRE_RAPIDS, "sapphirerapids emeraldrapids graniterapids"),
     (Machine::ZEN_4, "znver4"),
     (Machine::ZEN_5, "znver5"),
     (Machine::SKYLAKE_SERVER, "skylake-avx512 cascadelake cooperlake"),
@@ -155,7 +152,8 @@ impl Target {
     #[must_use]
     pub fn portable(&self) -> Self {
         let cpu = self.cpu.clone().unwrap_or_else(|| self.baseline().into());
-        let machine = Machine { rounds_to_bf16: false, ..self.machine.clone() };
+        let machine =
+            Machine { permutes_bytes: false, rounds_to_bf16: false, ..self.machine.clone() };
         Self { cpu: Some(cpu), machine, ..self.clone() }
     }
 
@@ -230,20 +228,25 @@ impl Target {
 /// This machine, which has AVX-512.
 fn avx512_host() -> Machine {
     #[cfg(target_arch = "x86_64")]
-    let (signature, rounds_to_bf16) =
-        (std::arch::x86_64::__cpuid(1).eax, is_x86_feature_detected!("avx512bf16"));
+    let (signature, permutes_bytes, rounds_to_bf16) = (
+        std::arch::x86_64::__cpuid(1).eax,
+        is_x86_feature_detected!("avx512vbmi"),
+        is_x86_feature_detected!("avx512bf16"),
+    );
     #[cfg(not(target_arch = "x86_64"))]
-    let (signature, rounds_to_bf16) = (0u32, false);
+    let (signature, permutes_bytes, rounds_to_bf16) = (0u32, false, false);
     let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
     let model = signature >> 12 & 0xf0 | signature >> 4 & 0xf;
     let machine = match (family, model) {
         // Cascade Lake and Cooper Lake have this number too.
         (6, 85) => Machine::SKYLAKE_SERVER,
+        // With Emerald Rapids and Granite Rapids.
+        (6, 143 | 207 | 173 | 174) => Machine::SAPPHIRE_RAPIDS,
         (25, _) => Machine::ZEN_4,
         (26, _) => Machine::ZEN_5,
         _ => Machine::AVX512,
     };
-    Machine { rounds_to_bf16, ..machine }
+    Machine { permutes_bytes, rounds_to_bf16, ..machine }
 }
 
 fn default_cpu(triple: &str) -> &'static str {

@@ -2,7 +2,7 @@
 //! at other sizes, so the size is compared at launch if a dim is open.
 
 use crate::schedule::{Pipeline, Schedule};
-use crate::{Forced, Packet, Phase, Problem};
+use crate::{Forced, Misses, Packet, Phase, Problem};
 use tilex_abi::limits;
 use tilex_xir::sym::Sym;
 
@@ -41,18 +41,26 @@ impl Thresholds {
         };
 
         let hosts = || stages().filter(|stage| !stage.prefetches.is_empty());
-        let (second, last) = (machine.cache_bytes[1], machine.cache_bytes[2]);
-        let pays_early = machine.waits_on_misses || hosts().any(|stage| stage.is_busy(kernel));
+        let [first, second, last] = machine.cache_bytes;
+        let busy_hosts = || hosts().filter(|stage| stage.is_busy(kernel));
+        let hides_output = busy_hosts().any(|stage| stage.fetches_for_another_store(kernel));
+        let (prefetches_pay, streams_pay) = match machine.misses {
+            Misses::Overlap if busy_hosts().next().is_none() => (last, last),
+            Misses::Overlap => (2.0 * second, last),
+            Misses::SetBandwidth => (2.0 * second, f64::INFINITY),
+            Misses::HoldUpStores if hides_output => (first, f64::INFINITY),
+            Misses::HoldUpStores => (first, last),
+        };
         let prefetch_from = decide(
             hosts().next().is_some(),
             forced.prefetch,
-            if pays_early { 2.0 * second } else { last },
+            prefetches_pay,
             "the forced prefetch does not apply: no packet works along the rows of one program",
         );
         let mut stream_from = decide(
-            machine.has_streaming_stores && stages().any(|stage| stage.can_stream(kernel)),
+            packet.programs() == 1 && schedule.can_stream(problem),
             forced.streaming_stores,
-            if machine.waits_on_misses { f64::INFINITY } else { last },
+            streams_pay,
             "the forced streaming stores do not apply: they need LLVM on x86-64, one program to a \
              packet, and a loop that only fills rows of outputs from inputs",
         );

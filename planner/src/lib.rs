@@ -21,7 +21,7 @@ pub use calibration::Calibration;
 pub use check::{CheckError, check};
 pub use cost::{Costs, Sample, Work, fit};
 pub use force::{Distribution, Forced};
-pub use machine::{Arch, Machine, MaskedAccess};
+pub use machine::{Arch, Machine, MaskedAccess, Misses};
 pub use materialise::Policy;
 pub use plan::{Choice, Layout, Packet, PhasePlan, Plan, PlanError};
 pub use problem::{Phase, Problem};

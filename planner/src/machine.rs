@@ -17,6 +17,19 @@ pub enum MaskedAccess {
     All,
 }
 
+/// What a core's cache misses cost it, which decides where prefetches and streaming stores pay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Misses {
+    /// It overlaps them by itself, up to the bandwidth of the memory.
+    Overlap,
+    /// Their latency sets its bandwidth. Prefetches pay from the second cache on, and streaming
+    /// stores never do.
+    SetBandwidth,
+    /// A store that misses the first cache holds up those behind it, so prefetches pay from there
+    /// on. Streaming stores pay only where no busy loop can fetch the output meanwhile.
+    HoldUpStores,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Machine {
     pub name: &'static str,
@@ -27,12 +40,12 @@ pub struct Machine {
     pub masked_access: MaskedAccess,
     /// Whether stores can go past the caches, and so need not read what they overwrite.
     pub has_streaming_stores: bool,
-    /// Whether one core's bandwidth is set by the latency of its misses. Prefetches then pay from
-    /// the second cache on, and streaming stores never do.
-    pub waits_on_misses: bool,
+    pub misses: Misses,
     /// Whether any permutation of a vector's 16-bit words is one quick operation.
     pub permutes_words: bool,
-    /// Whether code may use AVX512-BF16, which no baseline has.
+    /// Whether code may use AVX512-VBMI, which no baseline has.
+    pub permutes_bytes: bool,
+    /// Likewise AVX512-BF16.
     pub rounds_to_bf16: bool,
     pub vector_registers: usize,
     /// What one core can count on at each level.
@@ -53,8 +66,9 @@ impl Machine {
         datapath_bytes: 32,
         masked_access: MaskedAccess::WideLoads,
         has_streaming_stores: true,
-        waits_on_misses: false,
+        misses: Misses::Overlap,
         permutes_words: false,
+        permutes_bytes: false,
         rounds_to_bf16: false,
         vector_registers: 16,
         cache_bytes: [32.0 * KIB, 512.0 * KIB, 16.0 * MIB],
@@ -75,7 +89,7 @@ impl Machine {
 
     pub const SKYLAKE_SERVER: Self = Self {
         name: "Skylake Xeon with AVX-512",
-        waits_on_misses: true,
+        misses: Misses::SetBandwidth,
         costs: Costs {
             cycle_ns: 0.4,
             split_line: 2.0,
@@ -83,6 +97,13 @@ impl Machine {
             miss_overlap: 0.8,
             ..Self::AVX512.costs
         },
+        ..Self::AVX512
+    };
+
+    pub const SAPPHIRE_RAPIDS: Self = Self {
+        name: "Sapphire Rapids Xeon with AVX-512",
+        misses: Misses::HoldUpStores,
+        cache_bytes: [48.0 * KIB, 2.0 * MIB, 16.0 * MIB],
         ..Self::AVX512
     };
 

@@ -218,12 +218,15 @@ fn search_phase(
         ));
     }
 
-    let can_pipeline = |entry: &Entry| {
-        entry.candidate.packet.programs() == 1 && workloads[entry.option].has_pipeline()
+    // A factor that is forced on keeps the candidates that can have it, if there are any.
+    let mut keep = |wanted: Option<bool>, suits: &dyn Fn(usize) -> bool| {
+        let has_it = |entry: &Entry| entry.candidate.packet.programs() == 1 && suits(entry.option);
+        if wanted == Some(true) && entries.iter().any(has_it) {
+            entries.retain(has_it);
+        }
     };
-    if forced.pipeline == Some(true) && entries.iter().any(can_pipeline) {
-        entries.retain(can_pipeline);
-    }
+    keep(forced.streaming_stores, &|option| options[option].schedule.can_stream(problem));
+    keep(forced.pipeline, &|option| workloads[option].has_pipeline());
 
     let by = open_length(&workloads[0]);
     let lengths = if by.is_some() { &SAMPLE_LENGTHS[..] } else { &[0] };

@@ -66,6 +66,7 @@ pub fn machine(machine: &Machine) -> Machine {
         datapath_bytes: REGISTER_BYTES,
         has_streaming_stores: false,
         permutes_words: false,
+        permutes_bytes: false,
         rounds_to_bf16: false,
         ..machine.clone()
     }

@@ -307,6 +307,38 @@ impl Writer<'_> {
                 ));
                 format!("bitcast <32 x i16> {words} to <16 x float>")
             }
+            Native::WidenBf16ByBytes => {
+                let bytes = self.emit(format!("bitcast {} to <32 x i8>", self.typed(val)));
+                let picks = (0..Native::LANES)
+                    .map(|lane| format!("i32 0, i32 0, i32 {}, i32 {}", 2 * lane, 2 * lane + 1));
+                let spread = self.emit(format!(
+                    "shufflevector <32 x i8> {bytes}, <32 x i8> poison, <64 x i32> <{}>",
+                    Vec::from_iter(picks).join(", ")
+                ));
+                // Shown the mask, LLVM would permute words, which takes Intel's cores three slots.
+                let upper_halves = "double 0xCCCCCCCCCCCCCCCC";
+                let hidden = self.intrinsic("double", "arithmetic.fence.f64", &[], upper_halves);
+                let hidden = self.emit(hidden);
+                let mask = self.emit(format!("bitcast double {hidden} to <64 x i1>"));
+                let kept = self.emit(format!(
+                    "select <64 x i1> {mask}, <64 x i8> {spread}, <64 x i8> zeroinitializer"
+                ));
+                format!("bitcast <64 x i8> {kept} to <16 x float>")
+            }
+            Native::RoundToBf16 if self.ty(val).lanes() > Native::LANES => {
+                let [low, high] = [0, Native::LANES].map(|first| {
+                    let picks = (first..first + Native::LANES).map(|lane| format!("i32 {lane}"));
+                    self.emit(format!(
+                        "shufflevector {}, <32 x float> poison, <16 x i32> <{}>",
+                        self.typed(val),
+                        Vec::from_iter(picks).join(", ")
+                    ))
+                });
+                let name = "<32 x bfloat> @llvm.x86.avx512bf16.cvtne2ps2bf16.512";
+                self.declarations.insert(format!("declare {name}(<16 x float>, <16 x float>)\n"));
+                let call = format!("call {name}(<16 x float> {high}, <16 x float> {low})");
+                format!("bitcast <32 x bfloat> {} to <32 x i16>", self.emit(call))
+            }
             Native::RoundToBf16 => {
                 let name = "x86.avx512bf16.cvtneps2bf16.512";
                 let call = self.intrinsic("<16 x bfloat>", name, &[val], "");

@@ -14,9 +14,11 @@ impl Lowering<'_> {
             return None;
         }
         match (ty.dtype(), op) {
-            (DType::BF16, Elementwise::Cast(DType::F32)) if machine.permutes_words => {
-                let widen = |&val| self.native(Native::WidenBf16, val, DType::F32);
-                Some(values.iter().map(widen).collect())
+            (DType::BF16, Elementwise::Cast(DType::F32)) => {
+                let by_words = machine.permutes_words.then_some(Native::WidenBf16);
+                let way =
+                    by_words.or(machine.permutes_bytes.then_some(Native::WidenBf16ByBytes))?;
+                Some(values.iter().map(|&val| self.native(way, val, DType::F32)).collect())
             }
             (DType::F32, Elementwise::Cast(DType::BF16)) if machine.rounds_to_bf16 => {
                 Some(self.round_to_bf16(values).into())
@@ -33,16 +35,25 @@ impl Lowering<'_> {
         let has_subnormal = self.b.any(subnormal);
         let exactly = |this: &mut Self| {
             let values = std::slice::from_ref(values);
-            bundle::apply(&mut this.b, Elementwise::Cast(DType::BF16), values).into_vec()
+            let rounded = bundle::apply(&mut this.b, Elementwise::Cast(DType::BF16), values);
+            this.in_pairs(&rounded)
         };
         let quickly = |this: &mut Self| {
-            let round = |&val| this.native(Native::RoundToBf16, val, DType::BF16);
-            values.iter().map(round).collect()
+            let pairs = this.in_pairs(values).into_iter();
+            pairs.map(|pair| this.native(Native::RoundToBf16, pair, DType::BF16)).collect()
         };
-        self.branch(has_subnormal, true, exactly, quickly)
+        let pairs = self.branch(has_subnormal, true, exactly, quickly);
+        let chunk = |at: usize| self.b.part(pairs[at / 2], at % 2 * Native::LANES, Native::LANES);
+        (0..values.len()).map(chunk).collect()
+    }
+
+    /// Rounding two vectors at once takes little longer than one.
+    fn in_pairs(&mut self, values: &[Val]) -> Vec<Val> {
+        values.chunks(2).map(|pair| self.b.concat(pair)).collect()
     }
 
     fn native(&mut self, instruction: Native, operand: Val, result: DType) -> Val {
-        self.b.define(Expr::Native(instruction, operand), Ty::Data(result, Native::LANES))
+        let ty = Ty::Data(result, self.b.lanes(operand));
+        self.b.define(Expr::Native(instruction, operand), ty)
     }
 }

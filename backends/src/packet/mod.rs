@@ -143,9 +143,11 @@ pub enum Expr {
 /// An AVX-512 instruction, which appears only where the machine's description allows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Native {
-    /// From `bf16` to `f32`, in one permutation.
+    /// From `bf16` to `f32`, in one permutation of words.
     WidenBf16,
-    /// From `f32` to the nearest `bf16`, except that a subnormal becomes zero.
+    /// The same, in one of bytes.
+    WidenBf16ByBytes,
+    /// From one or two vectors of `f32` to the nearest `bf16`, except that a subnormal becomes zero.
     RoundToBf16,
     IsSubnormal,
 }

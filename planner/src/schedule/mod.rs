@@ -15,7 +15,7 @@ pub use footprint::{Access, Footprint, Place};
 pub use pipeline::Pipeline;
 pub use prefetch::{Prefetch, Reach};
 
-use crate::Packet;
+use crate::{Packet, Problem};
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
 use tilex_abi::{DType, Role};
@@ -61,6 +61,12 @@ pub struct Schedule {
 }
 
 impl Schedule {
+    /// Whether some loop could write past the caches, given one program to a packet.
+    pub(crate) fn can_stream(&self, problem: &Problem) -> bool {
+        problem.machine.has_streaming_stores
+            && self.outermost_stages().any(|stage| stage.can_stream(problem.kernel))
+    }
+
     /// The stages that are in no loop or branch.
     pub fn outermost_stages(&self) -> impl Iterator<Item = &Stage> {
         self.steps

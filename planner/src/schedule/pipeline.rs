@@ -5,7 +5,7 @@
 //! `i - 1` and `c` of `i - 2` together, so that they fill each other's gaps.
 
 use super::{Access, Place, Prefetch, Reach, Schedule, Sink, Stage, Step};
-use crate::{Phase, Problem};
+use crate::{Misses, Phase, Problem};
 use tilex_xir::analysis::Threshold;
 use tilex_xir::ir::{Inst, Op, Subscript};
 
@@ -105,7 +105,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// The longest rows that gain. Light loops gain only while all rows in flight stay in the first
-    /// cache, but a busy one hides the second as well.
+    /// cache, but a busy one hides the second as well, and so do prefetches that start there.
     pub fn pays_up_to(&self, problem: &Problem) -> i64 {
         let size = |access: &Access| problem.kernel.ty(access.value).dtype.size();
         let element_bytes = self.joined.accesses().map(size).sum::<usize>().max(1);
@@ -114,6 +114,7 @@ impl<'a> Pipeline<'a> {
         let room = match is_busy {
             true if problem.machine.vector_registers < REGISTERS_FOR_A_BUSY_LOOP => 0.0,
             true => second / 2.0,
+            false if problem.machine.misses == Misses::HoldUpStores => second / 2.0,
             false => first,
         };
         room as i64 / element_bytes as i64

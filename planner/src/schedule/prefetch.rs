@@ -41,6 +41,13 @@ impl Stage {
     pub fn is_busy(&self, kernel: &Kernel) -> bool {
         self.footprint.operations(kernel) >= BUSY_OPERATIONS
     }
+
+    /// Whether it prefetches an output that another stage writes.
+    pub fn fetches_for_another_store(&self, kernel: &Kernel) -> bool {
+        let is_for_another = |prefetch: &Prefetch| prefetch.reach != Reach::Ahead;
+        (self.prefetches.iter())
+            .any(|prefetch| kernel[prefetch.tensor].kind.is_writable() && is_for_another(prefetch))
+    }
 }
 
 /// Fills in each stage's prefetches. Returns the bytes of the rows in question, over all programs.

@@ -47,6 +47,39 @@ fn each_factor_can_be_forced_without_fixing_another() {
 }
 
 #[test]
+fn prefetches_and_streaming_stores_follow_what_a_miss_costs() {
+    let scaled = "
+def k(x: f32[R, N], y: Out[f32[R, N]]):
+    for r in parallel(R):
+        y[r, :] = x[r, :] / sum(exp(x[r, :]))
+";
+    let uses = |machine: &Machine, source: &str, rows: i64| {
+        with_problem_on(machine, source, &[rows, 1024], |problem| {
+            let choice = &planned(problem, "materialise=stream").0.plan.phases[0].choices[0];
+            (choice.prefetch_from.is_some(), choice.stream_from.is_some())
+        })
+    };
+    // Within the first cache, within the second, and past the last.
+    for (machine, wanted) in [
+        (Machine::AVX512, [(false, false), (false, false), (true, true)]),
+        (Machine::SKYLAKE_SERVER, [(false, false), (false, false), (true, false)]),
+        (Machine::SAPPHIRE_RAPIDS, [(false, false), (true, false), (true, true)]),
+    ] {
+        assert_eq!([2, 64, 8192].map(|rows| uses(&machine, NORM, rows)), wanted, "{machine:?}");
+    }
+    assert_eq!(uses(&Machine::AVX512, scaled, 8192), (true, true));
+    assert_eq!(uses(&Machine::SAPPHIRE_RAPIDS, scaled, 8192), (true, false));
+}
+
+#[test]
+fn forced_streaming_stores_get_a_plan_that_can_have_them() {
+    for dims in [[4096, 3], [64, 1000]] {
+        let found = searched(SOFTMAX, &dims, "stores=streaming");
+        assert_eq!(found.plan.phases[0].choices[0].stream_from, Some(0), "{dims:?}");
+    }
+}
+
+#[test]
 fn programs_that_may_conflict_run_in_order_and_the_plan_says_so() {
     let found = searched(ORDERED, &[], "distribution=program,grain=1");
     assert!(

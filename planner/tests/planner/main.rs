@@ -57,12 +57,21 @@ def k(x: f32[R, N], rows: i64[R], y: InOut[f32[M, N]]):
 
 /// Calls `inspect` with the problem of `source`, whose first dims are bound to `dims`.
 fn with_problem<T>(source: &str, dims: &[i64], inspect: impl FnOnce(&Problem) -> T) -> T {
+    with_problem_on(&Machine::AVX2, source, dims, inspect)
+}
+
+fn with_problem_on<T>(
+    machine: &Machine,
+    source: &str,
+    dims: &[i64],
+    inspect: impl FnOnce(&Problem) -> T,
+) -> T {
     let module = Module::parse(source).unwrap();
     let signature = &module.kernels()[0].signature;
     let mut bindings = Bindings::open(signature);
     bindings.dims.iter_mut().zip(dims).for_each(|(dim, &value)| *dim = Some(value));
     let kernel = tilex_xir::transform::phases(&module.elaborate(0, &bindings).unwrap(), &[]);
-    inspect(&Problem::new(&kernel, &Addressing::dense(signature), &Machine::AVX2))
+    inspect(&Problem::new(&kernel, &Addressing::dense(signature), machine))
 }
 
 fn planned(problem: &Problem, forced: &str) -> (Search, Resolved) {
