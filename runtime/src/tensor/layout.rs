@@ -25,23 +25,66 @@ impl Layout {
     /// Row-major with no gaps.
     #[inline]
     pub fn dense(dtype: DType, shape: &[usize]) -> Result<Self> {
+        let mut layout = Self::scalar(dtype);
+        layout.give_axes(shape, None).map(|()| layout)
+    }
+
+    #[inline]
+    pub fn strided(dtype: DType, shape: &[usize], strides: &[isize]) -> Result<Self> {
+        let mut layout = Self::scalar(dtype);
+        layout.give_axes(shape, Some(strides)).map(|()| layout)
+    }
+
+    #[inline]
+    pub(super) fn scalar(dtype: DType) -> Self {
+        Self { shape: [1; RANK], strides: [0; RANK], len: 1, rank: 0, dtype, dense: true }
+    }
+
+    /// Turns a scalar's layout into a tensor's. It works in place, as copies of a layout would take
+    /// a good part of a small call's time.
+    #[inline]
+    pub(super) fn give_axes(&mut self, shape: &[usize], strides: Option<&[isize]>) -> Result<()> {
         if shape.len() > RANK {
             return Err(too_many_axes(shape.len()));
         }
-        let rank = shape.len() as u8;
-        let mut layout =
-            Self { shape: [1; RANK], strides: [0; RANK], len: 1, rank, dtype, dense: true };
+        self.rank = shape.len() as u8;
         let mut stride = 1usize;
         for (axis, &size) in shape.iter().enumerate().rev() {
-            layout.shape[axis] = size;
-            layout.strides[axis] = stride as isize;
-            layout.len = layout.len.wrapping_mul(size);
+            self.shape[axis] = size;
+            self.strides[axis] = stride as isize;
+            self.len = self.len.wrapping_mul(size);
             stride = stride.saturating_mul(size.max(1));
         }
-        if stride.saturating_mul(dtype.size()) > isize::MAX as usize {
-            return Err(too_large(dtype, shape));
+        if stride.saturating_mul(self.dtype.size()) > isize::MAX as usize {
+            return Err(too_large(self.dtype, shape));
         }
-        Ok(layout)
+        strides.map_or(Ok(()), |strides| self.give_strides(shape, strides))
+    }
+
+    #[inline]
+    fn give_strides(&mut self, shape: &[usize], strides: &[isize]) -> Result<()> {
+        if strides.len() != shape.len() {
+            return Err(Error::Value(format!(
+                "shape {shape:?} needs one stride for each axis, not {strides:?}"
+            )));
+        }
+        if self.len == 0 {
+            return Ok(());
+        }
+        let mut span = 1usize;
+        for (axis, (&size, &stride)) in shape.iter().zip(strides).enumerate() {
+            if size > 1 {
+                self.dense &= self.strides[axis] == stride;
+                self.strides[axis] = stride;
+                span = span.saturating_add(stride.unsigned_abs().saturating_mul(size - 1));
+            }
+        }
+        if span.saturating_mul(self.dtype.size()) > isize::MAX as usize {
+            return Err(Error::Value(format!(
+                "shape {shape:?} with strides {strides:?} reaches past the end of memory"
+            )));
+        }
+        Ok(())
     }
 
     #[inline]
@@ -58,33 +101,6 @@ impl Layout {
         let mut strides = Self::dense(dtype, &reversed)?.strides().to_vec();
         strides.reverse();
         Self::strided(dtype, shape, &strides)
-    }
-
-    #[inline]
-    pub fn strided(dtype: DType, shape: &[usize], strides: &[isize]) -> Result<Self> {
-        let mut layout = Self::dense(dtype, shape)?;
-        if strides.len() != shape.len() {
-            return Err(Error::Value(format!(
-                "shape {shape:?} needs one stride for each axis, not {strides:?}"
-            )));
-        }
-        if layout.len == 0 {
-            return Ok(layout);
-        }
-        let mut span = 1usize;
-        for (axis, (&size, &stride)) in shape.iter().zip(strides).enumerate() {
-            if size > 1 {
-                layout.dense &= layout.strides[axis] == stride;
-                layout.strides[axis] = stride;
-                span = span.saturating_add(stride.unsigned_abs().saturating_mul(size - 1));
-            }
-        }
-        if span.saturating_mul(dtype.size()) > isize::MAX as usize {
-            return Err(Error::Value(format!(
-                "shape {shape:?} with strides {strides:?} reaches past the end of memory"
-            )));
-        }
-        Ok(layout)
     }
 
     /// The same places in the same row-major order under another shape, if strides can give that.

@@ -58,18 +58,15 @@ impl<'a> View<'a> {
         strides: Option<&[isize]>,
         writable: bool,
     ) -> Result<Self> {
-        let layout = match strides {
-            Some(strides) => Layout::strided(dtype, shape, strides)?,
-            None => Layout::dense(dtype, shape)?,
-        };
-        if layout.len() != 0 && first.addr() & (dtype.size() - 1) != 0 {
+        let mut view = Self { first, layout: Layout::scalar(dtype), writable, borrow: PhantomData };
+        view.layout.give_axes(shape, strides)?;
+        if view.layout.len() != 0 && first.addr() & (dtype.size() - 1) != 0 {
             return Err(Error::Value(format!(
                 "{dtype} data must be aligned to {} bytes; pass a copy of the tensor",
                 dtype.size()
             )));
         }
-        // SAFETY: the caller's promise, and the check above.
-        Ok(unsafe { Self::from_layout(first, layout, writable) })
+        Ok(view)
     }
 
     /// # Safety
