@@ -9,6 +9,8 @@ use tilex_runtime as runtime;
 /// Kernels with more parameters than this keep their arguments on the heap.
 const INLINE: usize = 8;
 
+type OutputType = (tilex_abi::DType, runtime::Shape);
+
 /// Arguments for a [`Kernel`], gathered in the manner of [`std::process::Command`]. It can be run
 /// any number of times.
 ///
@@ -95,12 +97,27 @@ impl<'a> Call<'a> {
     /// allocates its own.
     pub fn output_types(&self) -> Result<Vec<(DType, Vec<usize>)>> {
         self.resolved(|call, shape| {
-            let reshape = |(dtype, own)| (dtype, shape.map_or(own, <[usize]>::to_vec));
-            Ok(call.declared_output_types()?.into_iter().map(reshape).collect())
+            let publish = |types: &[OutputType]| {
+                let one = |(dtype, own): &OutputType| {
+                    (DType::from_abi(*dtype), shape.unwrap_or(own).to_vec())
+                };
+                types.iter().map(one).collect()
+            };
+            let is_plain = call.dims.is_empty() && call.mistake.is_none();
+            let (precedents, given) = (&call.kernel.precedents, call.arguments());
+            if is_plain && let Some(published) = precedents.recall_outputs(given, publish) {
+                return Ok(published);
+            }
+            let types = call.declared_output_types()?;
+            let published = publish(&types);
+            if is_plain {
+                precedents.record_outputs(given, types);
+            }
+            Ok(published)
         })
     }
 
-    fn declared_output_types(&self) -> Result<Vec<(DType, Vec<usize>)>> {
+    fn declared_output_types(&self) -> Result<Vec<OutputType>> {
         self.fitted(|call| {
             let is_missing = |&parameter: &usize| {
                 self.kernel.parameters()[parameter].kind() == ParameterKind::Out
@@ -108,7 +125,7 @@ impl<'a> Call<'a> {
             };
             let output_type = |parameter| {
                 let shape = call.output_shape(parameter).map_err(Error::runtime)?;
-                Ok((DType::from_abi(call.dtype(parameter)), shape.to_vec()))
+                Ok((call.dtype(parameter), shape))
             };
             (0..self.arguments().len()).filter(is_missing).map(output_type).collect()
         })

@@ -40,7 +40,7 @@ pub struct Kernel {
     symbol: Option<Symbol>,
     threads: Threads,
     typed: Cache<Typed>,
-    precedents: Precedents,
+    pub(crate) precedents: Precedents,
     /// If it is one, each call picks another kernel, and only `parameters` describes the calls.
     pub(crate) operation: Option<Box<Operation>>,
 }

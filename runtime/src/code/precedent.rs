@@ -1,14 +1,15 @@
-//! Repeats a launch without checking it all again, when only its tensors' addresses are new.
+//! Repeats a launch, or the types of its outputs, without checking it all again, when only its
+//! tensors' addresses are new.
 #![allow(unsafe_code)]
 
 use super::Executable;
 use crate::call::{SlotArray, are_apart};
 use crate::tensor::Layout;
-use crate::{Argument, Launch, Result, Threads};
+use crate::{Argument, Launch, Result, Shape, Threads};
 use arrayvec::ArrayVec;
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use tilex_abi::Number;
+use tilex_abi::{DType, Number};
 
 const MOST_PARAMETERS: usize = 8;
 /// Enough for the kernels and shapes that one step of a model goes through.
@@ -17,6 +18,8 @@ const PLACES: usize = 32;
 thread_local! {
     /// Each thread has its own, so that no call takes a lock.
     static RECENT: RefCell<Box<[Option<Precedent>]>> =
+        RefCell::new((0..PLACES).map(|_| None).collect());
+    static FORECASTS: RefCell<Box<[Option<Forecast>]>> =
         RefCell::new((0..PLACES).map(|_| None).collect());
 }
 
@@ -35,6 +38,14 @@ struct Precedent {
     executable: *const Executable,
 }
 
+/// What the missing outputs of some arguments came to. A launch cannot tell, as the outputs that it
+/// was passed may have settled a dim.
+struct Forecast {
+    owner: u64,
+    arguments: Vec<Outline>,
+    outputs: Vec<(DType, Shape)>,
+}
+
 /// All of an argument but a tensor's address.
 enum Outline {
     Missing,
@@ -43,6 +54,14 @@ enum Outline {
 }
 
 impl Outline {
+    fn of(argument: &Argument, is_written: bool) -> Self {
+        match argument {
+            Argument::Tensor(view) => Self::Tensor { layout: *view.layout(), is_written },
+            Argument::Number(number) => Self::Number(*number),
+            Argument::Missing | Argument::Word(_) => Self::Missing,
+        }
+    }
+
     #[inline]
     fn fits(&self, argument: &Argument) -> bool {
         match (self, argument) {
@@ -76,13 +95,7 @@ impl Precedents {
         else {
             return;
         };
-        let outline = |(parameter, argument): (usize, &Argument)| match argument {
-            Argument::Tensor(view) => {
-                Outline::Tensor { layout: *view.layout(), is_written: launch.writes(parameter) }
-            }
-            Argument::Number(number) => Outline::Number(*number),
-            Argument::Missing | Argument::Word(_) => Outline::Missing,
-        };
+        let outline = |(parameter, argument)| Outline::of(argument, launch.writes(parameter));
         let precedent = Precedent {
             owner: self.owner,
             arguments: given.iter().enumerate().map(outline).collect(),
@@ -119,6 +132,34 @@ impl Precedents {
             Some(unsafe { (**executable).run_unchecked(slots, threads) })
         };
         RECENT.try_with(attempt).ok()?
+    }
+
+    /// Notes the types of the outputs that `given` lacks.
+    pub fn record_outputs(&self, given: &[Argument], outputs: Vec<(DType, Shape)>) {
+        let outline = |argument| {
+            Outline::of(argument, matches!(argument, Argument::Tensor(view) if view.is_writable()))
+        };
+        let arguments = given.iter().map(outline).collect();
+        let forecast = Some(Forecast { owner: self.owner, arguments, outputs });
+        let _ = FORECASTS.try_with(|all| all.borrow_mut()[self.place(given)] = forecast);
+    }
+
+    /// Lends those types to `read`, if this thread lately noted them for arguments like these.
+    #[inline]
+    pub fn recall_outputs<T>(
+        &self,
+        given: &[Argument],
+        read: impl FnOnce(&[(DType, Shape)]) -> T,
+    ) -> Option<T> {
+        let attempt = |all: &RefCell<Box<[Option<Forecast>]>>| {
+            let all = all.borrow();
+            let Forecast { owner, arguments, outputs } = all[self.place(given)].as_ref()?;
+            let fits = *owner == self.owner
+                && arguments.len() == given.len()
+                && arguments.iter().zip(given).all(|(outline, argument)| outline.fits(argument));
+            fits.then(|| read(outputs))
+        };
+        FORECASTS.try_with(attempt).ok()?
     }
 
     /// A kernel that takes turns between sizes gets a place for each.

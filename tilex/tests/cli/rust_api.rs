@@ -97,6 +97,31 @@ fn output_types_are_known_without_running() {
 }
 
 #[test]
+fn output_types_owe_nothing_to_earlier_calls() {
+    let route = Kernel::new(&Source::library("route_topk").unwrap(), &Options::new()).unwrap();
+    let (wide, narrow, mut weights) = ([0f64; 24], [0f32; 24], [0f32; 18]);
+    let weights = View::new_mut(&mut weights, &[6, 3]).unwrap();
+    let read_only = View::new(&narrow[..18], &[6, 3]).unwrap();
+    let softmax = Kernel::new(&Source::library("softmax").unwrap(), &Options::new()).unwrap();
+    let logits = View::new(&narrow, &[6, 4]).unwrap();
+    for _ in 0..2 {
+        for x in [logits, View::new(&narrow, &[4, 6]).unwrap(), View::new(&wide, &[6, 4]).unwrap()]
+        {
+            for _ in 0..2 {
+                let types = softmax.call().arg(x).output_types().unwrap();
+                assert_eq!(types, [(x.dtype(), x.shape().to_vec())]);
+            }
+        }
+        // An output settles `K`, and so does a name. Neither is remembered for a call without it.
+        let types = route.call().arg(logits).arg(weights).output_types().unwrap();
+        assert_eq!(types, [(DType::I32, vec![6, 3])]);
+        assert!(route.call().arg(logits).arg(read_only).output_types().is_err());
+        assert_eq!(route.call().arg(logits).named("K", 2).output_types().unwrap()[1].1, [6, 2]);
+        assert!(route.call().arg(logits).output_types().is_err());
+    }
+}
+
+#[test]
 fn a_parameter_that_was_named_can_be_skipped() {
     let code = "def add(x: i32[N], y: Out[i32[N]], plus: i32):\n    y[:] = x + plus\n";
     let (add, mut y) = (compile(code, &Options::new().backend(Backend::Interp)), [0; 2]);
