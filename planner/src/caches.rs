@@ -43,7 +43,8 @@ impl Thresholds {
         let hosts = || stages().filter(|stage| !stage.prefetches.is_empty());
         let [first, second, last] = machine.cache_bytes;
         let busy_hosts = || hosts().filter(|stage| stage.is_busy(kernel));
-        let hides_output = busy_hosts().any(|stage| stage.fetches_for_another_store(kernel));
+        let hides_output = forced.prefetch != Some(false)
+            && busy_hosts().any(|stage| stage.fetches_for_another_store(kernel));
         let (prefetches_pay, streams_pay) = match machine.misses {
             Misses::Overlap if busy_hosts().next().is_none() => (last, last),
             Misses::Overlap => (2.0 * second, last),
@@ -58,11 +59,12 @@ impl Thresholds {
             "the forced prefetch does not apply: no packet works along the rows of one program",
         );
         let mut stream_from = decide(
-            packet.programs() == 1 && schedule.can_stream(problem),
+            schedule.can_stream(problem, packet),
             forced.streaming_stores,
             streams_pay,
             "the forced streaming stores do not apply: they need LLVM on x86-64, one program to a \
-             packet, and a loop that only fills rows of outputs from inputs",
+             packet, and a loop that only fills contiguous rows of outputs from inputs, \
+             16 bytes or more at a time",
         );
         let pipeline = Pipeline::of(problem, phase, schedule).filter(|_| packet.programs() == 1);
         let pipeline_up_to = match (pipeline, forced.pipeline) {

@@ -38,24 +38,28 @@ impl Calibration {
         }
     }
 
-    /// `machine` with what was measured.
-    pub fn refine(&self, machine: &Machine) -> Result<Machine, PlanError> {
+    pub fn check_suits(&self, machine: &Machine) -> Result<(), PlanError> {
         if self.machine != machine.name {
             return Err(PlanError(format!(
                 "it is for {}, but the target is {}; leave it out, or calibrate on such a machine",
                 self.machine, machine.name
             )));
         }
+        Ok(())
+    }
+
+    /// `machine` with what was measured.
+    pub fn refine(&self, machine: &Machine) -> Machine {
         let mut costs = machine.costs;
         for (name, value) in costs.named() {
             *value = self.costs.get(name).copied().unwrap_or(*value);
         }
-        Ok(Machine {
+        Machine {
             cache_bytes: self.cache_bytes,
             min_task_ns: self.min_task_ns,
             costs,
             ..machine.clone()
-        })
+        }
     }
 
     pub fn to_json(&self) -> String {

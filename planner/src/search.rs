@@ -219,14 +219,16 @@ fn search_phase(
     }
 
     // A factor that is forced on keeps the candidates that can have it, if there are any.
-    let mut keep = |wanted: Option<bool>, suits: &dyn Fn(usize) -> bool| {
-        let has_it = |entry: &Entry| entry.candidate.packet.programs() == 1 && suits(entry.option);
+    let mut keep = |wanted: Option<bool>, suits: &dyn Fn(&Entry) -> bool| {
+        let has_it = |entry: &Entry| entry.candidate.packet.programs() == 1 && suits(entry);
         if wanted == Some(true) && entries.iter().any(has_it) {
             entries.retain(has_it);
         }
     };
-    keep(forced.streaming_stores, &|option| options[option].schedule.can_stream(problem));
-    keep(forced.pipeline, &|option| workloads[option].has_pipeline());
+    keep(forced.streaming_stores, &|entry| {
+        options[entry.option].schedule.can_stream(problem, entry.candidate.packet)
+    });
+    keep(forced.pipeline, &|entry| workloads[entry.option].has_pipeline());
 
     let by = open_length(&workloads[0]);
     let lengths = if by.is_some() { &SAMPLE_LENGTHS[..] } else { &[0] };

@@ -52,7 +52,9 @@ fn plan() {
             };
             let pairs: Vec<_> = (0..15).map(|_| (time(&options), time(&given))).collect();
             let whole = median(pairs.iter().map(|pair| pair.0).collect());
-            [whole, median(pairs.iter().map(|(searched, given)| searched - given).collect())]
+            let saved = median(pairs.iter().map(|(searched, given)| searched - given).collect());
+            // Noise can make it negative, which has no geometric mean.
+            [whole, saved.max(0.001)]
         });
         [bound[0], bound[1], open[0], open[1]]
     });

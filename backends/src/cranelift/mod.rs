@@ -17,7 +17,7 @@ use cranelift_module::{FuncId, Linkage, Module as _, default_libcall_names};
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use std::io::Write;
 use tilex_abi::DType::{self, F16, F32, F64, I8, I64, U8};
-use tilex_planner::{Arch, Machine, MaskedAccess};
+use tilex_planner::{Arch, Machine, MaskedAccess, Misses};
 use tilex_xir::basic::Prim;
 
 const REGISTER_BYTES: usize = 16;
@@ -65,6 +65,8 @@ pub fn machine(machine: &Machine) -> Machine {
         masked_access: MaskedAccess::None,
         datapath_bytes: REGISTER_BYTES,
         has_streaming_stores: false,
+        // The other kinds count on prefetches, which Cranelift lacks.
+        misses: Misses::Overlap,
         permutes_words: false,
         permutes_bytes: false,
         rounds_to_bf16: false,

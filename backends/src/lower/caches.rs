@@ -5,9 +5,9 @@ use super::frame::Frame;
 use super::position::{Position, Trip};
 use super::stage::Body;
 use crate::packet::{Builder, Emit, Stmt, Val};
-use tilex_abi::{Scalar, Strides};
+use tilex_abi::Scalar;
+use tilex_planner::Variant;
 use tilex_planner::schedule::{Access, Place, Prefetch, Reach, Stage};
-use tilex_planner::{Problem, Variant};
 use tilex_xir::ir::{Param, Subscript};
 use tilex_xir::sym::Sym;
 
@@ -16,8 +16,6 @@ const LINE_BYTES: usize = 64;
 const AHEAD_BYTES: i64 = 1024;
 /// How much of a row that an index picks is asked for. The CPU follows on from there by itself.
 const ROW_HEAD_BYTES: usize = 512;
-/// The narrowest streaming store of a vector.
-const STREAMED_BYTES: usize = 16;
 
 /// Bools that say what this launch is large enough for.
 pub struct Uses {
@@ -26,7 +24,7 @@ pub struct Uses {
 }
 
 impl Uses {
-    pub fn new(b: &mut Builder, frame: &Frame, problem: &Problem, variant: &Variant) -> Self {
+    pub fn new(b: &mut Builder, frame: &Frame, variant: &Variant) -> Self {
         let (choice, bytes) = (&variant.choice, frame.sym(b, &variant.schedule.tensor_bytes));
         let mut reaches =
             |least: Option<i64>| match least.filter(|_| choice.packet().programs() == 1) {
@@ -35,9 +33,7 @@ impl Uses {
             };
         Self {
             prefetches: reaches(choice.prefetch_from),
-            streaming_stores: reaches(
-                choice.stream_from.filter(|_| problem.machine.has_streaming_stores),
-            ),
+            streaming_stores: reaches(choice.stream_from),
         }
     }
 }
@@ -183,14 +179,7 @@ impl Lowering<'_> {
     }
 
     fn can_stream(&self, stage: &Stage) -> bool {
-        let is_contiguous_and_wide = |write: &Access| {
-            let tensor = output(write);
-            self.packet.width * self.kernel[tensor].ty.dtype.size() >= STREAMED_BYTES
-                && self.problem.strides(tensor) != Strides::Any
-        };
-        !self.b.is(self.caches.streaming_stores, 0)
-            && stage.can_stream(self.kernel)
-            && stage.writes.iter().all(is_contiguous_and_wide)
+        !self.b.is(self.caches.streaming_stores, 0) && stage.can_stream(self.problem, self.packet)
     }
 
     /// Streams whole trips from `begin` on, if the launch is large enough. Returns where they ended.

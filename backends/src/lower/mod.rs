@@ -128,7 +128,7 @@ impl<'a> Lowering<'a> {
         frame.place_scratch(&mut b, shared);
         let storage = frame::Storage::new(&mut b, &frame, phase, variant, local);
         let masks = checks::Masks::new(&mut b, problem, phase, choice.packet());
-        let caches = caches::Uses::new(&mut b, &frame, problem, variant);
+        let caches = caches::Uses::new(&mut b, &frame, variant);
         let (kernel, packet, programs) = (problem.kernel, choice.packet(), Default::default());
         let mut this = Self {
             b,

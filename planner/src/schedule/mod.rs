@@ -18,7 +18,7 @@ pub use prefetch::{Prefetch, Reach};
 use crate::{Packet, Problem};
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
-use tilex_abi::{DType, Role};
+use tilex_abi::{DType, Role, Strides};
 use tilex_xir::ir::{Inst, Kernel, Op, Order, Param, ParamKind, Reduce, ReduceKind, Value};
 use tilex_xir::sym::Sym;
 
@@ -61,10 +61,9 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// Whether some loop could write past the caches, given one program to a packet.
-    pub(crate) fn can_stream(&self, problem: &Problem) -> bool {
-        problem.machine.has_streaming_stores
-            && self.outermost_stages().any(|stage| stage.can_stream(problem.kernel))
+    /// Whether some loop could write past the caches.
+    pub(crate) fn can_stream(&self, problem: &Problem, packet: Packet) -> bool {
+        self.outermost_stages().any(|stage| stage.can_stream(problem, packet))
     }
 
     /// The stages that are in no loop or branch.
@@ -184,17 +183,24 @@ impl Stage {
 
     /// Whether it only fills rows of outputs from other tensors. Then it may start anywhere along the
     /// row, as streaming stores need, and does not read back what it writes.
-    pub fn can_stream(&self, kernel: &Kernel) -> bool {
+    pub fn can_stream(&self, problem: &Problem, packet: Packet) -> bool {
+        /// The narrowest streaming store of a vector.
+        const STREAMED_BYTES: usize = 16;
+        let kernel = problem.kernel;
         let is_from_elsewhere = |read: &Access| read.place.is_constant(kernel);
         let fills_output = |write: &Access| {
             let is_output = |tensor: Param| {
                 kernel[tensor].kind == ParamKind::Tensor(Role::Out)
                     && kernel.in_place.iter().all(|&(_, output)| output != tensor)
+                    && packet.width * kernel[tensor].ty.dtype.size() >= STREAMED_BYTES
+                    && problem.strides(tensor) != Strides::Any
             };
             matches!(write.place, Place::Tensor(tensor) if is_output(tensor))
                 && write.is_along_row()
         };
-        self.sinks.iter().all(|sink| matches!(sink, Sink::Store(_)))
+        problem.machine.has_streaming_stores
+            && packet.programs() == 1
+            && self.sinks.iter().all(|sink| matches!(sink, Sink::Store(_)))
             && self.shape.iter().all(Sym::is_static)
             && self.footprint.reads.iter().all(is_from_elsewhere)
             && self.writes.iter().all(fills_output)

@@ -7,8 +7,8 @@
 use super::{Access, Place, Stage, Step};
 use crate::{Phase, Problem};
 use rustc_hash::FxHashSet;
-use tilex_abi::Strides;
-use tilex_xir::ir::{Kernel, Param, Subscript};
+use tilex_abi::{Role, Strides};
+use tilex_xir::ir::{Kernel, Param, ParamKind, Subscript};
 use tilex_xir::sym::{Atom, Sym};
 
 /// A loop with so many operations to a packet has issue slots to spare for prefetches, and enough
@@ -45,8 +45,9 @@ impl Stage {
     /// Whether it prefetches an output that another stage writes.
     pub fn fetches_for_another_store(&self, kernel: &Kernel) -> bool {
         let is_for_another = |prefetch: &Prefetch| prefetch.reach != Reach::Ahead;
-        (self.prefetches.iter())
-            .any(|prefetch| kernel[prefetch.tensor].kind.is_writable() && is_for_another(prefetch))
+        (self.prefetches.iter()).any(|prefetch| {
+            kernel[prefetch.tensor].kind == ParamKind::Tensor(Role::Out) && is_for_another(prefetch)
+        })
     }
 }
 

@@ -77,6 +77,9 @@ fn forced_streaming_stores_get_a_plan_that_can_have_them() {
         let found = searched(SOFTMAX, &dims, "stores=streaming");
         assert_eq!(found.plan.phases[0].choices[0].stream_from, Some(0), "{dims:?}");
     }
+    let too_narrow = searched(SOFTMAX, &[64, 1000], "stores=streaming,width=2");
+    assert_eq!(too_narrow.plan.phases[0].choices[0].stream_from, None);
+    assert!(too_narrow.phases[0].notes.concat().contains("16 bytes or more"));
 }
 
 #[test]

@@ -36,13 +36,14 @@ impl Request {
         let in_file = |error| Error::new(ErrorKind::Plan, format!("{}: {error}", path.display()));
         let calibration = Calibration::from_json(&read_text(&path, FILE_BYTES, ErrorKind::Plan)?)
             .map_err(in_file)?;
-        if matches!(self, Self::Usual) && calibration.cpu != host::cpu() {
-            return Ok(target.clone());
+        // It suits the CPU that it was measured on, whichever description this build has for that.
+        if target.cpu.is_some() || calibration.cpu != host::cpu() {
+            if matches!(self, Self::Usual) {
+                return Ok(target.clone());
+            }
+            calibration.check_suits(&target.machine).map_err(in_file)?;
         }
-        Ok(Target {
-            machine: calibration.refine(&target.machine).map_err(in_file)?,
-            ..target.clone()
-        })
+        Ok(Target { machine: calibration.refine(&target.machine), ..target.clone() })
     }
 }
 

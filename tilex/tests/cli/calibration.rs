@@ -25,10 +25,13 @@ fn the_usual_file_serves_only_runs_on_its_own_cpu() {
     let (plan, export) = ("plan softmax", "compile softmax --symbol k --emit llvm");
     let [plain_plan, plain_export] = [plan, export].map(with_usual);
     with_usual("calibrate --seconds 1");
-    assert_ne!(with_usual(plan), plain_plan);
+    let calibrated_plan = with_usual(plan);
+    assert_ne!(calibrated_plan, plain_plan);
     assert_eq!(with_usual(export), plain_export);
 
     let text = String::from_utf8(folder.read("c.json")).unwrap();
+    folder.write("c.json", text.replace("\"machine\": \"", "\"machine\": \"once called "));
+    assert_eq!(with_usual(plan), calibrated_plan);
     folder.write("c.json", text.replace("\"cpu\": \"", "\"cpu\": \"another "));
     assert_eq!(with_usual(plan), plain_plan);
 }
