@@ -92,8 +92,7 @@ impl<'k, 'py> Arguments<'k, 'py> {
         &self,
         launch: impl FnOnce(&Call, usize) -> tilex::Result<()>,
     ) -> Outcome<Object<'py>> {
-        let loans = Loans::new(self.py);
-        let mut call = self.kernel.call();
+        let (loans, mut call) = (Loans::new(self.py), self.kernel.call());
         self.pass(&mut call, &loans)?;
         let is_complete = self.output_positions().all(|position| self.given[position].is_some());
         let mut types = if is_complete { Vec::new() } else { call.output_types()? }.into_iter();

@@ -52,9 +52,7 @@ fn plan() {
             };
             let pairs: Vec<_> = (0..15).map(|_| (time(&options), time(&given))).collect();
             let whole = median(pairs.iter().map(|pair| pair.0).collect());
-            let saved = median(pairs.iter().map(|(searched, given)| searched - given).collect());
-            // Noise can make it negative, which has no geometric mean.
-            [whole, saved.max(0.001)]
+            [whole, median(pairs.iter().map(|(searched, given)| searched - given).collect())]
         });
         [bound[0], bound[1], open[0], open[1]]
     });
@@ -209,7 +207,10 @@ fn table<const N: usize>(title: &str, heads: [&str; N], measure: impl Fn(&str) -
     let mean_logarithm =
         |column: &Vec<f64>| column.iter().map(|x| x.ln()).sum::<f64>() / column.len() as f64;
     show("median", columns.clone().map(median));
-    show("geometric mean", columns.each_ref().map(|column| mean_logarithm(column).exp()));
+    // Noise can make a difference negative, and then there is no such mean.
+    if columns.iter().flatten().all(|&figure| figure > 0.0) {
+        show("geometric mean", columns.each_ref().map(|column| mean_logarithm(column).exp()));
+    }
     show("greatest", columns.map(|column| column.into_iter().fold(0.0, f64::max)));
 }
 

@@ -72,8 +72,7 @@ impl<'a> Call<'a> {
     #[inline]
     pub(crate) fn run_counting(&self, counters: &mut Option<Counters>) -> Result<Vec<Tensor>> {
         self.resolved(|call, shape| {
-            if call.dims.is_empty()
-                && call.mistake.is_none()
+            if call.is_plain()
                 && let Some(outcome) = call.kernel.repeat(call.arguments())
             {
                 return outcome.map(|()| Vec::new());
@@ -103,14 +102,15 @@ impl<'a> Call<'a> {
                 };
                 types.iter().map(one).collect()
             };
-            let is_plain = call.dims.is_empty() && call.mistake.is_none();
             let (precedents, given) = (&call.kernel.precedents, call.arguments());
-            if is_plain && let Some(published) = precedents.recall_outputs(given, publish) {
+            if call.is_plain()
+                && let Some(published) = precedents.recall_outputs(given, publish)
+            {
                 return Ok(published);
             }
             let types = call.declared_output_types()?;
             let published = publish(&types);
-            if is_plain {
+            if call.is_plain() {
                 precedents.record_outputs(given, types);
             }
             Ok(published)
@@ -170,6 +170,12 @@ impl<'a> Call<'a> {
 
     pub(crate) fn kernel(&self) -> &Kernel {
         self.kernel
+    }
+
+    /// Whether its arguments say all there is to it, so that an earlier call can stand for it.
+    #[inline]
+    fn is_plain(&self) -> bool {
+        self.dims.is_empty() && self.mistake.is_none()
     }
 
     #[inline]

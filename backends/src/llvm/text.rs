@@ -81,6 +81,12 @@ fn shaped(element: &str, lanes: usize) -> String {
     if lanes == 1 { element.into() } else { format!("<{lanes} x {element}>") }
 }
 
+/// `a` and `b` come with their types.
+fn shuffle(a: &str, b: &str, picks: impl Iterator<Item = usize>) -> String {
+    let picks: Vec<String> = picks.map(|pick| format!("i32 {pick}")).collect();
+    format!("shufflevector {a}, {b}, <{} x i32> <{}>", picks.len(), picks.join(", "))
+}
+
 fn spell(ty: Ty) -> String {
     match ty {
         Ty::Pointer => "ptr".into(),
@@ -299,22 +305,16 @@ impl Writer<'_> {
     fn native(&mut self, instruction: Native, val: Val) -> String {
         match instruction {
             Native::WidenBf16 => {
-                let picks = (0..Native::LANES).map(|lane| format!("i32 16, i32 {lane}"));
-                let words = self.emit(format!(
-                    "shufflevector {}, <16 x i16> zeroinitializer, <32 x i32> <{}>",
-                    self.typed(val),
-                    Vec::from_iter(picks).join(", ")
-                ));
+                let picks = (0..Native::LANES).flat_map(|lane| [Native::LANES, lane]);
+                let words =
+                    self.emit(shuffle(&self.typed(val), "<16 x i16> zeroinitializer", picks));
                 format!("bitcast <32 x i16> {words} to <16 x float>")
             }
             Native::WidenBf16ByBytes => {
                 let bytes = self.emit(format!("bitcast {} to <32 x i8>", self.typed(val)));
-                let picks = (0..Native::LANES)
-                    .map(|lane| format!("i32 0, i32 0, i32 {}, i32 {}", 2 * lane, 2 * lane + 1));
-                let spread = self.emit(format!(
-                    "shufflevector <32 x i8> {bytes}, <32 x i8> poison, <64 x i32> <{}>",
-                    Vec::from_iter(picks).join(", ")
-                ));
+                let picks = (0..Native::LANES).flat_map(|lane| [0, 0, 2 * lane, 2 * lane + 1]);
+                let spread =
+                    self.emit(shuffle(&format!("<32 x i8> {bytes}"), "<32 x i8> poison", picks));
                 // Shown the mask, LLVM would permute words, which takes Intel's cores three slots.
                 let upper_halves = "double 0xCCCCCCCCCCCCCCCC";
                 let hidden = self.intrinsic("double", "arithmetic.fence.f64", &[], upper_halves);
@@ -327,11 +327,10 @@ impl Writer<'_> {
             }
             Native::RoundToBf16 if self.ty(val).lanes() > Native::LANES => {
                 let [low, high] = [0, Native::LANES].map(|first| {
-                    let picks = (first..first + Native::LANES).map(|lane| format!("i32 {lane}"));
-                    self.emit(format!(
-                        "shufflevector {}, <32 x float> poison, <16 x i32> <{}>",
-                        self.typed(val),
-                        Vec::from_iter(picks).join(", ")
+                    self.emit(shuffle(
+                        &self.typed(val),
+                        "<32 x float> poison",
+                        first..first + Native::LANES,
                     ))
                 });
                 let name = "<32 x bfloat> @llvm.x86.avx512bf16.cvtne2ps2bf16.512";
@@ -380,14 +379,7 @@ impl Writer<'_> {
                 format!("extractelement {}, i32 {lane}", self.typed(*vector))
             }
             Expr::Shuffle(a, b, picks) => {
-                let picks: Vec<String> = picks.iter().map(|pick| format!("i32 {pick}")).collect();
-                format!(
-                    "shufflevector {}, {}, <{} x i32> <{}>",
-                    self.typed(*a),
-                    self.typed(*b),
-                    picks.len(),
-                    picks.join(", ")
-                )
+                shuffle(&self.typed(*a), &self.typed(*b), picks.iter().copied())
             }
             Expr::MaskBits(mask) => {
                 let lanes = self.ty(*mask).lanes();

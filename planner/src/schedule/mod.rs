@@ -181,8 +181,8 @@ impl Stage {
         self.reductions(kernel).next().map(|(_, reduce)| Walk::of(kernel, reduce))
     }
 
-    /// Whether it only fills rows of outputs from other tensors. Then it may start anywhere along the
-    /// row, as streaming stores need, and does not read back what it writes.
+    /// Whether it can write past the caches. It must only fill rows of outputs from other tensors:
+    /// then it may start anywhere along the row, and does not read back what it writes.
     pub fn can_stream(&self, problem: &Problem, packet: Packet) -> bool {
         /// The narrowest streaming store of a vector.
         const STREAMED_BYTES: usize = 16;
