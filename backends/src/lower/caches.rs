@@ -6,8 +6,8 @@ use super::position::{Position, Trip};
 use super::stage::Body;
 use crate::packet::{Builder, Emit, Stmt, Val};
 use tilex_abi::Scalar;
-use tilex_planner::Variant;
 use tilex_planner::schedule::{Access, Place, Prefetch, Reach, Stage};
+use tilex_planner::{Misses, Variant};
 use tilex_xir::ir::{Param, Subscript};
 use tilex_xir::sym::Sym;
 
@@ -185,7 +185,7 @@ impl Lowering<'_> {
     /// Streams whole trips from `begin` on, if the launch is large enough. Returns where they ended.
     ///
     /// Unless the first output happens to be aligned, one ordinary trip leads up to a position where
-    /// it is, and the next overlaps it. Each output that is aligned from there on streams.
+    /// it is, and the next overlaps it. Only an output that is aligned from there on can stream.
     pub(super) fn stream(
         &mut self,
         stage: &Stage,
@@ -223,7 +223,7 @@ impl Lowering<'_> {
     }
 
     /// How far after `begin` the first output is aligned, which is less than `step`, and a bit for
-    /// each write that is aligned there.
+    /// each write that streams from there.
     fn alignment(
         &mut self,
         stage: &Stage,
@@ -250,6 +250,11 @@ impl Lowering<'_> {
             let (is_aligned, bit) = (b.eq(excess, 0), b.int(1 << number));
             let bit = b.select(is_aligned, bit, zero);
             aligned_writes = b.or(aligned_writes, bit);
+        }
+        if stage.writes.len() > 1 && self.problem.machine.misses == Misses::Overlap {
+            // On such a core, a loop with both kinds of store is slower than with either.
+            let all = self.b.eq(aligned_writes, (1i64 << stage.writes.len()) - 1);
+            aligned_writes = self.b.select(all, aligned_writes, zero);
         }
         (head.expect("a write"), aligned_writes)
     }
