@@ -3,7 +3,7 @@
 
 use super::Code;
 use super::memory::RunEntry;
-use super::workspace::Workspace;
+use super::workspace::{Keeper, Workspace};
 use crate::tensor::Buffer;
 use crate::{Error, Launch, Result, Threads, pool, with_default_floats};
 use smallvec::{SmallVec, smallvec};
@@ -19,6 +19,7 @@ pub struct Executable {
     bindings: Bindings,
     addressing: Addressing,
     phases: usize,
+    keeper: Keeper,
 }
 
 impl Executable {
@@ -34,7 +35,7 @@ impl Executable {
         addressing: Addressing,
         phases: usize,
     ) -> Self {
-        Self { code, signature, bindings, addressing, phases }
+        Self { code, signature, bindings, addressing, phases, keeper: Keeper::default() }
     }
 
     /// Whether `launch` meets all that the code assumes. It is quickest when the launch borrows the
@@ -90,12 +91,13 @@ impl Executable {
         unsafe { self.code.query_entry()(slots.as_ptr(), threads as i64, answer.as_mut_ptr()) };
         let shared_bytes = Workspace::Shared.admit(answer[Query::SHARED_BYTES])?;
         let local_bytes = Workspace::Local.admit(answer[Query::LOCAL_BYTES])?;
-        Workspace::Shared.with(shared_bytes, |shared| {
+        let outcome = Workspace::Shared.with(shared_bytes, &self.keeper, |shared| {
             (0..self.phases).try_for_each(|index| {
                 let phase = Phase {
                     entry: self.code.run_entry(),
                     slots,
                     shared,
+                    keeper: &self.keeper,
                     local_bytes: local_bytes.max(Fault::RESERVED_BYTES),
                     index,
                     items: answer[Query::items(index)].max(0) as u64,
@@ -103,7 +105,9 @@ impl Executable {
                 };
                 phase.run(threads)
             })
-        })
+        });
+        self.keeper.end_launch(shared_bytes.max(local_bytes));
+        outcome
     }
 }
 
@@ -122,6 +126,7 @@ struct Phase<'a> {
     entry: RunEntry,
     slots: &'a [i64],
     shared: &'a Buffer,
+    keeper: &'a Keeper,
     local_bytes: usize,
     index: usize,
     items: u64,
@@ -134,7 +139,7 @@ impl Phase<'_> {
         if threads > 1 && self.items > self.grain {
             return self.run_shared(threads);
         }
-        Workspace::Local.with(self.local_bytes, |local| {
+        Workspace::Local.with(self.local_bytes, self.keeper, |local| {
             let mut begin = 0;
             while begin < self.items {
                 self.run_task(begin, local).map_err(Error::Fault)?;
@@ -150,7 +155,7 @@ impl Phase<'_> {
         let next = AtomicU64::new(0);
         let earliest = Mutex::new(None::<(u64, Fault)>);
         let work = || {
-            Workspace::Local.with(self.local_bytes, |local| {
+            Workspace::Local.with(self.local_bytes, self.keeper, |local| {
                 let claims = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
                 for task in claims.take_while(|&task| task < tasks) {
                     let Err(fault) = self.run_task(task * self.grain, local) else { continue };

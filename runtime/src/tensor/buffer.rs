@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::{Error, Result};
+use memmap2::{MmapOptions, MmapRaw};
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::ptr::NonNull;
 use tilex_abi::WORKSPACE_ALIGN;
@@ -10,6 +11,8 @@ use tilex_abi::WORKSPACE_ALIGN;
 pub struct Buffer {
     allocation: NonNull<u8>,
     layout: Layout,
+    /// What holds the allocation, unless the allocator does.
+    pages: Option<MmapRaw>,
 }
 
 // SAFETY: a buffer owns its bytes as a `Box<[u8]>` does.
@@ -23,9 +26,26 @@ impl Buffer {
         let layout = Layout::array::<u8>(bytes.saturating_add(WORKSPACE_ALIGN)).ok();
         let buffer = layout.and_then(|layout| {
             // SAFETY: the size is not zero.
-            Some(Self { allocation: NonNull::new(unsafe { alloc_zeroed(layout) })?, layout })
+            Some(Self {
+                allocation: NonNull::new(unsafe { alloc_zeroed(layout) })?,
+                layout,
+                pages: None,
+            })
         });
-        buffer.ok_or_else(|| Error::Memory(format!("out of memory: cannot allocate {bytes} bytes")))
+        buffer.ok_or_else(|| out_of_memory(bytes))
+    }
+
+    /// Straight from the system, which gets it back on drop. An allocator may keep what it frees.
+    pub fn mapped(bytes: usize) -> Result<Self> {
+        let map = || {
+            let layout = Layout::array::<u8>(bytes.checked_add(WORKSPACE_ALIGN)?).ok()?;
+            let pages = MmapRaw::from(MmapOptions::new().len(layout.size()).map_anon().ok()?);
+            // Large tensors start just past a page boundary. A workspace that started on one would
+            // trail them modulo 4 KiB, and its loads would wait for their stores.
+            let allocation = NonNull::new(pages.as_mut_ptr().wrapping_add(1))?;
+            Some(Self { allocation, layout, pages: Some(pages) })
+        };
+        map().ok_or_else(|| out_of_memory(bytes))
     }
 
     pub fn len(&self) -> usize {
@@ -40,7 +60,13 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: it was allocated with this layout.
-        unsafe { dealloc(self.allocation.as_ptr(), self.layout) }
+        if self.pages.is_none() {
+            // SAFETY: it was allocated with this layout.
+            unsafe { dealloc(self.allocation.as_ptr(), self.layout) }
+        }
     }
+}
+
+fn out_of_memory(bytes: usize) -> Error {
+    Error::Memory(format!("out of memory: cannot allocate {bytes} bytes"))
 }
