@@ -187,7 +187,7 @@ fn arm_fault(case: &Case, arm: &Arm) -> Fault {
     } else if !is_tilex && arm.plan.is_some() {
         ("plan", "must be null unless the arm is `tilex`")
     } else if !arm.open.iter().all(|dim| case.set.contains_key(dim)) {
-        ("open", "must name dims of `set`")
+        ("open", "must name dims or scalars of `set`")
     } else if arm.threads == 0 {
         ("threads", "must be at least 1")
     } else if arm.kind == Kind::Peer && arm.tasks != 1 {

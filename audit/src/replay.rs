@@ -30,7 +30,7 @@ pub struct Job<'a> {
 /// The three ways to replay in `docs/bundle.md`.
 pub enum Program<'a> {
     Object { bytes: &'a [u8], slots: &'a [Slot], phases: usize },
-    Library { bytes: &'a [u8] },
+    Library { bytes: &'a [u8], open_dims: &'a [i64] },
     Source { text: &'a str, kernel: &'a str, set: &'a BTreeMap<String, String> },
 }
 
@@ -143,12 +143,14 @@ impl<'a> Bench<'a> {
             phases: Vec<IgnoredAny>,
         }
         let (bytes, case) = (&self.read(&arm.code)?, self.case);
+        let sizes = arm.open.iter().filter_map(|name| case.set.get(name)?.parse().ok());
+        let open_dims = &Vec::from_iter(sizes);
         let program = match &arm.plan {
             Some(path) if arm.code.extension() == "o" => {
                 let plan: Plan = json::parse(&self.read(path)?, Place::file(path.path()))?;
                 Program::Object { bytes, slots: &case.slots, phases: plan.phases.len() }
             }
-            _ => Program::Library { bytes },
+            _ => Program::Library { bytes, open_dims },
         };
         Ok(self.run(&Job { program, seconds }))
     }

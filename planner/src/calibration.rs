@@ -1,12 +1,15 @@
 //! A machine's measured description, and its file format.
 
-use crate::{Machine, PlanError};
+use crate::{Machine, PlanError, json};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Calibration {
+    /// What shows `tilex calibrate` whether the file was edited.
+    #[serde(default, skip_serializing)]
+    seal: Option<String>,
     version: u32,
     /// The processor that it was measured on.
     pub cpu: String,
@@ -29,6 +32,7 @@ impl Calibration {
             .map(|(name, value)| (name.into(), (*value * 1e5).round().max(1.0) / 1e5))
             .collect();
         Self {
+            seal: None,
             version: Self::VERSION,
             cpu: cpu.into(),
             machine: name.into(),
@@ -70,9 +74,7 @@ impl Calibration {
         let bad = |why: &dyn std::fmt::Display| {
             PlanError(format!("this is not a calibration: {why}; `tilex calibrate` writes one"))
         };
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let document: serde_json::Value =
-            serde_json::from_str(text).map_err(|error| bad(&error))?;
+        let document: serde_json::Value = json::parse(text).map_err(|error| bad(&error))?;
         if let Some(version) =
             document["version"].as_u64().filter(|&version| version != u64::from(Self::VERSION))
         {
@@ -82,7 +84,7 @@ impl Calibration {
                 Self::VERSION
             )));
         }
-        let read = Self::deserialize(&document).map_err(|error| bad(&error))?;
+        let read: Self = json::parse(text).map_err(|error| bad(&error))?;
         let sizes = read
             .cache_bytes
             .iter()

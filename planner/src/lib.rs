@@ -8,6 +8,7 @@ mod calibration;
 mod check;
 mod cost;
 mod force;
+mod json;
 mod legality;
 mod machine;
 mod materialise;

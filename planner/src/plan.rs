@@ -1,5 +1,6 @@
 //! The plan as a value, and its file format.
 
+use crate::json;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -141,19 +142,24 @@ impl Plan {
 
     /// Reads a plan, alone or as the `plan` field of a report.
     pub fn from_json(text: &str) -> Result<Self, PlanError> {
-        let bad = |error: serde_json::Error| {
+        #[derive(Deserialize)]
+        struct Report {
+            plan: Plan,
+        }
+        let bad = |error: String| {
             PlanError(format!("this is not a plan file: {error}; `tilex plan --json` writes one"))
         };
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let document: serde_json::Value = serde_json::from_str(text).map_err(bad)?;
-        let plan = document.get("plan").unwrap_or(&document);
+        let document: serde_json::Value = json::parse(text).map_err(bad)?;
+        let in_report = document.get("plan");
+        let plan = in_report.unwrap_or(&document);
         match plan.get("version").and_then(serde_json::Value::as_u64) {
             Some(version) if version != u64::from(Self::VERSION) => Err(PlanError(format!(
                 "the plan has format version {version}, but this tilex reads version {}; \
                  upgrade tilex or make the plan again",
                 Self::VERSION
             ))),
-            _ => Self::deserialize(plan).map_err(bad),
+            _ if in_report.is_some() => json::parse(text).map(|Report { plan }| plan).map_err(bad),
+            _ => json::parse(text).map_err(bad),
         }
     }
 }

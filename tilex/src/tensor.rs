@@ -14,8 +14,8 @@ impl Tensor {
         runtime::Tensor::zeros(dtype.to_abi(), shape).map(Self).map_err(Error::runtime)
     }
 
-    /// Reads a `.npy` file, or the tensor called `name` in a safetensors file. A file with one
-    /// tensor needs no name.
+    /// Reads a `.npy` file, or the tensor called `name` in a safetensors file, a `.npz` file or a
+    /// sharded checkpoint's `.index.json`. A file with one tensor needs no name.
     ///
     /// The file is mapped, so one tensor of a large checkpoint costs only itself. While the tensor
     /// lives, the file may be replaced or deleted, but must not be changed in place.
@@ -68,7 +68,7 @@ impl fmt::Debug for Tensor {
 }
 
 /// Writes named tensors to a `.safetensors` file, or one tensor, without its name, to a `.npy`
-/// file. The file appears whole or not at all, and replaces any old one.
+/// file. The file appears whole or not at all, and replaces any old one that may be written to.
 pub fn save(path: impl AsRef<Path>, tensors: &[(&str, View)]) -> Result<()> {
     let tensors: Vec<_> = tensors.iter().map(|&(name, view)| (name, view.0)).collect();
     files::write(path.as_ref(), &tensors).map_err(Error::runtime)

@@ -19,7 +19,7 @@ impl Runner for Idle {
 
     fn run(&self, job: &Job, tensors: &mut [Tensor]) -> Result<(), String> {
         self.programs.borrow_mut().push(Digest::of(match job.program {
-            Program::Object { bytes, .. } | Program::Library { bytes } => bytes,
+            Program::Object { bytes, .. } | Program::Library { bytes, .. } => bytes,
             Program::Source { text, .. } => text.as_bytes(),
         }));
         for tensor in tensors.iter_mut().filter(|tensor| self.overruns && tensor.is_output) {

@@ -53,23 +53,26 @@ class Host:
         package, calls = {"aten": ("torch", eager.aten), "numpy": ("numpy", eager.numpy)}[peer]
         return self.add(calls(self.case, self.arrays()), {package: version(package)})
 
-    def add_library(self, path: str, symbol: str, is_tilex: bool) -> Json:
+    def add_library(self, path: str, symbol: str, is_tilex: bool, dims: list[int]) -> Json:
+        """`dims` are those that tilex left open."""
         try:
             library = ctypes.CDLL(path)
             entry = library[symbol]
         except (OSError, AttributeError) as error:
             raise Refusal(f"cannot load `{symbol}`: {error}") from error
         base = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
-        addresses = [base + offset for offset in self.offsets]
+        arguments: list[Any] = [ctypes.c_void_p(base + offset) for offset in self.offsets]
         if is_tilex:
             measure = library[f"{symbol}_workspace_bytes"]
             measure.restype = ctypes.c_size_t
-            workspace = ctypes.create_string_buffer(measure(ctypes.c_int64(1)) + ALIGNMENT)
+            sizes = [ctypes.c_int64(size) for size in dims]
+            workspace = ctypes.create_string_buffer(measure(*sizes, ctypes.c_int64(1)) + ALIGNMENT)
             self.workspaces.append(workspace)
-            addresses.append(-(-ctypes.addressof(workspace) // ALIGNMENT) * ALIGNMENT)
+            aligned = -(-ctypes.addressof(workspace) // ALIGNMENT) * ALIGNMENT
+            arguments += [*sizes, ctypes.c_void_p(aligned)]
         else:
             entry.restype = None
-        return self.add({symbol: partial(entry, *map(ctypes.c_void_p, addresses))}, {})
+        return self.add({symbol: partial(entry, *arguments)}, {})
 
     def run(self, number: int) -> Json:
         """Calls an arm once, and leaves its result in the output."""

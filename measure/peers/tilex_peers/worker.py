@@ -23,7 +23,8 @@ class Worker:
             case "peer":
                 return self.host.add_peer(request["peer"])
             case "library":
-                return self.host.add_library(request["path"], request["symbol"], request["tilex"])
+                path, symbol = request["path"], request["symbol"]
+                return self.host.add_library(path, symbol, request["tilex"], request["dims"])
             case "run":
                 return self.host.run(request["number"])
             case _:

@@ -68,8 +68,12 @@ pub fn entrants(
     match &arm.subject {
         Subject::Tilex { plans, backend, threads, is_open } => {
             let settings = case.settings();
-            let open = case.signature.dims.iter().filter(|_| *is_open).map(|dim| dim.name.clone());
-            let open = Vec::from_iter(open);
+            // At the `host` boundary, Python passes only pointers and dims.
+            let scalars = (case.signature.parameters.iter().zip(&case.scalars))
+                .filter(|(_, scalar)| scalar.is_some() && boundary != BoundaryName::Host);
+            let names = case.signature.dims.iter().map(|dim| &dim.name);
+            let names = names.chain(scalars.map(|(parameter, _)| &parameter.name));
+            let open = Vec::from_iter(names.filter(|_| *is_open).cloned());
             let bound = settings.iter().filter(|(name, _)| !open.contains(name));
             let mut job = Job {
                 source: &case.source,

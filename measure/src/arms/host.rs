@@ -29,9 +29,10 @@ impl Load for Host {
             details: Vec<String>,
             versions: BTreeMap<String, String>,
         }
+        let dims = if entrant.record.open.is_empty() { &[] } else { &bench.case.dims[..] };
         let library = |path: &Path, symbol: &str, is_tilex: bool| {
             let path = path.to_string_lossy();
-            json!({"do": "library", "path": path, "symbol": symbol, "tilex": is_tilex})
+            json!({"do": "library", "path": path, "symbol": symbol, "tilex": is_tilex, "dims": dims})
         };
         let (worker, code) = (bench.peers.worker()?, &entrant.record.code);
         let request = match &entrant.program {

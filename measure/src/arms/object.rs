@@ -9,7 +9,7 @@ use crate::bundle::records::{Slot, slots};
 use crate::error::refuse;
 use crate::experiment::Case;
 use memmap2::MmapRaw;
-use tilex_abi::{Addressing, Bindings, Fault, Query, Role, limits};
+use tilex_abi::{Addressing, Bindings, Fault, Number, Query, Role, limits};
 use tilex_runtime::{Argument, Call, Code, Executable, Threads, View};
 
 /// Compiled for one case, by a [`Compiler`](crate::Compiler).
@@ -60,6 +60,7 @@ impl Launched {
         let mut bindings = case.bindings.clone();
         if object.is_open {
             bindings.dims.fill(None);
+            bindings.parameters.fill(None);
         }
         let (code, dense) = (Code::load(object.code.bytes())?, Addressing::dense(&case.signature));
         let (signature, phases) = (case.signature.clone(), object.phases);
@@ -78,13 +79,22 @@ impl Timed<Runtime> for Launched {
             // SAFETY: the arena holds this tensor, and is borrowed mutably while the view lives.
             unsafe { View::from_raw(first, tensor.dtype, &tensor.shape, None, is_written) }
         });
-        let argument = |scalar: &Option<_>| match scalar {
-            Some(_) => Ok(Argument::Missing),
-            None => views.next().expect("what is not a scalar is a tensor").map(Argument::Tensor),
+        let argument = |(number, bound): (&Option<Number>, &Option<Number>)| match (number, bound) {
+            (_, Some(_)) => Ok(Argument::Missing),
+            (Some(number), None) => Ok(Argument::Number(*number)),
+            (None, None) => {
+                views.next().expect("what is not a scalar is a tensor").map(Argument::Tensor)
+            }
         };
-        let arguments = case.scalars.iter().map(argument).collect::<Result<Vec<_>, _>>()?;
+        let numbers = case.bindings.parameters.iter().zip(&self.bindings.parameters);
+        let arguments = numbers.map(argument).collect::<Result<Vec<_>, _>>()?;
+        // A dim that no tensor decides has to be passed.
+        let dims =
+            case.signature.dims.iter().zip(&case.dims).map(|(dim, &size)| (&*dim.name, size));
+        let is_decided = Call::check(&case.signature, &self.bindings, &arguments, &[]).is_ok();
+        let dims = Vec::from_iter(dims.filter(|_| !is_decided));
         clocked(calls, batches, || {
-            let call = Call::check(&case.signature, &self.bindings, &arguments, &[])?;
+            let call = Call::check(&case.signature, &self.bindings, &arguments, &dims)?;
             let launch = call.prepare(|_, _| false)?;
             Ok(self.executable.run(&launch, self.threads)?)
         })

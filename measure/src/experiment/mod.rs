@@ -87,6 +87,15 @@ impl Experiment {
         self.cases.len() == 1 && self.arms.iter().any(is_tilex)
     }
 
+    /// The plan files that its arms follow.
+    pub fn plan_files(&self) -> impl Iterator<Item = &Path> {
+        let plans = self.arms.iter().flat_map(|arm| match &arm.subject {
+            Subject::Tilex { plans, .. } => &plans[..],
+            _ => &[],
+        });
+        plans.filter(|plan| is_plan_file(plan)).map(Path::new)
+    }
+
     fn parse(
         name: &str,
         definition: String,
@@ -203,9 +212,6 @@ fn subject(file: &File, arm: &syntax::Arm, folder: &Path) -> Result<Subject> {
             let threads = Threads::new(threads.or(file.threads).unwrap_or(1))?;
             if threads != Threads::ONE && boundary != BoundaryName::Runtime {
                 refuse!("the `{boundary}` boundary has one thread; use `runtime` for more");
-            }
-            if *open == Some(true) && boundary == BoundaryName::Host {
-                refuse!("`open` needs the `runtime` or `native` boundary");
             }
             let plans = match (plan, best_of) {
                 (_, None) => vec![plan.clone().unwrap_or_default()],

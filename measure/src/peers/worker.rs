@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
-use tempfile::TempDir;
+use tilex_runtime::files::Scratch;
 
 const START: &str =
     "import sys; sys.path.insert(0, sys.argv[1]); from tilex_peers.worker import main; main()";
@@ -19,7 +19,7 @@ pub struct Worker {
     child: Child,
     requests: ChildStdin,
     answers: BufReader<ChildStdout>,
-    folder: TempDir,
+    folder: Scratch,
 }
 
 impl Worker {
@@ -31,7 +31,7 @@ impl Worker {
     }
 
     fn spawn(environment: &Path, python: &Path) -> io::Result<Self> {
-        let folder = tempfile::Builder::new().prefix("tilex-peers").tempdir()?;
+        let folder = Scratch::folder(&std::env::temp_dir())?;
         let package = folder.path().join("tilex_peers");
         fs::create_dir(&package)?;
         SCRIPTS.iter().try_for_each(|(name, text)| fs::write(package.join(name), text))?;

@@ -74,6 +74,20 @@ fn method(experiment: &Experiment, summary: &Summary) -> Vec<String> {
         ),
         format!("A ratio is the median of paired times from {rounds} rounds, {spread}."),
     ];
+    let ours = |is_open: bool| {
+        let arms = cases.iter().take(1).flat_map(|case| &case.arms);
+        let ours = arms.filter(|arm| arm.kind == ArmKind::Tilex);
+        ours.filter(|arm| arm.open.is_empty() != is_open).map(|arm| &arm.name).collect::<Vec<_>>()
+    };
+    let bound = "a call from Python or Rust runs such code only where `set` binds them";
+    sentences.extend(match (&ours(true)[..], &ours(false)[..]) {
+        ([], []) => None,
+        (_, []) => Some("Dims are open, as in a default call from Python or Rust.".into()),
+        ([], _) => Some(format!("Dims are bound at compile time: {bound}.")),
+        (open, _) => {
+            Some(format!("Dims are open in {}, and bound elsewhere: {bound}.", list(open)))
+        }
+    });
     let evaluated = Vec::from_iter(cases.iter().filter(|case| case.oracle == OracleKind::F64));
     if !evaluated.is_empty() {
         let names = list(evaluated.iter().map(|case| &case.name));

@@ -19,7 +19,7 @@ mod settings;
 
 pub use key::{Key, KeyBuilder};
 
-use crate::{Error, Result};
+use crate::{Error, Result, files};
 use folder::Folder;
 use ledger::Ledger;
 use std::io;
@@ -72,11 +72,14 @@ impl Cache {
     }
 
     /// Stores `payload` under `key`, evicting old entries to make room. Does nothing if the payload
-    /// alone passes the bound or the disk refuses it, since the caller can do without.
+    /// alone passes the bound or `ulimit -f`, or the disk refuses it, since the caller can do without.
     pub fn put(&self, key: &Key, payload: &[u8]) {
-        let charge = ledger::charge(entry::file_size(payload));
+        let size = entry::file_size(payload);
+        let charge = ledger::charge(size);
         if let Ok(folder) = &self.folder
             && charge <= self.max_bytes
+            // The ledger is smaller than any entry, so this covers it too.
+            && files::check_size(size as usize).is_ok()
         {
             let _ = Ledger::lock(folder).and_then(|ledger| {
                 ledger.reserve(charge, self.max_bytes)?;

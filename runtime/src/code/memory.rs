@@ -5,6 +5,7 @@ use super::image::Image;
 use crate::{Error, Result};
 use memmap2::{Mmap, MmapMut};
 use object::Architecture;
+use wasmtime_internal_jit_icache_coherence::pipeline_flush_mt;
 
 /// The type of `tilex_query`.
 pub type QueryEntry = unsafe extern "C" fn(slots: *const i64, threads: i64, answer: *mut i64);
@@ -50,6 +51,13 @@ impl Code {
         })?;
         #[cfg(target_arch = "aarch64")]
         flush_instruction_cache(&memory);
+        // On ARM, other cores may have fetched what was at this address before, and will run this.
+        pipeline_flush_mt().map_err(|cause| {
+            Error::Host(format!(
+                "the system cannot make new code visible to every core ({cause}); allow the \
+                 `membarrier` system call, or use the interpreter"
+            ))
+        })?;
         Ok(Self { memory, query, run })
     }
 

@@ -1,15 +1,19 @@
-//! Tensor files: NumPy's `.npy` and safetensors. Any file can be written whole with [`Staged`].
+//! Tensor files, which are NumPy's `.npy` and `.npz` and safetensors, and the way that any output
+//! gets to its file: a [`Rule`] grants an [`Output`], which is [`Staged`] and then [committed](commit).
 
+mod names;
 mod npy;
 mod npy_header;
+mod npz;
+mod output;
 mod read;
 mod safetensors;
-mod staged;
+mod shards;
 mod write;
 
-pub use read::read;
-pub use staged::Staged;
-pub use write::{stage, write};
+pub use output::{Kind, Output, Rule, Scratch, Seal, Staged, check_size, commit, digest, identity};
+pub use read::{Input, read};
+pub use write::{TensorFile, write};
 
 use crate::tensor::Layout;
 
@@ -18,4 +22,10 @@ struct Stored {
     start: usize,
     layout: Layout,
     big_endian: bool,
+}
+
+impl Stored {
+    fn end(&self) -> usize {
+        self.start + self.layout.bytes()
+    }
 }

@@ -1,7 +1,7 @@
 //! NumPy's `.npy` format, versions 1 to 3: a magic string, a header and the raw elements.
 
 use super::Stored;
-use super::npy_header::Header;
+use super::npy_header::{self, Header};
 use crate::View;
 use crate::tensor::Layout;
 use tilex_abi::DType;
@@ -11,17 +11,22 @@ pub const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy pads the header so that the data starts at a multiple of this.
 const DATA_ALIGN: usize = 64;
 
-/// Each dtype's code in a header, after the byte-order mark.
-const CODES: [(DType, &str); 9] = [
-    (DType::Bool, "b1"),
-    (DType::U8, "u1"),
-    (DType::I8, "i1"),
-    (DType::I16, "i2"),
-    (DType::I32, "i4"),
-    (DType::I64, "i8"),
-    (DType::F16, "f2"),
-    (DType::F32, "f4"),
-    (DType::F64, "f8"),
+/// The most bytes that come before the elements: the magic string, the version, and the header with
+/// its length.
+pub const LONGEST_OPENING: usize = MAGIC.len() + 6 + npy_header::LIMIT;
+
+/// What `numpy.dtype` takes for each dtype on a 64-bit system, after any byte-order mark. NumPy
+/// itself writes the first, and other writers use the rest.
+const SPELLINGS: [(DType, &[&str]); 9] = [
+    (DType::Bool, &["b1", "?", "bool", "bool_"]),
+    (DType::U8, &["u1", "B", "uint8", "ubyte"]),
+    (DType::I8, &["i1", "b", "int8", "byte"]),
+    (DType::I16, &["i2", "h", "int16", "short"]),
+    (DType::I32, &["i4", "i", "int32", "intc"]),
+    (DType::I64, &["i8", "l", "q", "n", "p", "int64", "int", "int_", "intp", "long", "longlong"]),
+    (DType::F16, &["f2", "e", "float16", "half"]),
+    (DType::F32, &["f4", "f", "float32", "single"]),
+    (DType::F64, &["f8", "d", "float64", "float", "double"]),
 ];
 
 pub fn locate(file: &[u8]) -> Result<Stored, String> {
@@ -39,7 +44,7 @@ pub fn locate(file: &[u8]) -> Result<Stored, String> {
 
     let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
     let &(dtype, _) =
-        CODES.iter().find(|known| known.1 == code).ok_or_else(|| unsupported(code))?;
+        SPELLINGS.iter().find(|known| known.1.contains(&code)).ok_or_else(|| unsupported(code))?;
     let layout = if fortran_order { Layout::fortran } else { Layout::dense };
     let layout = layout(dtype, &shape).map_err(|error| error.to_string())?;
     if data.len() < layout.bytes() {
@@ -55,10 +60,15 @@ pub fn locate(file: &[u8]) -> Result<Stored, String> {
 fn unsupported(code: &str) -> String {
     let convert = |to: &str| format!("convert it with `.astype(\"{to}\")` and save it again");
     let (what, remedy) = match code.as_bytes() {
-        [b'O', ..] => ("pickled Python objects", convert("float32")),
-        [b'c', ..] => ("complex numbers", "save `.real` and `.imag` apart".into()),
-        [b'u', ..] => ("unsigned integers wider than a byte", convert("int64")),
-        [b'f', ..] => ("floats of an unusual width", convert("float64")),
+        [b'O', ..] | b"object" => ("pickled Python objects", convert("float32")),
+        [b'c', _, ..] | b"F" | b"D" | b"G" => {
+            ("complex numbers", "save `.real` and `.imag` apart".into())
+        }
+        [b'u', ..] | b"H" | b"I" | b"L" | b"Q" => {
+            ("unsigned integers wider than a byte", convert("int64"))
+        }
+        [b'f', ..] | b"g" | b"longdouble" => ("floats of an unusual width", convert("float64")),
+        b"bfloat16" => ("bf16, which NumPy cannot read", "save it as safetensors".into()),
         b"V2" => ("raw pairs of bytes", "if they are bf16, save them as safetensors".into()),
         _ => ("something other than numbers", "save an array of floats, integers or bools".into()),
     };
@@ -68,7 +78,7 @@ fn unsupported(code: &str) -> String {
 /// All that comes before the elements of `view` in row-major order.
 pub fn header(view: &View) -> Result<Vec<u8>, String> {
     let dtype = view.dtype();
-    let Some((_, code)) = CODES.iter().find(|known| known.0 == dtype) else {
+    let Some((_, [code, ..])) = SPELLINGS.iter().find(|known| known.0 == dtype) else {
         return Err(format!("{dtype} has no .npy type; use a .safetensors file"));
     };
     let order = if dtype.size() == 1 { '|' } else { '<' };

@@ -4,7 +4,7 @@
 //! take long, as it could a parser for Python literals at large.
 
 /// The longest header that version 1 can hold. Only structured dtypes have ever needed more.
-const LIMIT: usize = u16::MAX as usize;
+pub const LIMIT: usize = u16::MAX as usize;
 
 pub struct Header<'a> {
     pub descr: &'a str,

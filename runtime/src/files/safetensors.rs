@@ -1,6 +1,6 @@
 //! The safetensors format: the length of a JSON header, that header, and each tensor's bytes.
 
-use super::Stored;
+use super::{Stored, names};
 use crate::View;
 use crate::tensor::Layout;
 use safetensors::tensor::{Metadata, TensorInfo};
@@ -11,16 +11,15 @@ use tilex_abi::DType;
 const LENGTH_BYTES: usize = 8;
 /// We pad the header so that the data starts at a multiple of this.
 const DATA_ALIGN: usize = 64;
-/// How many names an error lists.
-const LISTED_NAMES: usize = 5;
 
 /// The format has no magic number, but its header is a JSON object of less than 4 GiB.
 pub fn is_likely(file: &[u8]) -> bool {
-    matches!(file, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
+    matches!(file, [_, _, _, _, 0, 0, 0, 0, json @ ..] if json.trim_ascii_start().starts_with(b"{"))
 }
 
-pub fn locate(file: &[u8], name: Option<&str>) -> Result<Stored, String> {
-    let (header_len, metadata) = SafeTensors::read_metadata(file).map_err(|error| match error {
+/// The header's length, and what it says.
+pub fn header(file: &[u8]) -> Result<(usize, Metadata), String> {
+    SafeTensors::read_metadata(file).map_err(|error| match error {
         SafeTensorError::InvalidHeaderLength => {
             "the file is truncated: it ends inside its header".into()
         }
@@ -29,25 +28,14 @@ pub fn locate(file: &[u8], name: Option<&str>) -> Result<Stored, String> {
                 .into()
         }
         error => format!("the safetensors header is damaged: {error}"),
-    })?;
+    })
+}
+
+pub fn locate(file: &[u8], name: Option<&str>) -> Result<Stored, String> {
+    let (header_len, metadata) = header(file)?;
     let names = metadata.offset_keys();
-    let name = match (name, &names[..]) {
-        (_, []) => return Err("the file holds no tensors".into()),
-        (Some(name), _) => name,
-        (None, [only]) => only,
-        (None, _) => {
-            let (count, listed) = (names.len(), listed(&names));
-            return Err(format!(
-                "the file holds {count} tensors, so name one, as in FILE:NAME: {listed}"
-            ));
-        }
-    };
-    let Some(info) = metadata.info(name) else {
-        return Err(format!(
-            "there is no tensor `{name}`; the nearest are {}",
-            nearest(&names, name)
-        ));
-    };
+    let name = &names[names::pick(&names, name)?];
+    let info = metadata.info(name).expect("the name is one of the header's");
     let Some(&dtype) = DType::ALL.iter().find(|&&dtype| stored_as(dtype) == info.dtype) else {
         return Err(format!(
             "`{name}` is {}, which kernels cannot take; convert it, to float32 or int64 for example",
@@ -92,17 +80,4 @@ fn stored_as(dtype: DType) -> Dtype {
         DType::F32 => Dtype::F32,
         DType::F64 => Dtype::F64,
     }
-}
-
-/// Names that contain `wanted` come first, since people leave off a prefix such as `model.`.
-fn nearest(names: &[String], wanted: &str) -> String {
-    let mut names = names.to_vec();
-    names.sort_by_cached_key(|name| (!name.contains(wanted), strsim::levenshtein(name, wanted)));
-    names.truncate(LISTED_NAMES);
-    listed(&names)
-}
-
-fn listed(names: &[String]) -> String {
-    let quoted: Vec<_> = names.iter().take(LISTED_NAMES).map(|name| format!("`{name}`")).collect();
-    quoted.join(", ") + if names.len() > LISTED_NAMES { ", ..." } else { "" }
 }

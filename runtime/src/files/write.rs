@@ -1,6 +1,6 @@
 //! Writes tensor files so that they appear whole or not at all.
 
-use super::{Staged, npy, safetensors};
+use super::{Kind, Output, Rule, Staged, commit, npy, safetensors};
 use crate::{Error, Result, View};
 use std::io::Write;
 use std::path::Path;
@@ -10,27 +10,57 @@ use std::path::Path;
 ///
 /// An old file is replaced, not overwritten, so tensors that were read from it stay as they are.
 pub fn write(path: &Path, tensors: &[(&str, View)]) -> Result<()> {
-    stage(path, tensors)?.commit()
+    let names = tensors.iter().map(|&(name, _)| name.into()).collect();
+    let TensorFile { output, is_npy } = TensorFile::claim(&Rule::command(true), path, names)?;
+    commit([TensorFile { output: output.never_in_place(), is_npy }.stage(tensors)?])
 }
 
-/// The first half of [`write()`]. Staging several files before committing any keeps one bad path
-/// from leaving the others behind.
-pub fn stage(path: &Path, tensors: &[(&str, View)]) -> Result<Staged> {
-    let refuse = |reason| Error::File { path: path.into(), reason };
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    let mut tensors = tensors.to_vec();
-    let header = match (extension.to_str(), &tensors[..]) {
-        (Some("npy"), [(_, view)]) => npy::header(view),
-        (Some("npy"), _) => Err(format!(
-            "a .npy file holds one tensor, not {}; use a .safetensors file",
-            tensors.len()
-        )),
-        (Some("safetensors"), _) => safetensors::arrange(&mut tensors),
-        _ => Err("the name must end in .npy or .safetensors, which chooses the format".into()),
-    };
-    let header = header.map_err(refuse)?;
-    Staged::filled(path, false, |file| {
-        file.write_all(&header)?;
-        tensors.iter().try_for_each(|(_, view)| view.write_to(file))
-    })
+/// A file that tensors may be written to.
+#[derive(Debug)]
+pub struct TensorFile {
+    output: Output,
+    is_npy: bool,
+}
+
+impl TensorFile {
+    /// `names` are those of the tensors to come.
+    pub fn claim(rule: &Rule, path: &Path, names: Vec<String>) -> Result<Self> {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let is_npy = extension == "npy";
+        // A device has no extension to go by, and gets the format that holds anything.
+        if !is_npy && extension != "safetensors" && !Output::is_stream(path) {
+            let reason = "the name must end in .npy or .safetensors, which chooses the format";
+            return Err(Error::File { path: path.into(), reason: reason.into() });
+        }
+        let kind = if is_npy { Kind::Npy } else { Kind::Safetensors(names) };
+        Ok(Self { output: rule.claim(path, kind)?, is_npy })
+    }
+
+    /// Whether the format can hold tensors of these names and dtypes.
+    pub fn check(&self, tensors: &[(&str, View)]) -> Result<()> {
+        self.arrange(&mut tensors.to_vec()).map(drop)
+    }
+
+    pub fn stage(self, tensors: &[(&str, View)]) -> Result<Staged> {
+        let mut tensors = tensors.to_vec();
+        let header = self.arrange(&mut tensors)?;
+        let sizes = tensors.iter().map(|(_, view)| view.layout().bytes());
+        self.output.stage_with(sizes.fold(header.len(), usize::saturating_add), |file| {
+            file.write_all(&header)?;
+            tensors.iter().try_for_each(|(_, view)| view.write_to(file))
+        })
+    }
+
+    /// Sorts `tensors` into the order in which to write them, and gives all that comes before them.
+    fn arrange(&self, tensors: &mut [(&str, View)]) -> Result<Vec<u8>> {
+        let header = match (self.is_npy, &*tensors) {
+            (true, [(_, view)]) => npy::header(view),
+            (true, _) => Err(format!(
+                "a .npy file holds one tensor, not {}; use a .safetensors file",
+                tensors.len()
+            )),
+            (false, _) => safetensors::arrange(tensors),
+        };
+        header.map_err(|reason| Error::File { path: self.output.path().into(), reason })
+    }
 }

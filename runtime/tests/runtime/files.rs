@@ -1,7 +1,10 @@
 //! Tensor files as people save them, and as we write them.
 
 use crate::support::assert_fails;
+use flate2::write::DeflateEncoder;
+use rawzip::CompressionMethod;
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use tilex_abi::DType;
@@ -24,6 +27,23 @@ fn npy(version: u8, descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec
 
 fn safetensors(header: &str, data: &[u8]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+fn zip(method: CompressionMethod, members: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut file = Vec::new();
+    let mut archive = rawzip::ZipArchiveWriter::new(&mut file);
+    for &(name, bytes) in members {
+        let (mut entry, sums) = archive.new_file(name).compression_method(method).start().unwrap();
+        let mut summing = sums.wrap(std::io::sink());
+        summing.write_all(bytes).unwrap();
+        match method {
+            CompressionMethod::STORE => entry.write_all(bytes).unwrap(),
+            _ => DeflateEncoder::new(&mut entry, Default::default()).write_all(bytes).unwrap(),
+        }
+        entry.finish(summing.finish().unwrap().1).unwrap();
+    }
+    archive.finish().unwrap();
+    file
 }
 
 fn names_in(folder: &Path) -> Vec<String> {
@@ -67,6 +87,112 @@ fn unusual_npy_shapes_and_dtypes_read_right() {
 }
 
 #[test]
+fn a_dtype_may_be_spelt_any_way_that_numpy_takes() {
+    for (spellings, dtype) in [
+        ("? |? bool", DType::Bool),
+        ("b |b int8", DType::I8),
+        ("B uint8", DType::U8),
+        ("<h int16", DType::I16),
+        ("=i i4 int32", DType::I32),
+        ("<q <l int64 int", DType::I64),
+        ("<e float16", DType::F16),
+        ("<f f float32 single", DType::F32),
+        ("<d float64 float", DType::F64),
+    ] {
+        for descr in spellings.split(' ') {
+            let file = npy(1, &format!("'{descr}'"), "False", "()", &[0; 8]);
+            assert_eq!(read_bytes(&file, None).unwrap().dtype(), dtype, "{descr}");
+        }
+    }
+    let big = read_bytes(&npy(1, "'>f'", "False", "()", &1.5f32.to_be_bytes()), None).unwrap();
+    assert_eq!(big.as_slice::<f32>().unwrap(), [1.5]);
+}
+
+#[test]
+fn an_npz_file_gives_one_array_by_name() {
+    let numbers = Vec::from_iter(0..40_000i32);
+    let bytes = Vec::from_iter(numbers.iter().flat_map(|number| number.to_le_bytes()));
+    let long = npy(1, "'<i4'", "False", "(40000,)", &bytes);
+    let objects = npy(1, "'|O'", "False", "()", &[]);
+    for method in [CompressionMethod::STORE, CompressionMethod::DEFLATE] {
+        let members = [("notes.txt", &b"text"[..]), ("o.npy", &objects), ("a/w.npy", &long)];
+        let file = zip(method, &members);
+        for name in ["a/w", "a/w.npy"] {
+            assert!(read_bytes(&file, Some(name)).unwrap().as_slice::<i32>().unwrap() == numbers);
+        }
+        assert_fails(read_bytes(&file, None), Category::Value, "2 tensors, so name one");
+        assert_fails(read_bytes(&file, Some("w")), Category::Value, "the nearest are `a/w`");
+        assert_fails(read_bytes(&file, Some("o")), Category::Value, "`o`: the array holds pickled");
+
+        let mut alone = zip(method, &members[2..]);
+        assert_eq!(read_bytes(&alone, None).unwrap().shape(), [40_000]);
+        alone[5000] ^= 1;
+        assert_fails(read_bytes(&alone, None), Category::Value, "damaged");
+        for (members, words) in [
+            (&[][..], "holds no tensors"),
+            (&[("archive/data.pkl", &b"\x80"[..])], "PyTorch checkpoint"),
+            (&[("a.npy", &long[..500])], "truncated"),
+            (&[("a.npy", &[][..])], "not a .npy file"),
+        ] {
+            assert_fails(read_bytes(&zip(method, members), None), Category::Value, words);
+        }
+    }
+}
+
+#[test]
+fn the_index_of_a_sharded_checkpoint_leads_to_the_shard() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    fs::create_dir(at("model")).unwrap();
+    let [one, two] = [&[1i32], &[2]].map(|data| View::new(data, &[1]).unwrap());
+    files::write(&at("model/1.safetensors"), &[("a", one), ("b", one)]).unwrap();
+    files::write(&at("model/2.safetensors"), &[("b", two)]).unwrap();
+    let index = r#"{"metadata": {"total_size": 8}, "weight_map": {"a": "1.safetensors",
+        "b": "2.safetensors", "absent": "3.safetensors", "stale": "2.safetensors",
+        "outside": "../1.safetensors", "circular": "index.json"}}"#;
+    // As in a download cache, the index is a link to a file elsewhere.
+    symlink(at("blob"), at("model/index.json")).unwrap();
+    let read = |name| files::read(&at("model/index.json"), name);
+    for text in [index.into(), format!("\u{feff}\r\n{}", index.replace('\n', "\r\n"))] {
+        fs::write(at("blob"), text).unwrap();
+        assert_eq!(read(Some("a")).unwrap().as_slice::<i32>().unwrap(), [1]);
+        assert_eq!(read(Some("b")).unwrap().as_slice::<i32>().unwrap(), [2]);
+    }
+    assert_fails(read(None), Category::Value, "6 tensors, so name one");
+    assert_fails(read(Some("stal")), Category::Value, "the nearest are `stale`");
+    assert_fails(read(Some("stale")), Category::Value, "2.safetensors: there is no tensor");
+    assert_fails(read(Some("absent")), Category::Io, "3.safetensors: No such file");
+    assert_fails(read(Some("outside")), Category::Value, "outside its own folder");
+    assert_fails(read(Some("circular")), Category::Value, "this is not a .npy");
+    fs::write(at("blob"), r#"{"hidden_size": 8}"#).unwrap();
+    assert_fails(read(Some("a")), Category::Value, "missing field `weight_map`");
+}
+
+#[test]
+fn a_file_that_appears_during_the_work_is_not_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("k.o");
+    let output = files::Rule::library().claim(&path, files::Kind::Object).unwrap();
+    fs::write(&path, "mine").unwrap();
+    assert_fails(output.stage(b"code"), Category::Io, "cannot replace");
+    assert_eq!(names_in(folder.path()), ["k.o"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn extended_attributes_survive() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a");
+    fs::write(&path, "old and long").unwrap();
+    rustix::fs::setxattr(&path, "user.origin", b"lab", rustix::fs::XattrFlags::empty()).unwrap();
+    let output = files::Rule::command(true).claim(&path, files::Kind::Npy).unwrap();
+    files::commit([output.stage(b"new").unwrap()]).unwrap();
+    let mut value = [0u8; 3];
+    rustix::fs::getxattr(&path, "user.origin", &mut value[..]).unwrap();
+    assert_eq!((&value, fs::read(&path).unwrap()), (b"lab", b"new".into()));
+}
+
+#[test]
 fn bad_files_say_what_is_wrong() {
     let holding = |descr: &str, shape: &str| npy(2, descr, "False", shape, &[0; 16]);
     for (bytes, words) in [
@@ -85,7 +211,7 @@ fn bad_files_say_what_is_wrong() {
         (vec![], "the file is empty"),
         (b"PK\x03\x04".to_vec(), "zip archive"),
         (b"version https://git-lfs".to_vec(), "Git LFS pointer"),
-        (b"1,2,3\n".to_vec(), "with space.bin: this is neither"),
+        (b"1,2,3\n".to_vec(), "with space.bin: this is not a .npy"),
         (safetensors("{}", &[]), "holds no tensors"),
         (safetensors("{oops", &[]), "header is damaged"),
         (
@@ -109,7 +235,9 @@ fn bad_files_say_what_is_wrong() {
 fn a_cut_or_damaged_file_never_panics() {
     let mut random = fastrand::Rng::with_seed(5);
     let json = r#"{"a":{"dtype":"F32","shape":[2,1],"data_offsets":[0,8]}}"#;
-    for file in [npy(1, "'<f4'", "True", "(2, 1)", &[0; 8]), safetensors(json, &[0; 8])] {
+    let array = npy(1, "'<f4'", "True", "(2, 1)", &[0; 8]);
+    let archive = zip(CompressionMethod::DEFLATE, &[("a.npy", &array)]);
+    for file in [array, archive, safetensors(json, &[0; 8])] {
         assert!((0..file.len()).all(|len| read_bytes(&file[..len], None).is_err()));
         for _ in 0..500 {
             let mut damaged = file.clone();
@@ -127,8 +255,8 @@ fn a_checkpoint_gives_one_tensor_by_name() {
         "model.bias":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},
         "model.norm.weight":{"dtype":"I16","shape":[2],"data_offsets":[1,5]},
         "other":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[5,6]}}"#;
-    for padding in ["", " "] {
-        let file = safetensors(&format!("{header}{padding}"), &[9, 1, 0, 2, 0, 9]);
+    for (before, after) in [("", ""), ("", " "), (" ", ""), ("\r\n\t ", " ")] {
+        let file = safetensors(&format!("{before}{header}{after}"), &[9, 1, 0, 2, 0, 9]);
         let weight = read_bytes(&file, Some("model.norm.weight")).unwrap();
         assert_eq!(weight.as_slice::<i16>().unwrap(), [1, 2]);
         for wanted in ["norm", "model.norm.wieght"] {
@@ -217,7 +345,8 @@ fn a_failed_write_leaves_nothing_behind() {
     assert_fails(files::write(&at("folder.safetensors"), &one), Category::Io, "not a regular");
     let endless = [("y", view.broadcast_to(&[1 << 58]).unwrap())];
     assert_fails(files::write(&at("y.safetensors"), &endless), Category::Io, "out of memory");
-    drop(files::stage(&at("y.safetensors"), &one).unwrap());
+    let file = files::TensorFile::claim(&files::Rule::library(), &at("y.safetensors"), Vec::new());
+    drop(file.unwrap().stage(&one).unwrap());
     assert_eq!(names_in(folder.path()), ["folder.safetensors"]);
 }
 

@@ -26,6 +26,7 @@ int32_t tilex_run(const int64_t *slots, float *shared, char *local, int64_t phas
     union { uint32_t bits; float value; } by = { slots[BY] };
     if (((uintptr_t)shared | (uintptr_t)local) % 64 || end - begin > slots[GRAIN]) __builtin_trap();
     local[slots[LOCAL] - 1] = 1;
+    for (int64_t at = 0; at < slots[LOCAL] && at < 32 << 20; at += 4096) local[at] = 1;
     for (int64_t i = begin; i < end; i++) {
         if (phase == 1) {
             y[i] += shared[slots[N] - 1 - i];

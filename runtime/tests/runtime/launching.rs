@@ -12,7 +12,7 @@ pub static SIGNATURE: LazyLock<Arc<Signature>> = LazyLock::new(|| {
 
 pub static KERNEL: LazyLock<Executable> = LazyLock::new(|| load(Bindings::open(&SIGNATURE)));
 
-fn load(bindings: Bindings) -> Executable {
+pub fn load(bindings: Bindings) -> Executable {
     let code = Code::load(&compile_c(include_str!("kernel.c"))).unwrap();
     // SAFETY: that is the signature of `kernel.c`, which takes dense tensors and has two phases.
     unsafe { Executable::new(code, SIGNATURE.clone(), bindings, Addressing::dense(&SIGNATURE), 2) }
@@ -53,6 +53,13 @@ impl Run<'_> {
 pub fn runs_correctly(len: usize, threads: usize) -> bool {
     let x: Vec<f32> = (0..len).map(|i| i as f32).collect();
     Run::with_threads(threads).on(&x).unwrap().into_iter().eq(x.iter().rev().map(|x| 2.0 * x))
+}
+
+/// Runs `kernel` as four tasks, each of which touches `local` bytes of its thread's workspace.
+#[cfg(target_os = "linux")]
+pub fn touch_workspaces(kernel: &Executable, local: usize, threads: usize) {
+    let run = Run { kernel, local: local as i64, ..Run::with_threads(threads) };
+    assert_eq!(run.on(&[1.0; 64]).unwrap(), [2.0; 64]);
 }
 
 #[test]

@@ -1,11 +1,13 @@
-//! What needs a process to itself: `fork`, the environment and the affinity mask.
+//! What needs a process to itself: `fork`, limits, memory, the environment and the affinity mask.
 #![allow(unsafe_code)]
 
 use crate::launching::runs_correctly;
 use crate::support::assert_fails;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use tilex_runtime::{Category, Threads};
+use tilex_runtime::cache::{Cache, Key};
+use tilex_runtime::{Category, Threads, View, files};
 
 /// Runs the calling test again in a new process, where `body` is its whole work.
 fn alone(threads_setting: &str, body: impl FnOnce()) {
@@ -92,5 +94,65 @@ fn the_default_thread_count_respects_affinity() {
             assert_eq!(libc::sched_setaffinity(0, size_of_val(&cpus), &cpus), 0);
         }
         assert_eq!(Threads::from_environment().unwrap(), Threads::ONE);
+    });
+}
+
+#[test]
+fn a_limit_on_file_size_does_not_kill_the_host() {
+    alone("", || {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache::inside(folder.path(), Cache::DEFAULT_MAX_BYTES);
+        let limit = |bytes| {
+            let limit = Rlimit { current: Some(bytes), ..getrlimit(Resource::Fsize) };
+            setrlimit(Resource::Fsize, limit).unwrap();
+        };
+        let [small, large] = ["small", "large"].map(|name| Key::builder().part(name).finish());
+        limit(0);
+        cache.put(&small, &[]);
+        limit(512);
+        cache.put(&small, &[1; 448]);
+        cache.put(&large, &[1; 449]);
+        assert_eq!((cache.get(&small), cache.get(&large)), (Some(vec![1; 448]), None));
+        let tensors = [("a", View::new(&[0u8; 512], &[512]).unwrap())];
+        assert_fails(files::write(&folder.path().join("a.npy"), &tensors), Category::Io, "ulimit");
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn large_workspaces_are_reused_and_then_given_back() {
+    use crate::launching::{SIGNATURE, load, touch_workspaces};
+    const BYTES: usize = 16 << 20;
+    let number = |file: &str, position: usize| -> usize {
+        let text = std::fs::read_to_string(format!("/proc/self/{file}")).unwrap();
+        text.rsplit(") ").next().unwrap().split(' ').nth(position).unwrap().parse().unwrap()
+    };
+    alone("", || {
+        // SAFETY: it only reads a setting.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let (resident, page_faults) = (|| number("statm", 1) * page, || number("stat", 7));
+        let new_kernel = || load(tilex_abi::Bindings::open(&SIGNATURE));
+        let (kernel, other, at_first) = (new_kernel(), new_kernel(), resident());
+        let kept = || (resident() + BYTES / 2 - at_first) / BYTES;
+
+        touch_workspaces(&kernel, BYTES, 2);
+        assert_eq!(kept(), 0, "after a single launch");
+        // A worker that is slow to wake may miss a launch.
+        let worker_keeps_one = |_| {
+            touch_workspaces(&kernel, BYTES, 2);
+            kept() == 2
+        };
+        assert!((0..10_000).any(worker_keeps_one));
+        let before = page_faults();
+        (0..50).for_each(|turn| touch_workspaces([&kernel, &other][turn % 2], BYTES, 2));
+        assert!(page_faults() - before < 100 && kept() == 2);
+
+        drop(kernel);
+        assert_eq!(kept(), 0, "after the kernel is gone");
+        for _ in 0..3 {
+            std::thread::scope(|scope| scope.spawn(|| touch_workspaces(&other, BYTES, 1)).join())
+                .unwrap();
+        }
+        assert_eq!(kept(), 0, "after the threads are gone");
     });
 }

@@ -1,8 +1,9 @@
 //! A kernel together with the arguments that a command line gives it.
 
-use super::spec::{Assignment, existing_file};
+use super::spec::{Assignment, existing_file, refuse_repeats};
 use super::subject::new_kernel;
 use super::syntax::Subject;
+use super::watch::Watched;
 use super::{Failure, Outcome};
 use crate::options::{is_plan_file, settable};
 use crate::values::Constant;
@@ -10,14 +11,17 @@ use crate::wording::alternatives;
 use crate::{Argument, Setting, Source, Tensor};
 use crate::{Call, DType, Error, ErrorKind, Kernel, Options, ParameterKind, Result};
 use std::path::PathBuf;
-use tilex_abi::{Number, Signature};
+use tilex_abi::{Number, Signature, limits};
+use tilex_runtime::files::Input;
 
 pub struct Invocation {
-    /// With only what the command line binds.
+    /// With only the dims that `--set` binds, as a call from Python or Rust would have it.
     pub kernel: Kernel,
     source: Source,
     options: Options,
     has_plan_file: bool,
+    /// Those that are given as arguments. They stay open.
+    dims: Vec<(String, i64)>,
     /// By parameter.
     pub values: Vec<Value>,
 }
@@ -28,9 +32,9 @@ pub enum Value {
     Word(String),
     Tensor {
         tensor: Tensor,
+        /// As it was named, which may be the index that led to `watched`.
         file: PathBuf,
-        /// Whether it was picked by name, from a file that may hold others.
-        is_part: bool,
+        watched: &'static Watched,
     },
 }
 
@@ -55,6 +59,19 @@ impl Invocation {
                 None => settings.push(variable(signature, &names, assignment)?),
             }
         }
+        refuse_repeats(&settings)?;
+        let mut dims = Vec::new();
+        for (name, value) in settings.split_off(subject.set.len()) {
+            match value.0 {
+                Constant::Number(Number::Int(size @ 0..=limits::DIM))
+                    if signature.dims.iter().any(|dim| dim.name == name) =>
+                {
+                    dims.push((name, size));
+                }
+                // A dtype variable, or a value that `Kernel::new` will refuse.
+                _ => settings.push((name, value)),
+            }
+        }
         let options = subject.options(&settings)?;
         let kernel = new_kernel(&source, &options)?;
         check_presence(&kernel, &given)?;
@@ -73,43 +90,51 @@ impl Invocation {
         };
         let values = kernel.parameters().iter().zip(given).map(read).collect::<Outcome<_>>()?;
         let has_plan_file = subject.plan.as_deref().is_some_and(is_plan_file);
-        Ok(Self { kernel, source, options, has_plan_file, values })
+        Ok(Self { kernel, source, options, has_plan_file, dims, values })
     }
 
-    /// Gives `work` a call of the kernel, compiled for these very dims where it can be.
+    /// Gives `work` the call. Its outcome counts only if no input has changed by the end.
     pub fn with_call<T>(&mut self, work: impl Fn(&Call) -> Result<T>) -> Result<T> {
+        let outcome = self.attempt(work);
+        self.values.iter().try_for_each(|value| match value {
+            Value::Tensor { watched, .. } => watched.check(),
+            _ => Ok(()),
+        })?;
+        outcome
+    }
+
+    fn attempt<T>(&mut self, work: impl Fn(&Call) -> Result<T>) -> Result<T> {
         let arguments = (self.kernel.parameters().iter().zip(&mut self.values))
             .map(|(parameter, value)| value.lend(parameter.kind()))
             .collect::<Result<Vec<_>>>()?;
-        let open = call(&self.kernel, &arguments);
-        let options = open.resolved(|call, _| {
-            let (dims, dtypes) =
-                call.checked(|call| Ok((call.dims().to_vec(), call.dtype_variables().to_vec())))?;
-            // Known dims could hide a mistake that `tilex check` reports.
-            call.kernel().typed(&dtypes)?;
-
-            let signature = call.kernel().signature();
-            let dims =
-                signature.dims.iter().map(|dim| &dim.name).zip(dims.iter().map(|&d| d.into()));
-            let dtypes = dtypes.iter().map(|&dtype| Setting::from(DType::from_abi(dtype)));
-            let options = self.options.clone().ignoring_unknown();
-            Ok((dims.chain(signature.dtype_variables.iter().zip(dtypes)))
-                .fold(options, |options, (name, value)| options.set(name, value)))
-        })?;
-        let bound = || work(&call(&Kernel::new(&self.source, &options)?, &arguments));
+        let open = call(&self.kernel, &arguments, &self.dims);
         // Such errors come before anything runs.
         let is_refusal =
             |error: &Error| matches!(error.kind(), ErrorKind::Source | ErrorKind::Plan);
-        if self.has_plan_file {
-            // The plan may have been made with the dims open, or with them bound.
-            return work(&open).or_else(|error| match is_refusal(&error) {
-                true => bound().map_err(|other| if is_refusal(&other) { error } else { other }),
-                false => Err(error),
-            });
+        match work(&open) {
+            // A plan that was made with the dims bound may be legal only so.
+            Err(error) if self.has_plan_file && error.kind() == ErrorKind::Plan => {
+                let bound = Kernel::new(&self.source, &with_dims_of(&open, &self.options)?);
+                (bound.and_then(|kernel| work(&call(&kernel, &arguments, &[]))))
+                    .map_err(|other| if is_refusal(&other) { error } else { other })
+            }
+            outcome => outcome,
         }
-        // With known dims the compiler also refuses what this launch might never reach.
-        bound().or_else(|error| if is_refusal(&error) { work(&open) } else { Err(error) })
     }
+}
+
+/// `options`, with the dims and dtypes of `call` bound.
+fn with_dims_of(call: &Call, options: &Options) -> Result<Options> {
+    call.resolved(|call, _| {
+        let (dims, dtypes) =
+            call.checked(|call| Ok((call.dims().to_vec(), call.dtype_variables().to_vec())))?;
+        let signature = call.kernel().signature();
+        let dims = signature.dims.iter().map(|dim| &dim.name).zip(dims.iter().map(|&d| d.into()));
+        let dtypes = dtypes.iter().map(|&dtype| Setting::from(DType::from_abi(dtype)));
+        let options = options.clone().ignoring_unknown();
+        Ok((dims.chain(signature.dtype_variables.iter().zip(dtypes)))
+            .fold(options, |options, (name, value)| options.set(name, value)))
+    })
 }
 
 impl Value {
@@ -126,10 +151,13 @@ impl Value {
     }
 }
 
-fn call<'a>(kernel: &'a Kernel, arguments: &[Argument<'a>]) -> Call<'a> {
+fn call<'a>(kernel: &'a Kernel, arguments: &[Argument<'a>], dims: &[(String, i64)]) -> Call<'a> {
     let mut call = kernel.call();
     for &argument in arguments {
         call.arg(argument);
+    }
+    for (name, size) in dims {
+        call.named(name, *size);
     }
     call
 }
@@ -192,12 +220,16 @@ fn number(Assignment { name, value }: &Assignment) -> Outcome<Value> {
 }
 
 fn tensor(Assignment { name, value }: &Assignment) -> Outcome<Value> {
-    let (file, part) = existing_file(value, "safetensors");
+    let (file, part) = existing_file(value, &["safetensors", "npz", "json"]);
     if !file.exists() && value.to_string_lossy().parse::<f64>().is_ok() {
-        let message = format!("`{name}` is a tensor, and takes a .npy or safetensors file");
+        let message = format!("`{name}` is a tensor, and takes a .npy, .npz or safetensors file");
         return Err(Failure::Usage(format!("{message}, not the number {}", value.display())));
     }
-    let tensor = Tensor::load(file, part)
-        .map_err(|error| Error::new(error.kind(), format!("for `{name}`: {error}")))?;
-    Ok(Value::Tensor { tensor, file: file.into(), is_part: part.is_some() })
+    let load = || {
+        let watched = Watched::new(Input::open(file, part).map_err(Error::runtime)?);
+        let tensor = watched.input.read().map(Tensor).map_err(Error::runtime);
+        watched.check()?;
+        Ok(Value::Tensor { tensor: tensor?, file: file.into(), watched })
+    };
+    load().map_err(|error: Error| Error::new(error.kind(), format!("for `{name}`: {error}")).into())
 }

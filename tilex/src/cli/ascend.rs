@@ -4,11 +4,11 @@ use super::arguments::Invocation;
 use super::subject::new_kernel;
 use super::syntax::{Compile, Plan};
 use super::{Failure, Outcome, print, tell};
-use crate::{Error, ErrorKind, Result, ascend};
+use crate::{Error, ascend};
 use std::fs;
 use std::path::{Path, PathBuf};
-use tilex_ascend::{DESCRIPTION_FILE, File, TARGET, is_plain_name};
-use tilex_runtime::files::Staged;
+use tilex_ascend::{File, TARGET, is_plain_name};
+use tilex_runtime::files::{Kind, Rule, commit, digest};
 
 pub fn plan(command: &Plan) -> Outcome {
     let subject = &command.subject;
@@ -50,34 +50,38 @@ pub fn compile(command: &Compile) -> Outcome {
     }
     kernel.check()?;
     let files = ascend::program(kernel.typed_by_default()?, name)?.files(kernel.source().code());
+    // The source needs no protection of its own: a project holds an exact copy of it.
+    let rule = command.replacing.rule();
     match command.output.as_deref() {
         Some(path) if path == "-" => {
             Err(Failure::Usage("a project is several files; give -o a folder".into()))
         }
-        Some(folder) => Ok(save(&files, name, folder)?),
+        Some(folder) => save(&files, name, folder, &rule),
         None => {
             let folder = PathBuf::from(format!("{name}-ascendc"));
-            save(&files, name, &folder)?;
+            save(&files, name, &folder, &rule)?;
             print(folder.display())
         }
     }
 }
 
-/// Replaces the files of an earlier project of this name, and nobody else's.
-fn save(files: &[File], name: &str, folder: &Path) -> Result<()> {
-    let paths: Vec<_> = files.iter().map(|file| folder.join(&file.name)).collect();
-    let description = fs::read(folder.join(DESCRIPTION_FILE)).unwrap_or_default();
-    let is_project = serde_json::from_slice::<serde_json::Value>(&description)
-        .is_ok_and(|description| description["tilex"].is_string() && description["name"] == name);
-    if let Some(taken) = paths.iter().find(|path| !is_project && path.exists()) {
-        let message = format!(
-            "{} exists and is not part of a project for `{name}`; give -o another folder",
-            taken.display()
-        );
-        return Err(Error::new(ErrorKind::Io, message));
-    }
+/// The project's checksums go with it, so that the next one of this name can tell which files are
+/// as they were written.
+fn save(files: &[File], name: &str, folder: &Path, rule: &Rule) -> Outcome {
     fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, cause))?;
-    let stage = |(file, path): (&File, &PathBuf)| Staged::new(path, file.text.as_bytes(), false);
-    let staged: Result<Vec<_>, _> = files.iter().zip(&paths).map(stage).collect();
-    staged.and_then(|all| all.into_iter().try_for_each(Staged::commit)).map_err(Error::runtime)
+    let list_path = folder.join(format!("tilex_{name}.sha256"));
+    let old_list = list_path.is_file().then(|| fs::read_to_string(&list_path).ok()).flatten();
+    let (old_list, mut list) = (old_list.unwrap_or_default(), String::new());
+    let mut claimed = Vec::new();
+    for File { name, text } in files {
+        let entries = old_list.lines().filter_map(|line| line.split_once("  "));
+        let old = entries.filter(|(_, file)| file == name).map(|(digest, _)| digest.to_owned());
+        let new = digest(text.as_bytes());
+        list += &format!("{new}  {name}\n");
+        let kind = Kind::ProjectFile(old.chain([new]).collect());
+        claimed.push((rule.claim(&folder.join(name), kind)?, text));
+    }
+    claimed.push((rule.claim(&list_path, Kind::Checksums)?, &list));
+    let staged = claimed.into_iter().map(|(file, text)| file.stage_text(text));
+    Ok(commit(staged.collect::<Result<Vec<_>, _>>()?)?)
 }

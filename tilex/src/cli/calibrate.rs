@@ -8,7 +8,8 @@ use crate::{Error, Options};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::fs;
 use std::time::Duration;
-use tilex_runtime::files::Staged;
+use tilex_planner::Calibration;
+use tilex_runtime::files::{Kind, Seal, commit};
 
 pub fn calibrate(command: &Calibrate) -> Outcome {
     let Some(path) = command.output.clone().or_else(usual_path) else {
@@ -20,8 +21,8 @@ pub fn calibrate(command: &Calibrate) -> Outcome {
     {
         fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, cause))?;
     }
-    // A path that cannot be written is better found now than after the wait.
-    drop(Staged::new(&path, &[], false)?);
+    let seal = Seal::field("calibration").or_unsealed(|text| Calibration::from_json(text).is_ok());
+    let file = command.replacing.rule().claim(&path, Kind::Text(seal))?;
 
     let style = ProgressStyle::with_template("timing plans {wide_bar} {eta} left")
         .expect("a valid template");
@@ -31,7 +32,7 @@ pub fn calibrate(command: &Calibrate) -> Outcome {
         crate::calibrate::calibrate(&target, Duration::from_secs(command.seconds), || bar.inc(1));
     bar.finish_and_clear();
     let Fitted { calibration, plans, before, after } = fitted?;
-    Staged::new(&path, calibration.to_json().as_bytes(), false)?.commit()?;
+    commit([file.stage_text(&calibration.to_json())?])?;
 
     let row = |name: &str, Accuracy { typical_error, regret }| {
         format!("  {name:<12}{:>12.0}%{regret:>25.3}", 100.0 * (typical_error - 1.0))

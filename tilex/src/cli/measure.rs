@@ -1,13 +1,14 @@
 //! `tilex measure`.
 
 use super::measured::ThisCompiler;
+use super::syntax::Replacing;
 use super::{Failure, Outcome, print, spec};
 use crate::wording::printable;
 use crate::{Error, ErrorKind, Setting};
 use clap::Args;
 use std::path::{Path, PathBuf};
 use tilex_measure::{Bundle, Destination, Experiment, QuickLook, Selection, Session};
-use tilex_runtime::files::Staged;
+use tilex_runtime::files::{Kind, Seal, commit};
 
 #[derive(Args)]
 #[command(after_help = format!("\
@@ -27,9 +28,8 @@ pub struct Measure {
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
 
-    /// Replace a bundle that is already there
-    #[arg(long, requires = "output")]
-    force: bool,
+    #[command(flatten)]
+    replacing: Replacing,
 
     /// Keep only the cases that have one of these in their name, or are in such a group
     #[arg(long, value_name = "TEXT,...", value_delimiter = ',')]
@@ -70,6 +70,10 @@ struct Look {
     #[arg(long, value_name = "NAME=VALUE", value_parser = spec::setting)]
     set: Vec<(String, Setting)>,
 
+    /// Compile for these very dims and scalars. By default they stay open, as in a call from Python or Rust
+    #[arg(long)]
+    bind: bool,
+
     /// Add an arm for each combination of these factors' values
     #[arg(long, value_name = "FACTOR,...", value_delimiter = ',', value_parser = clap::builder::PossibleValuesParser::new(QuickLook::factors()))]
     vary: Vec<String>,
@@ -99,7 +103,10 @@ pub fn measure(command: &Measure) -> Outcome {
     if let Some(folder) = &command.show {
         return print(Bundle::tables_of(folder)?);
     }
-    let experiment = experiment(command, command.experiment.as_deref().expect("clap requires it"))?;
+    let word = command.experiment.as_deref().expect("clap requires it");
+    let experiment = experiment(command, word)?;
+    let inputs = spec::source_file(word.as_os_str()).into_iter().chain(experiment.plan_files());
+    let rule = command.replacing.rule().reading(inputs);
     if let Some(path) = &command.save_plan {
         if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
             return Err(Failure::Usage("--save-plan writes JSON; give it a .json file".into()));
@@ -108,11 +115,11 @@ pub fn measure(command: &Measure) -> Outcome {
             let message = "--save-plan needs a tilex arm and a single case; pick one with --cases";
             return Err(Failure::Usage(message.into()));
         }
-        // Better to learn now that it cannot be written.
-        drop(Staged::new(path, b"", false)?);
     }
+    let claim = |path| rule.claim(path, Kind::Text(Seal::field("plan")));
+    let plan_file = command.save_plan.as_deref().map(claim).transpose()?;
     let output = command.output.as_deref();
-    let destination = output.map(|folder| Destination::new(folder, command.force)).transpose()?;
+    let destination = output.map(|folder| Destination::new(folder, &rule)).transpose()?;
     let session = Session::prepare(experiment, &ThisCompiler)?;
     if command.prepare {
         return print("every arm is compiled");
@@ -126,9 +133,12 @@ pub fn measure(command: &Measure) -> Outcome {
         let report = printable(&folder.join("report.html").to_string_lossy());
         print(format_args!("\nreport: {report}\nroot digest: {root}"))?;
     }
-    if let Some((path, (arm, plan))) = command.save_plan.as_ref().zip(bundle.fastest_plan()) {
-        Staged::new(path, plan, false)?.commit()?;
-        print(printable(&format!("\nsaved the plan of `{arm}` in {}", path.display())))?;
+    if let Some((file, (arm, plan))) = plan_file.zip(bundle.fastest_plan()) {
+        let saved = format!("\nsaved the plan of `{arm}` in {}", file.path().display());
+        // Laid out as a report is, which leaves room for the seal beside the plan.
+        let plan = String::from_utf8_lossy(plan).trim_end().replace('\n', "\n  ");
+        commit([file.stage_text(&format!("{{\n  \"plan\": {plan}\n}}\n"))?])?;
+        print(printable(&saved))?;
     }
     Ok(())
 }
@@ -141,12 +151,12 @@ fn experiment(command: &Measure, word: &Path) -> Outcome<Experiment> {
         repeats: command.repeats,
     };
     let usage = |message: String| Err(Failure::Usage(message));
-    let Look { set, vary, against, plan, backend, threads, boundary } = &command.look;
+    let Look { set, bind, vary, against, plan, backend, threads, boundary } = &command.look;
     if Experiment::is_named_by(word) {
         if command.look != Look::default() {
             return usage(format!(
-                "{} is an experiment, which has its own arms and cases; --set, --vary, --against, \
-                 --plan, --backend, --threads and --boundary are for a kernel",
+                "{} is an experiment, which has its own arms and cases; --set, --bind, --vary, \
+                 --against, --plan, --backend, --threads and --boundary are for a kernel",
                 word.display()
             ));
         }
@@ -165,6 +175,7 @@ fn experiment(command: &Measure, word: &Path) -> Outcome<Experiment> {
     let look = QuickLook {
         kernel: kernel.into(),
         set: set.iter().map(|(name, value)| (name.clone(), value.to_string())).collect(),
+        binds: *bind,
         plan: plan.clone(),
         backend: backend.clone(),
         threads: *threads,

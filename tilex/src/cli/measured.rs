@@ -58,7 +58,7 @@ fn compile(job: &Job) -> Result<Compiled> {
         Some(_) => {
             let is_llvm = backend == Backend::Llvm;
             let form = if is_llvm { crate::Emit::Llvm } else { crate::Emit::Clif };
-            (shared_library(&kernel)?, kernel.emit(form)?)
+            (kernel.export()?.link("kernel.so")?, kernel.emit(form)?)
         }
     };
     let report = kernel.explain()?;
@@ -72,15 +72,6 @@ fn compile(job: &Job) -> Result<Compiled> {
         notes: report.notes().map(Into::into).collect(),
         predicted_ns: items(&fields["phases"]).iter().map(estimate).sum(),
     })
-}
-
-fn shared_library(kernel: &Kernel) -> Result<Vec<u8>> {
-    let folder = tempfile::tempdir().map_err(|cause| {
-        Error::new(ErrorKind::Io, format!("cannot make a temporary folder: {cause}"))
-    })?;
-    let path = folder.path().join("kernel.so");
-    kernel.export()?.save_shared(&path)?;
-    std::fs::read(&path).map_err(|cause| Error::io("read", &path, cause))
 }
 
 /// The planner's time for a phase of a report, if it was searched with its sizes known.

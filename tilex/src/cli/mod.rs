@@ -13,9 +13,11 @@ mod measured;
 mod outputs;
 mod plan;
 mod run;
+mod signals;
 mod spec;
 mod subject;
 mod syntax;
+mod watch;
 
 use crate::wording::printable;
 use crate::{Error, ErrorKind};
@@ -26,7 +28,9 @@ use std::io::{self, Write};
 use syntax::{Command, CommandLine};
 
 /// Runs the command line `words`, whose first is the program's name, and gives its exit status.
+/// It takes over the process's signals, so it is for a program's `main` alone.
 pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
+    signals::install();
     let outcome = match CommandLine::try_parse_from(words).map(|line| line.command) {
         Ok(Command::Run(command)) => run::run(&command),
         Ok(Command::Check(command)) => check::check(&command),

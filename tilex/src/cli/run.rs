@@ -1,18 +1,19 @@
 //! `tilex run`.
 
 use super::arguments::{Invocation, Value};
-use super::outputs::{Outputs, written};
+use super::outputs::{Outputs, Requests, written};
 use super::syntax::Run;
-use super::{Failure, Outcome, print, tell};
+use super::{Outcome, print, tell};
 use crate::options::is_plan_file;
-use crate::{Backend, Call, DType, Error, Parameter, ParameterKind, Result, Tensor};
+use crate::{Backend, Call, DType, Parameter, ParameterKind, Result, Tensor};
 use std::collections::HashMap;
 
 pub fn run(command: &Run) -> Outcome {
     let subject = &command.subject;
     let mut invocation = Invocation::new(subject, &command.arguments)?;
-    let outputs = Outputs::new(&invocation.kernel, &command.output)?;
-    protect_checkpoints(&invocation, &outputs)?;
+    let requests = Requests::new(&invocation.kernel, &command.output)?;
+    let rule = command.replacing.rule().reading(subject.files());
+    let outputs = requests.claim(&rule, &invocation.values)?;
 
     let has_plans =
         matches!(subject.backend.unwrap_or_default(), Backend::Llvm | Backend::Cranelift);
@@ -39,17 +40,14 @@ pub fn run(command: &Run) -> Outcome {
         })
         .collect();
     let view_of = |parameter: usize| tensors[parameter].as_ref().expect("it is an output").view();
-    for file in outputs.stage(view_of)? {
-        file.commit().map_err(Error::runtime)?;
-    }
-    written(&kernel).filter(|&(position, _)| !outputs.includes(position)).try_for_each(
+    outputs.write(view_of)?;
+    written(&kernel).filter(|&(position, _)| !requests.includes(position)).try_for_each(
         |(position, each)| print(format!("{}: {}", each.name(), view_of(position))),
     )?;
     counters.map_or(Ok(()), print)
 }
 
-/// Writes the files with empty tensors and discards them, so that a bad path or a dtype that the
-/// format lacks is found before a long run.
+/// Tries the formats on empty tensors, so that a dtype that one lacks is found before a long run.
 fn rehearse(call: &Call, outputs: &Outputs) -> Result<()> {
     let empty = call.resolved(|resolved, _| {
         let names = resolved.kernel().parameters().iter().map(Parameter::name);
@@ -63,21 +61,5 @@ fn rehearse(call: &Call, outputs: &Outputs) -> Result<()> {
             names.enumerate().map(empty).collect::<Result<HashMap<_, _>>>()
         })
     })?;
-    outputs.stage(|parameter| empty[call.kernel().parameters()[parameter].name()].view()).map(drop)
-}
-
-/// A file is replaced whole, which would lose the other tensors of a checkpoint.
-fn protect_checkpoints(invocation: &Invocation, outputs: &Outputs) -> Outcome {
-    for (parameter, value) in invocation.kernel.parameters().iter().zip(&invocation.values) {
-        if let Value::Tensor { file, is_part: true, .. } = value
-            && outputs.replaces(file)
-        {
-            return Err(Failure::Usage(format!(
-                "-o would replace all of {}, which `{}` is read from; write to another file",
-                file.display(),
-                parameter.name()
-            )));
-        }
-    }
-    Ok(())
+    outputs.check(|parameter| empty[call.kernel().parameters()[parameter].name()].view())
 }

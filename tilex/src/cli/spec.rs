@@ -56,22 +56,26 @@ fn cuts(word: &OsStr, separator: u8) -> impl DoubleEndedIterator<Item = (&OsStr,
 }
 
 /// `FILE` or `FILE:NAME` for a file to read. Which files exist settles where to cut.
-pub fn existing_file<'a>(word: &'a OsStr, extension: &str) -> (&'a Path, Option<&'a str>) {
+pub fn existing_file<'a>(word: &'a OsStr, extensions: &[&str]) -> (&'a Path, Option<&'a str>) {
     let is_there = |path: &OsStr| Path::new(path).metadata().is_ok_and(|found| !found.is_dir());
     if is_there(word) {
         return (Path::new(word), None);
     }
     let cut = |(path, name): (&'a OsStr, &'a OsStr)| Some((Path::new(path), Some(name.to_str()?)));
     let found = cuts(word, b':').rev().filter(|(path, _)| is_there(path)).find_map(cut);
-    found.unwrap_or_else(|| file_by_extension(word, extension))
+    found.unwrap_or_else(|| file_by_extension(word, extensions))
 }
 
-/// `FILE` or `FILE:NAME` for a file that may not exist. The cut follows `extension`.
-pub fn file_by_extension<'a>(word: &'a OsStr, extension: &str) -> (&'a Path, Option<&'a str>) {
+/// `FILE` or `FILE:NAME` for a file that may not exist. The cut follows one of `extensions`.
+pub fn file_by_extension<'a>(word: &'a OsStr, extensions: &[&str]) -> (&'a Path, Option<&'a str>) {
     let cut = |(path, name): (&'a OsStr, &'a OsStr)| {
         let path = Path::new(path);
         let name = name.to_str().filter(|name| !name.is_empty())?;
-        path.extension()?.eq_ignore_ascii_case(extension).then_some((path, Some(name)))
+        let extension = path.extension()?;
+        extensions
+            .iter()
+            .any(|each| extension.eq_ignore_ascii_case(each))
+            .then_some((path, Some(name)))
     };
     cuts(word, b':').rev().find_map(cut).unwrap_or((Path::new(word), None))
 }
@@ -86,12 +90,18 @@ pub fn source(kernel: &OsStr, folder: &Path) -> Result<Source> {
             found => return found,
         }
     }
-    let (path, kernel) = existing_file(word.as_os_str(), "tile");
+    let (path, kernel) = existing_file(word.as_os_str(), &["tile"]);
     let source = Source::file(path)?;
     Ok(match kernel {
         Some(kernel) => source.select(kernel),
         None => source,
     })
+}
+
+/// The file that `KERNEL` names, if it names one.
+pub fn source_file(kernel: &OsStr) -> Option<&Path> {
+    let is_in_library = is_name(kernel) && Source::library(&kernel.to_string_lossy()).is_ok();
+    (!is_in_library).then(|| existing_file(kernel, &["tile"]).0)
 }
 
 pub fn refuse_repeats<'a>(settings: impl IntoIterator<Item = &'a (String, Setting)>) -> Outcome {

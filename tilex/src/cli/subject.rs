@@ -1,6 +1,6 @@
 //! Makes a kernel of the options that the commands share.
 
-use super::spec::{refuse_repeats, source};
+use super::spec::{refuse_repeats, source, source_file};
 use super::syntax::Subject;
 use super::{Failure, Outcome};
 use crate::{ErrorKind, Kernel, Options, Result, Setting, Source};
@@ -9,6 +9,12 @@ use std::path::Path;
 impl Subject {
     pub fn source(&self) -> Result<Source> {
         source(&self.kernel, Path::new(""))
+    }
+
+    /// The files that it names, which no output may replace.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        let plan = self.plan.as_deref().map(Path::new);
+        [source_file(&self.kernel), plan, self.calibration.as_deref()].into_iter().flatten()
     }
 
     /// The options, with these `settings`.

@@ -6,6 +6,7 @@ use clap::builder::{OsStringValueParser, PossibleValue, PossibleValuesParser, Ty
 use clap::{Args, Parser, Subcommand};
 use std::ffi::OsString;
 use std::path::PathBuf;
+use tilex_runtime::files::Rule;
 
 /// Compiles small tensor kernels to planned SIMD code, and runs them.
 #[derive(Parser)]
@@ -28,7 +29,7 @@ pub struct CommandLine {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run a kernel on tensors from .npy and safetensors files
+    /// Run a kernel on tensors from .npy, .npz and safetensors files
     #[command(after_help = "\
 Examples:
   tilex run softmax x=scores.npy
@@ -125,6 +126,20 @@ A key applies wherever it is legal, and a note says where it did not. A plan fil
     pub threads: Option<usize>,
 }
 
+/// What every command that writes a file has.
+#[derive(Args)]
+pub struct Replacing {
+    /// Replace a file even if that loses something: an input, other tensors, edits or another kind of file
+    #[arg(long)]
+    force: bool,
+}
+
+impl Replacing {
+    pub fn rule(&self) -> Rule {
+        Rule::command(self.force)
+    }
+}
+
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
@@ -142,6 +157,9 @@ pub struct Run {
     /// values are printed.
     #[arg(short, long, value_name = "[NAME=]FILE")]
     pub output: Vec<OsString>,
+
+    #[command(flatten)]
+    pub replacing: Replacing,
 }
 
 #[derive(Args)]
@@ -159,7 +177,7 @@ pub struct Plan {
     #[command(flatten)]
     pub subject: Subject,
 
-    /// Arguments as `tilex run` takes them, to see the plan for those dtypes, shapes and strides
+    /// Arguments as `tilex run` takes them, to see the plan for those dtypes and strides. Only --set binds a dim
     #[arg(value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(spec::assignment))]
     pub arguments: Vec<Assignment>,
 
@@ -197,6 +215,9 @@ pub struct Compile {
     /// The file or folder to write [default: standard output, NAME.o, libNAME.so or NAME-ascendc]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub replacing: Replacing,
 }
 
 #[derive(Clone, Copy)]
@@ -216,6 +237,9 @@ pub struct Calibrate {
     /// Start no new timing after so long
     #[arg(long, value_name = "N", default_value_t = 45)]
     pub seconds: u64,
+
+    #[command(flatten)]
+    pub replacing: Replacing,
 }
 
 #[derive(Args)]

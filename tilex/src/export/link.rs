@@ -8,14 +8,16 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 use tilex_backends::Target;
 use tilex_planner::Arch;
+use tilex_runtime::files::{Scratch, check_size};
 
 /// `name` is the library's file name, which a Mach-O library has to know.
 pub fn link(object: &[u8], target: &Target, name: &OsStr) -> Result<Vec<u8>> {
-    let folder = tempfile::Builder::new().prefix("tilex-").tempdir();
+    let folder = Scratch::folder(&env::temp_dir());
     let folder = folder.map_err(|cause| Error::io("write in", &env::temp_dir(), cause))?;
     // Linkers record these names, so they are always the same.
     let [input, output] = ["kernel.o", "kernel.so"].map(|file| folder.path().join(file));
-    fs::write(&input, object).map_err(|cause| Error::io("write", &input, cause))?;
+    let written = check_size(object.len()).and_then(|()| fs::write(&input, object));
+    written.map_err(|cause| Error::io("write", &input, cause))?;
 
     let driver = chosen_driver().unwrap_or_else(|| usual_driver(target));
     let mut command = Command::new(&driver[0]);

@@ -2,16 +2,16 @@
 
 mod assemble;
 mod link;
+mod save;
 
 pub use assemble::{Assembled, assemble};
+pub use save::{Destination, usual_name};
 
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
 use std::fmt;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
-use tilex_backends::{Target, aot};
-use tilex_runtime::files::Staged;
+use std::path::Path;
+use tilex_backends::Target;
+use tilex_runtime::files::Rule;
 
 /// A relocatable object with a C ABI, and its header. [`Kernel::export`](crate::Kernel::export)
 /// makes one.
@@ -52,7 +52,8 @@ impl Object {
     }
 
     /// Writes the object, and beside it the header, with the extension `h`. Each appears whole or
-    /// not at all. A header that tilex did not write is not replaced.
+    /// not at all. They replace only files of their kinds that tilex wrote, and no header that has
+    /// been edited.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.save_with_header(path.as_ref(), false)
     }
@@ -63,54 +64,15 @@ impl Object {
         self.save_with_header(path.as_ref(), true)
     }
 
-    /// What such a file is usually called.
-    pub(crate) fn file_name(&self, is_shared: bool) -> PathBuf {
-        let symbol = &self.symbol;
-        PathBuf::from(match (is_shared, self.target.is_macos()) {
-            (false, _) => format!("{symbol}.o"),
-            (true, false) => format!("lib{symbol}.so"),
-            (true, true) => format!("lib{symbol}.dylib"),
-        })
+    /// The bytes that [`save_shared`](Self::save_shared) would write to a file of this name.
+    pub(crate) fn link(&self, name: &str) -> Result<Vec<u8>> {
+        link::link(&self.bytes, &self.target, name.as_ref())
     }
 
     fn save_with_header(&self, path: &Path, is_shared: bool) -> Result<()> {
-        let header_path = path.with_extension("h");
-        let is_header = path.extension().is_some_and(|found| found.eq_ignore_ascii_case("h"));
-        let Some(name) = path.file_name().filter(|_| !is_header) else {
-            let (path, instead) = (path.display(), self.file_name(is_shared));
-            let message = format!(
-                "cannot write the code to {path} and a header beside it; use a name such as {}",
-                instead.display()
-            );
-            return Err(Error::new(ErrorKind::Value, message));
-        };
-        protect(&header_path)?;
-        let linked = is_shared.then(|| link::link(&self.bytes, &self.target, name)).transpose()?;
-        let write = || {
-            let code = Staged::new(path, linked.as_ref().unwrap_or(&self.bytes), is_shared)?;
-            Staged::new(&header_path, self.header.as_bytes(), false)?.commit()?;
-            code.commit()
-        };
-        write().map_err(Error::runtime)
+        let usual = usual_name(&self.symbol, &self.target, is_shared);
+        Destination::claim(&Rule::library(), path, &usual, is_shared)?.write(self)
     }
-}
-
-/// The user never named the header, and `ops.o` may well have an `ops.h` of their own beside it.
-fn protect(header: &Path) -> Result<()> {
-    const LONGEST_LINE: u64 = 2 * tilex_abi::limits::SOURCE_BYTES as u64;
-    if !header.metadata().is_ok_and(|old| old.is_file() && old.len() > 0) {
-        return Ok(());
-    }
-    let mut line = Vec::new();
-    File::open(header)
-        .and_then(|file| BufReader::new(file.take(LONGEST_LINE)).read_until(b'\n', &mut line))
-        .and_then(|_| match aot::is_header(&String::from_utf8_lossy(&line)) {
-            true => Ok(()),
-            false => {
-                Err(io::Error::other("tilex did not write it; move it, or choose another name"))
-            }
-        })
-        .map_err(|cause| Error::io("replace", header, cause))
 }
 
 impl fmt::Debug for Object {

@@ -63,6 +63,6 @@ fn a_header_of_the_users_own_is_not_replaced() {
     folder.tilex(line).ok();
     folder.tilex(line).ok();
     folder.write("ops.h", "int mine(void);\n");
-    folder.tilex(line).fails(1, &["ops.h", "tilex did not write"]);
+    folder.tilex(line).fails(1, &["ops.h", "not a header that tilex wrote"]);
     assert_eq!(folder.read("ops.h"), b"int mine(void);\n");
 }

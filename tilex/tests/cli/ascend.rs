@@ -47,12 +47,10 @@ fn a_project_replaces_only_a_project() {
         .ok();
     assert_ne!(folder.read(kernels), first);
 
-    folder.tilex("compile gather --emit ascendc -o take-ascendc").fails(1, &["`gather`"]);
+    folder.tilex("compile gather --emit ascendc -o take-ascendc").fails(1, &["for this project"]);
     folder.write("CMakeLists.txt", "mine");
     let before = folder.listing();
-    folder
-        .tilex("compile take --emit ascendc -o .")
-        .fails(1, &["CMakeLists.txt", "another folder"]);
+    folder.tilex("compile take --emit ascendc -o .").fails(1, &["CMakeLists.txt", "--force"]);
     assert_eq!((folder.listing(), folder.read("CMakeLists.txt")), (before, b"mine".into()));
 }
 

@@ -43,6 +43,8 @@ fn a_file_that_cannot_serve_is_refused() {
         ("\"version\": 1", "\"version\": 2", "upgrade tilex"),
         ("\"crowding\": ", "\"crowding\": -", "`crowding`"),
         ("with AVX2", "with AVX-512", "calibrate on such a machine"),
+        ("\"crowding\": ", "\"crowding\": true, \"_\": ", "in `costs.crowding`, invalid type"),
+        ("\"version\": 1", "\"version\": \"1\"", "expected u32 at line 2"),
         ("}", "", "not a calibration"),
     ] {
         folder.write("c.json", VERSION_1.replace(from, to));

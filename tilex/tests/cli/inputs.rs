@@ -49,7 +49,9 @@ fn a_file_that_cannot_be_used_is_status_1() {
         ("cut.npy", "cut.npy"),
         ("absent.npy", "No such file"),
         ("absent.safetensors:w", "absent.safetensors: No such file"),
-        ("double.tile", "neither a .npy nor a safetensors"),
+        ("absent.npz:w", "absent.npz: No such file"),
+        ("absent.index.json:w", "absent.index.json: No such file"),
+        ("double.tile", "not a .npy, .npz or safetensors"),
         ("model.safetensors", "norm.weight"),
         ("model.safetensors:norm.wieght", "norm.weight"),
     ] {

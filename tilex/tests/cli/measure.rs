@@ -121,6 +121,25 @@ fn the_winner_of_a_quick_look_can_be_followed() {
 }
 
 #[test]
+fn a_quick_look_times_the_code_of_a_default_call_and_says_so() {
+    let folder = Folder::new();
+    let sizes = "--set R=3 --set N=9 --set eps=0.5";
+    for (option, bound, sentence) in
+        [("", "", "Dims are open, as in a default call"), ("--bind", sizes, "Dims are bound")]
+    {
+        let line = format!("measure rmsnorm {sizes} {option} --quick -o out --force");
+        assert_contains(&folder.tilex(&line).ok(), &[sentence]);
+        let experiment = json(&String::from_utf8(folder.read("out/experiment.json")).unwrap());
+        let timed = experiment["cases"][0]["arms"][0]["sources"][0].as_str().unwrap();
+        let expected = folder.tilex(&format!("compile rmsnorm {bound} --emit llvm")).ok();
+        assert!(folder.read(&format!("out/{timed}")).trim_ascii() == expected.trim().as_bytes());
+        folder.tilex("audit out --replay").ok();
+    }
+    // No tensor that is read decides K.
+    folder.tilex("measure route_topk --set R=2 --set E=8 --set K=3 --quick").ok();
+}
+
+#[test]
 fn a_missing_peer_says_how_to_get_it() {
     let folder = Folder::new();
     let mut command = folder.command(TILEX);

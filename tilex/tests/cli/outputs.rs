@@ -38,20 +38,10 @@ fn an_in_out_tensor_is_written_only_where_asked() {
 }
 
 #[test]
-fn a_checkpoint_is_not_replaced_by_one_of_its_tensors() {
-    let folder = Folder::new();
-    let before = folder.read("model.safetensors");
-    (folder
-        .tilex("run softmax x=model.safetensors:norm.weight -o y=./model.safetensors:norm.weight"))
-    .fails(2, &["would replace all of model.safetensors"]);
-    assert_eq!(folder.read("model.safetensors"), before);
-}
-
-#[test]
 fn outputs_are_tried_before_the_run_and_a_failure_leaves_nothing() {
     let folder = Folder::new();
     folder.write("k.tile", FAULTY);
-    folder.write("old.npy", "old");
+    folder.save("old.npy", &[7f32], &[1]);
     folder.save("half.safetensors", &[bf16::ONE; 4], &[2, 2]);
     std::fs::create_dir(folder.path("folder.npy")).unwrap();
     let before = folder.listing();
@@ -65,6 +55,6 @@ fn outputs_are_tried_before_the_run_and_a_failure_leaves_nothing() {
         ("x=half.safetensors -o a=old.npy", "bf16"),
     ] {
         folder.tilex(&format!("run k.tile {arguments}")).fails(1, &[phrase]);
-        assert_eq!((folder.listing(), folder.read("old.npy")), (before.clone(), b"old".into()));
+        assert_eq!((folder.listing(), folder.load("old.npy", None)), (before.clone(), vec![7f32]));
     }
 }

@@ -1,6 +1,7 @@
 //! Reports, forced factors and plan files.
 
-use crate::support::{Folder, assert_contains, json};
+use crate::support::{Finished, Folder, TILEX, assert_contains, json};
+use tilex::{Kernel, Options, Source, View};
 
 /// The source that `version1/plan.json` was made for. Neither may change.
 const SAVED_KERNEL: &str = include_str!("version1/kernel.tile");
@@ -73,12 +74,64 @@ fn a_refused_layout_is_a_note_when_forced_and_an_error_in_a_file() {
 fn a_saved_plan_replays_whether_its_dims_were_open_or_bound() {
     let folder = Folder::new();
     let expected = folder.tilex("run softmax x=x.npy --backend interp").ok();
-    for how in ["", "--set N=4", "x=x.npy"] {
+    for how in ["", "--set N=4", "--set R=2 --set N=4", "x=x.npy"] {
         let report = folder.tilex(&format!("plan softmax {how} --json")).ok();
         folder.write("plan.json", &report);
         assert_eq!(folder.tilex("run softmax x=x.npy --plan plan.json").ok(), expected);
         let again = folder.tilex(&format!("plan softmax {how} --plan plan.json --json")).ok();
         assert_eq!(json(&again)["plan"], json(&report)["plan"]);
+    }
+}
+
+#[test]
+fn arguments_leave_the_dims_open_as_a_call_from_rust_does() {
+    let folder = Folder::new();
+    let x = View::new(&[0f32; 8], &[2, 4]).unwrap();
+    let shown = |line: &str| json(&folder.tilex(&format!("plan {line} --json")).ok());
+    let called = |name: &str, options: Options, dim: Option<i64>| {
+        let kernel = Kernel::new(&Source::library(name).unwrap(), &options).unwrap();
+        let mut call = kernel.call();
+        call.arg(x);
+        dim.into_iter().for_each(|size| _ = call.named("K", size));
+        json(&call.explain().unwrap().to_json())
+    };
+    let open = shown("softmax x=x.npy");
+    assert_eq!(open, called("softmax", Options::new(), None));
+    assert_eq!(shown("route_topk logits=x.npy K=3"), called("route_topk", Options::new(), Some(3)));
+    let bound = shown("softmax x=x.npy --set N=4");
+    assert_eq!(bound, called("softmax", Options::new().set("N", 4), None));
+    assert_ne!(bound["plan"], open["plan"]);
+}
+
+#[test]
+fn a_run_shares_its_code_with_other_sizes_unless_they_are_set() {
+    let folder = Folder::new();
+    folder.save("long.npy", &[0f32; 300], &[3, 100]);
+    let cache_after = |line: &str| {
+        let with_cache = |line: &str| {
+            let mut command = folder.command(TILEX);
+            command.env("TILEX_CACHE_DIR", folder.path("cache")).args(line.split(' '));
+            Finished::from(command.output().unwrap()).ok()
+        };
+        with_cache(&format!("run double.tile --backend cranelift {line}"));
+        with_cache("cache")
+    };
+    let first = cache_after("x=x.npy");
+    assert_eq!(cache_after("x=long.npy N=100"), first);
+    assert_ne!(cache_after("x=long.npy --set N=100"), first);
+}
+
+#[test]
+fn a_wrong_type_is_named_by_its_field_and_line() {
+    let folder = Folder::new();
+    folder.write("k.tile", SAVED_KERNEL);
+    let line = 1 + SAVED_PLAN.lines().position(|line| line.contains("\"merge\"")).unwrap();
+    let plan = SAVED_PLAN.replacen("\"merge\": false", "\"merge\": \"no\"", 1);
+    for (text, within) in [(plan.clone(), ""), (format!("{{\"plan\": {plan}}}"), "plan.")] {
+        folder.write("plan.json", text);
+        let field = format!("in `{within}phases[0].choices[0].merge`, invalid type");
+        (folder.tilex("plan k.tile --plan plan.json"))
+            .fails(1, &["plan.json", &field, &format!("at line {line} ")]);
     }
 }
 

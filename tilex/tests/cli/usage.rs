@@ -94,7 +94,10 @@ fn compile_emits_each_stage() {
         let text = folder.tilex(&line).ok();
         assert_contains(&text, &[phrase]);
         assert_eq!(folder.tilex(&format!("{line} -o out.txt")).ok(), "");
-        assert_eq!(folder.read("out.txt").trim_ascii_end(), text.trim_end().as_bytes());
+        let saved = String::from_utf8(folder.read("out.txt")).unwrap();
+        let (listing, seal) = saved.trim_end().rsplit_once('\n').unwrap();
+        assert_eq!(listing, text.trim_end());
+        assert_contains(seal, &["tilex listing sha256:"]);
     }
     folder.tilex("compile softmax --emit xir -o no/k.xir").fails(1, &["folder does not exist"]);
 }

@@ -23,11 +23,12 @@ pub fn apart(
 ) -> Result<(), String> {
     let cannot_start = |cause: io::Error| format!("could not be started: {cause}");
     let (reader, writer) = io::pipe().map_err(cannot_start)?;
-    // SAFETY: the audit starts no thread that could hold a lock, and the child never returns.
+    // SAFETY: the only other thread waits for a signal and holds no lock, and the child never returns.
     let child = match unsafe { libc::fork() } {
         -1 => return Err(cannot_start(io::Error::last_os_error())),
         0 => {
             drop(reader);
+            crate::cli::signals::restore();
             let _ = catch_unwind(AssertUnwindSafe(|| {
                 let confined = confine(seconds).map_err(cannot_start);
                 send(confined.and_then(|()| work(tensors)), tensors, writer)

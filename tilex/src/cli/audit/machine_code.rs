@@ -7,10 +7,10 @@ use std::ffi::{CStr, CString, c_void};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use tempfile::{NamedTempFile, TempPath};
 use tilex_abi::{DType, Query, limits};
 use tilex_audit::{Slot, Tensor};
 use tilex_runtime::Code;
+use tilex_runtime::files::Scratch;
 
 /// # Safety
 /// See the module's comment.
@@ -46,15 +46,19 @@ pub unsafe fn run_object(
 }
 
 /// The loader needs a path, and the bundle's own file could change after it was checked.
-pub fn copy_library(library: &[u8]) -> Result<TempPath, String> {
-    let copy = NamedTempFile::new().and_then(|mut file| file.write_all(library).map(|()| file));
+pub fn copy_library(library: &[u8]) -> Result<Scratch, String> {
+    let copy = Scratch::file(&std::env::temp_dir(), 0o600);
     let explain = |cause| format!("cannot be copied for loading ({cause}); set TMPDIR");
-    copy.map(NamedTempFile::into_temp_path).map_err(explain)
+    copy.and_then(|(copy, mut file)| file.write_all(library).map(|()| copy)).map_err(explain)
 }
 
 /// # Safety
 /// See the module's comment.
-pub unsafe fn run_library(path: &Path, tensors: &mut [Tensor]) -> Result<(), String> {
+pub unsafe fn run_library(
+    path: &Path,
+    open_dims: &[i64],
+    tensors: &mut [Tensor],
+) -> Result<(), String> {
     let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
     // SAFETY: the path ends in a NUL, and the caller's promise covers the library's initialisers.
     let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
@@ -68,31 +72,32 @@ pub unsafe fn run_library(path: &Path, tensors: &mut [Tensor]) -> Result<(), Str
         let symbol = unsafe { libc::dlsym(library, name.as_ptr()) };
         if symbol.is_null() { Err(format!("has no symbol {name:?}")) } else { Ok(symbol) }
     };
-    type Size = unsafe extern "C" fn(tasks: i64) -> usize;
     let (kernel, size) = (find(c"kernel")?, find(c"kernel_workspace_bytes")?);
+    let dims = || open_dims.iter().map(|&size| size as usize);
     // SAFETY: the caller's promise.
-    let bytes = unsafe { std::mem::transmute::<*mut c_void, Size>(size)(1) };
+    let bytes = unsafe { call(size, dims().chain([1])) }?;
     let mut workspace = Workspace::new(bytes as u64)?;
-    let addresses = tensors.iter_mut().map(Tensor::address).chain([workspace.address()]);
+    let addresses = tensors.iter_mut().map(|tensor| tensor.address() as usize);
+    let words = addresses.chain(dims()).chain([workspace.address() as usize]);
     // SAFETY: the caller's promise.
-    succeeded(unsafe { call(kernel, addresses) }?)
+    succeeded(unsafe { call(kernel, words) }? as i32)
 }
 
-/// Calls a function of any number of pointers. On every supported system the caller removes the
+/// Calls a function of any number of 64-bit words. On every supported system the caller removes the
 /// arguments, so those past the function's own do no harm.
 ///
 /// # Safety
 /// See the module's comment.
 unsafe fn call(
     function: *mut c_void,
-    mut pointers: impl Iterator<Item = *mut u8>,
-) -> Result<i32, String> {
+    mut words: impl Iterator<Item = usize>,
+) -> Result<usize, String> {
     macro_rules! call_with {
         ($($name:ident)*) => {{
-            type Function = unsafe extern "C" fn($($name: *mut u8),*) -> i32;
-            $(let $name = pointers.next().unwrap_or(std::ptr::null_mut());)*
-            if pointers.next().is_some() {
-                return Err("has more than the 25 tensors that a replay can pass".into());
+            type Function = unsafe extern "C" fn($($name: usize),*) -> usize;
+            $(let $name = words.next().unwrap_or(0);)*
+            if words.next().is_some() {
+                return Err("has more than the 25 tensors and dims that a replay can pass".into());
             }
             // SAFETY: the caller's promise.
             Ok(unsafe { std::mem::transmute::<*mut c_void, Function>(function)($($name),*) })

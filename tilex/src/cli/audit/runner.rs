@@ -30,12 +30,12 @@ impl Runner for ThisMachine {
                     unsafe { machine_code::run_object(bytes, slots, phases, tensors) }
                 })
             }
-            Program::Library { bytes } => {
+            Program::Library { bytes, open_dims } => {
                 // Made here, so that it is removed even if the child dies.
                 let copy = machine_code::copy_library(bytes)?;
                 child::apart(job.seconds, tensors, |tensors| {
                     // SAFETY: as above.
-                    unsafe { machine_code::run_library(&copy, tensors) }
+                    unsafe { machine_code::run_library(copy.path(), open_dims, tensors) }
                 })
             }
             Program::Source { text, kernel, set } => {
