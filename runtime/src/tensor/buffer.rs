@@ -26,11 +26,8 @@ impl Buffer {
         let layout = Layout::array::<u8>(bytes.saturating_add(WORKSPACE_ALIGN)).ok();
         let buffer = layout.and_then(|layout| {
             // SAFETY: the size is not zero.
-            Some(Self {
-                allocation: NonNull::new(unsafe { alloc_zeroed(layout) })?,
-                layout,
-                pages: None,
-            })
+            let allocation = NonNull::new(unsafe { alloc_zeroed(layout) })?;
+            Some(Self { allocation, layout, pages: None })
         });
         buffer.ok_or_else(|| out_of_memory(bytes))
     }
