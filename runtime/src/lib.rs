@@ -13,6 +13,7 @@ mod code;
 mod error;
 pub mod files;
 mod float_environment;
+mod fork;
 mod pool;
 mod tensor;
 
@@ -20,5 +21,6 @@ pub use call::{Argument, Call, Launch};
 pub use code::{Code, Executable, Precedents, check_host};
 pub use error::{Category, Error, Result};
 pub use float_environment::with_default_floats;
+pub use fork::without_fork;
 pub use pool::Threads;
 pub use tensor::{Element, Shape, Tensor, View};

@@ -4,6 +4,7 @@ use crate::compile::pass;
 use crate::{Backend, Error, Result};
 use tilex_backends::packet::Module;
 use tilex_backends::{Target, cranelift};
+use tilex_runtime::without_fork;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Generator {
@@ -54,7 +55,7 @@ impl Generator {
             (Self::Cranelift, Product::Ir) => cranelift::Output::Clif,
             (Self::Cranelift, Product::Assembly) => cranelift::Output::Assembly,
         };
-        pass(PASS, || cranelift::compile(module, target, output))?
+        pass(PASS, || without_fork(|| cranelift::compile(module, target, output)))?
             .map_err(|error| Error::internal(PASS, error))
     }
 }
@@ -72,7 +73,7 @@ mod llvm {
             Product::Ir => Output::Ir,
             Product::Assembly => Output::Assembly,
         };
-        pass(PASS, || compile(module, target, output))?
+        pass(PASS, || without_fork(|| compile(module, target, output)))?
             .map_err(|error| Error::internal(PASS, error))
     }
 }

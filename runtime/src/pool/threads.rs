@@ -24,7 +24,7 @@ impl Threads {
         Ok(Self(count))
     }
 
-    /// `TILEX_NUM_THREADS` if it is set, else as many as the CPU quota and the affinity mask allow.
+    /// `TILEX_NUM_THREADS` if it is set, else as many as the CPU quota and the process's affinity allow.
     /// The first answer stands for the life of the process.
     #[inline]
     pub fn from_environment() -> Result<Self> {
@@ -46,7 +46,8 @@ impl Threads {
         let setting = std::env::var_os(VARIABLE).unwrap_or_default();
         let setting = setting.to_string_lossy();
         if setting.trim().is_empty() {
-            let available = std::thread::available_parallelism().map_or(1, usize::from);
+            let available =
+                super::unpinned(std::thread::available_parallelism).map_or(1, usize::from);
             return Ok(Self(available.min(Self::LIMIT)));
         }
         setting.trim().parse().ok().and_then(|count| Self::new(count).ok()).ok_or_else(|| {

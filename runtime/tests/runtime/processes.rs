@@ -5,9 +5,10 @@ use crate::launching::runs_correctly;
 use crate::support::assert_fails;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::process::Command;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tilex_runtime::cache::{Cache, Key};
-use tilex_runtime::{Category, Threads, View, files};
+use tilex_runtime::{Category, Threads, View, files, without_fork};
 
 /// Runs the calling test again in a new process, where `body` is its whole work.
 fn alone(threads_setting: &str, body: impl FnOnce()) {
@@ -67,6 +68,33 @@ fn a_child_forked_in_mid_launch_gets_workers_of_its_own() {
                         && holds_after_fork(|| runs_correctly(5000, 2) && has_threads(2))
                 })
             });
+            done.store(true, Relaxed);
+            all_held
+        });
+        assert!(all_held);
+    });
+}
+
+#[test]
+fn a_child_inherits_no_lock_that_is_taken_without_fork() {
+    static LOCK: Mutex<()> = Mutex::new(());
+    alone("", || {
+        let (started, done) = (AtomicBool::new(false), AtomicBool::new(false));
+        let all_held = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Relaxed) {
+                    without_fork(|| {
+                        let _held = LOCK.lock();
+                        started.store(true, Relaxed);
+                        assert!(runs_correctly(20_000, 1));
+                    });
+                }
+            });
+            while !started.load(Relaxed) {
+                std::thread::yield_now();
+            }
+            let is_free = || without_fork(|| LOCK.try_lock().is_ok());
+            let all_held = (0..30).all(|_| holds_after_fork(is_free));
             done.store(true, Relaxed);
             all_held
         });
