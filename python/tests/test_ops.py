@@ -111,6 +111,32 @@ def test_operations_along_any_dim(name):
         assert torch.equal(getattr(tilex.ops, name)(x, *arguments, **keywords, out=out), found)
 
 
+@pytest.mark.parametrize("shape", [(), (3,), (2, 3), (2, 0, 3)])
+@pytest.mark.parametrize("index_shape", [(0,), (9, 0), (0, 9, 1, 2)])
+def test_an_empty_index_may_have_any_shape(shape, index_shape):
+    x, index, src = torch.randn(shape), torch.zeros(index_shape, dtype=torch.int64), torch.ones(2)
+    for name, rest in [
+        ("gather", []),
+        ("scatter", [src]),
+        ("scatter", [2]),
+        ("scatter_add", [src]),
+    ]:
+        expected, operation = getattr(torch, name)(x, -1, index, *rest), getattr(tilex.ops, name)
+        assert torch.equal(operation(x, -1, index, *rest), expected)
+        assert torch.equal(operation(x, -1, index, *rest, out=expected + 1), expected)
+
+
+def test_scatter_takes_a_number():
+    index = torch.tensor([[2, 0], [1, 1]])
+    for dtype in [*NUMBERS, torch.bool]:
+        x = torch.zeros(2, 3, dtype=dtype)
+        for value in (7, 2.7, True):
+            assert torch.equal(tilex.ops.scatter(x, 1, index, value), x.scatter(1, index, value))
+    for value in (300, 1e30, float("nan")):
+        with pytest.raises(ValueError, match="which i8 cannot hold"):
+            tilex.ops.scatter(x.to(torch.int8), 1, index, value)
+
+
 def rotated(a, b, c, s):
     return a * c - b * s, a * s + b * c
 

@@ -14,6 +14,13 @@ pub(super) fn reshaped<'a>(view: View<'a>, shape: &[usize]) -> View<'a> {
     view.reshape(shape).expect("the strides allow it")
 }
 
+/// None of the elements of `view`, on `rank` axes.
+pub(super) fn emptied(view: View<'_>, rank: usize) -> View<'_> {
+    let view = with_an_axis(view);
+    let none = view.corner(&vec![0; view.shape().len()]).expect("it is no larger");
+    reshaped(none, &vec![0; rank])
+}
+
 /// The elements of `view` along one axis. If its strides do not allow that, they are those of `copy`.
 pub(super) fn flat<'a>(view: View<'a>, copy: &'a mut Option<Tensor>) -> Result<View<'a>> {
     let shape = [view.len()];

@@ -2,9 +2,10 @@
 
 use super::Request;
 use super::arguments::{Arguments, misfit, require_shape};
-use super::axes::{Merged, flat, reshaped, resized, with_an_axis};
+use super::axes::{Merged, emptied, flat, reshaped, resized, with_an_axis};
 use super::form::Form;
 use crate::{Error, ErrorKind, Result};
+use tilex_abi::{DType, Number};
 use tilex_runtime::{Argument, Shape, Tensor, View};
 
 pub(super) fn take<'a>(given: &Arguments<'a>, copy: &'a mut Option<Tensor>) -> Result<Request<'a>> {
@@ -22,9 +23,13 @@ pub(super) fn take<'a>(given: &Arguments<'a>, copy: &'a mut Option<Tensor>) -> R
     Ok(Request::new(form, index.shape()).with("x", rows).with("index", index).with_output(y))
 }
 
-/// An index with a position for each element, along `axis` of `x`.
+/// An index with a position for each element, along `axis` of `x`. As in PyTorch, an empty one may
+/// have any shape.
 fn full_index<'a>(given: &Arguments<'a>, x: &View, axis: usize) -> Result<View<'a>> {
     let (original, sizes) = (given.integers("index")?, x.shape());
+    if original.is_empty() {
+        return Ok(emptied(original, sizes.len()));
+    }
     let index = with_an_axis(original);
     if index.shape().len() != sizes.len() {
         return Err(misfit("index", &original, format_args!("`x` has {} axes", sizes.len())));
@@ -60,7 +65,13 @@ pub(super) fn merged<'a, const N: usize>(
     views: [(&'static str, View<'a>); N],
     shape: &[usize],
 ) -> Result<Request<'a>> {
-    let (y, mut all) = (given.output(shape)?.map(with_an_axis), [None; 4]);
+    let rank = views[0].1.shape().len();
+    // The output of a gather has the shape of its index, and is emptied along with it.
+    let like_the_index = |y: View<'a>| match given.operation() == "gather" && y.is_empty() {
+        true => emptied(y, rank),
+        false => with_an_axis(y),
+    };
+    let (y, mut all) = (given.output(shape)?.map(like_the_index), [None; 4]);
     all.iter_mut().zip(views).for_each(|(place, (_, view))| *place = Some(view));
     all[N] = y;
     let axes = Merged::new(axis, &all);
@@ -82,9 +93,20 @@ pub(super) fn select<'a>(given: &Arguments<'a>, _: &'a mut Option<Tensor>) -> Re
     Ok(merged(given, axis, [("x", x)], &shape)?.with("index", index))
 }
 
-pub(super) fn scatter<'a>(given: &Arguments<'a>, _: &'a mut Option<Tensor>) -> Result<Request<'a>> {
+pub(super) fn scatter<'a>(
+    given: &Arguments<'a>,
+    copy: &'a mut Option<Tensor>,
+) -> Result<Request<'a>> {
     let (x, shape, axis) = subject(given)?;
-    let (index, src) = (full_index(given, &x, axis)?, given.tensor("src")?);
+    let index = full_index(given, &x, axis)?;
+    let src = match given.get("src") {
+        Argument::Number(number) => {
+            let element = copy.insert(element(number, x.dtype())?).view();
+            element.broadcast_to(index.shape()).map_err(Error::runtime)?
+        }
+        _ if index.is_empty() => emptied(given.tensor("src")?, index.shape().len()),
+        _ => given.tensor("src")?,
+    };
     let Some(used) = with_an_axis(src).corner(index.shape()) else {
         let rule = format_args!("it must be at least that of `index`, {:?}", index.shape());
         return Err(misfit("src", &src, rule));
@@ -93,6 +115,27 @@ pub(super) fn scatter<'a>(given: &Arguments<'a>, _: &'a mut Option<Tensor>) -> R
         return Err(given.missing("reduce"));
     }
     merged(given, axis, [("x", x), ("index", index), ("src", used)], &shape)
+}
+
+/// `src` as a tensor with no axes. As in PyTorch, a float is truncated for an integer dtype.
+fn element(src: Number, dtype: DType) -> Result<Tensor> {
+    const INTEGERS: std::ops::Range<f64> = i64::MIN as f64..i64::MAX as f64;
+    let number = match src {
+        Number::Int(int) if dtype == DType::Bool => Number::Bool(int != 0),
+        Number::Float(float) if dtype == DType::Bool => Number::Bool(float != 0.0),
+        Number::Float(float) if dtype.is_integer() && INTEGERS.contains(&float) => {
+            Number::Int(float as i64)
+        }
+        _ => src,
+    };
+    let scalar = number.to_scalar(dtype).ok_or_else(|| {
+        let message = format!("`src` is {src}, which {dtype} cannot hold; convert `x` first");
+        Error::new(ErrorKind::Value, message)
+    })?;
+    let mut tensor = Tensor::zeros(dtype, &[]).map_err(Error::runtime)?;
+    let bytes = &scalar.bits().to_le_bytes()[..dtype.size()];
+    tensor.view_mut().and_then(|view| view.write_bytes(bytes)).map_err(Error::runtime)?;
+    Ok(tensor)
 }
 
 /// `index_add` and `index_copy`.

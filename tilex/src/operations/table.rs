@@ -9,7 +9,7 @@ use tilex_runtime as runtime;
 pub struct Definition {
     pub name: &'static str,
     pub(super) parameters: &'static [Declared],
-    /// The second argument is a place for a dense copy of `x`.
+    /// The second argument is a place for a tensor that the call needs, such as a dense copy of `x`.
     pub(super) request:
         for<'a> fn(&Arguments<'a>, &'a mut Option<runtime::Tensor>) -> Result<Request<'a>>,
 }
@@ -43,7 +43,7 @@ pub const DEFINITIONS: &[Definition] = definitions! {
     "take", indexed::take, &[X, INDEX, Y];
     "gather", indexed::gather, &[X, DIM, INDEX, Y];
     "index_select", indexed::select, &[X, DIM, SHARED_INDEX, Y];
-    "scatter", indexed::scatter, &[X, DIM, INDEX, SRC, Y];
+    "scatter", indexed::scatter, &[X, DIM, INDEX, Declared("src", ScalarOrIn, "T | T[...]", None), Y];
     "scatter_add", indexed::scatter, &[X, DIM, INDEX, SRC, Y];
     "scatter_reduce", indexed::scatter, &[
         X, DIM, INDEX, SRC,
@@ -78,11 +78,11 @@ impl Definition {
         self.parameters.iter().map(describe).collect()
     }
 
-    /// The parameters that [`Options::set`](crate::Options::set) takes.
+    /// The parameters that [`Options::set`](crate::Options::set) takes. A number as `src` is passed
+    /// on as a tensor, so there is no kernel that it could be compiled into.
     pub fn settable<'a>(&self) -> impl Iterator<Item = &'a str> {
-        let plain =
-            self.parameters.iter().filter(|Declared(_, kind, ..)| !matches!(kind, In | Out));
-        plain.map(|declared| declared.0)
+        let is_plain = |each: &&Declared| !matches!(each.1, In | Out) && each.0 != SRC.0;
+        self.parameters.iter().filter(is_plain).map(|declared| declared.0)
     }
 
     pub(super) fn position(&self, name: &str) -> Option<usize> {
