@@ -65,12 +65,14 @@ impl<'k, 'py> Arguments<'k, 'py> {
     }
 
     fn give_outputs(&mut self, value: Object<'py>) -> Outcome<()> {
-        let values: SmallVec<[Object; 2]> = match value {
-            _ if value.is_none() => return Ok(()),
-            _ if value.is_instance_of::<PyTuple>() || value.is_instance_of::<PyList>() => {
-                value.try_iter()?.collect::<PyResult<_>>()?
-            }
-            _ => SmallVec::from_iter([value]),
+        let values: SmallVec<[Object; 2]> = if value.is_none() {
+            return Ok(());
+        } else if let Ok(tuple) = value.cast::<PyTuple>() {
+            tuple.iter().collect()
+        } else if let Ok(list) = value.cast::<PyList>() {
+            list.iter().collect()
+        } else {
+            SmallVec::from_iter([value])
         };
         let (wanted, found) = (self.output_positions().count(), values.len());
         if wanted != found {
@@ -132,12 +134,12 @@ impl<'k, 'py> Arguments<'k, 'py> {
                 (Some(value), ScalarOrIn) if has_axes(value)? => {
                     loans.lend(name, value, false)?.into()
                 }
-                (Some(value), _) => plain(name, value)?,
+                (Some(value), _) => plain(loans, name, value)?,
             });
         }
         for (name, value) in &self.dims {
             // What is wrong with an unknown keyword is its name, whatever its value.
-            call.named(name, plain(name, value).unwrap_or(f64::NAN.into()));
+            call.named(name, plain(loans, name, value).unwrap_or(f64::NAN.into()));
         }
         Ok(())
     }
@@ -152,7 +154,7 @@ fn has_axes(value: &Object) -> PyResult<bool> {
 
 /// A number or a word.
 #[inline]
-fn plain<'a>(name: &str, value: &'a Object) -> Outcome<Argument<'a>> {
+fn plain<'a>(loans: &Loans, name: &str, value: &'a Object) -> Outcome<Argument<'a>> {
     if let Ok(word) = value.cast::<PyString>() {
         return Ok(word.to_str()?.into());
     }
@@ -160,11 +162,11 @@ fn plain<'a>(name: &str, value: &'a Object) -> Outcome<Argument<'a>> {
         return Ok(number);
     }
     // NumPy's scalars, and tensors with no axes.
-    if !has_axes(value)?
-        && value.hasattr("item")?
-        && let Some(number) = number(&value.call_method0("item")?)?
-    {
-        return Ok(number);
+    if !has_axes(value)? && value.hasattr("item")? {
+        loans.admit_scalar(name, value)?;
+        if let Some(number) = number(&value.call_method0("item")?)? {
+            return Ok(number);
+        }
     }
     refuse(ErrorKind::Type, format!("`{name}` takes a number, not {}", type_name(value)))
 }

@@ -3,6 +3,7 @@
 
 use crate::arguments::Arguments;
 use crate::failure::{Failure, Outcome, refuse};
+use crate::fork::name;
 use once_cell::race::OnceBox;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -17,7 +18,6 @@ const SMALL_ELEMENTS: usize = 1 << 15;
 const QUICK: Duration = Duration::from_micros(200);
 
 /// `tilex._kernel.Recipe`.
-#[derive(FromPyObject)]
 struct Recipe {
     file: String,
     /// `None` for a kernel of the library.
@@ -31,6 +31,20 @@ struct Recipe {
 }
 
 impl Recipe {
+    /// Deriving this would bring in cells that a `fork` could catch locked.
+    fn read(recipe: &Bound<PyAny>) -> PyResult<Self> {
+        Ok(Self {
+            file: recipe.getattr("file")?.extract()?,
+            code: recipe.getattr("code")?.extract()?,
+            name: recipe.getattr("name")?.extract()?,
+            backend: recipe.getattr("backend")?.extract()?,
+            factors: recipe.getattr("factors")?.extract()?,
+            plan_json: recipe.getattr("plan_json")?.extract()?,
+            threads: recipe.getattr("threads")?.extract()?,
+            settings: recipe.getattr("settings")?.extract()?,
+        })
+    }
+
     fn follow(self) -> Outcome<Kernel> {
         let mut options = Options::new().backend(backend(self.backend.as_deref())?);
         for (name, value) in BTreeMap::from_iter(self.settings) {
@@ -68,7 +82,8 @@ fn backend(name: Option<&str>) -> Outcome<Backend> {
 #[pyclass(frozen, subclass, module = "tilex._native")]
 #[derive(Default)]
 pub struct Compiled {
-    /// Made from the subclass's `_recipe` on first use. It has no lock that a `fork` could catch.
+    /// Made from the subclass's recipe on first use. It has no lock that a `fork` could catch.
+    /// It stays empty in a kernel made from a function, which passes its calls on.
     kernel: OnceBox<Kernel>,
     was_quick: AtomicBool,
 }
@@ -109,6 +124,21 @@ impl Compiled {
         })
     }
 
+    /// This kernel or, if it was made from a function, the one with the helpers as they are now.
+    #[inline]
+    fn _latest<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Self>> {
+        if this.get().kernel.get().is_some() {
+            return Ok(this.clone());
+        }
+        // `tilex._kernel.Version`.
+        if let Ok(version) = this.getattr(name!(this.py(), "_version"))?.cast::<PyTuple>()
+            && are_unchanged(version.get_item(1)?.cast()?)?
+        {
+            return Ok(version.get_item(0)?.cast_into()?);
+        }
+        Ok(this.call_method0("_renew")?.cast_into()?)
+    }
+
     /// The name, the docstring, and each parameter's kind and declaration.
     fn _describe(this: &Bound<Self>) -> PyResult<Description> {
         Self::with_kernel(this, |kernel| {
@@ -125,10 +155,8 @@ type Description = (String, Option<String>, Vec<(String, String)>);
 impl Compiled {
     #[inline]
     fn with_kernel<T>(this: &Bound<Self>, work: impl FnOnce(&Kernel) -> Outcome<T>) -> PyResult<T> {
-        let build = || {
-            let recipe: Recipe = this.getattr("_recipe")?.extract()?;
-            recipe.follow().map(Box::new)
-        };
+        let this = &Self::_latest(this)?;
+        let build = || Recipe::read(&this.getattr("_own_recipe")?)?.follow().map(Box::new);
         let outcome = this.get().kernel.get_or_try_init(build).and_then(work);
         outcome.map_err(|failure: Failure| failure.raise_for(this))
     }
@@ -145,6 +173,18 @@ impl Compiled {
         self.was_quick.store(start.elapsed() < QUICK, Relaxed);
         outcome
     }
+}
+
+/// Whether each `tilex._scope.Binding` still holds. An absent name is bound to its own namespace.
+fn are_unchanged(bindings: &Bound<PyTuple>) -> PyResult<bool> {
+    for binding in bindings.iter_borrowed() {
+        let (namespace, name, value): (Bound<PyDict>, Bound<PyAny>, Bound<PyAny>) =
+            binding.extract()?;
+        if !namespace.get_item(name)?.as_ref().unwrap_or(namespace.as_any()).is(&value) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn run_detached(py: Python, call: &Call) -> tilex::Result<()> {

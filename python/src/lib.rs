@@ -2,12 +2,14 @@
 
 mod arguments;
 mod failure;
+mod fork;
 mod kernel;
 mod tensors;
 
 use pyo3::prelude::*;
 
-#[pymodule]
+// Arrays are read with no lock but the GIL, so a free-threaded Python has to turn it on.
+#[pymodule(gil_used = true)]
 mod _native {
     use super::*;
     use crate::failure::Failure;
@@ -18,6 +20,17 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        crate::fork::register(module)
+    }
+
+    /// Refuses the tensors of a registered operator, by name, if PyTorch would get its result wrong.
+    #[pyfunction]
+    fn admit_operands(py: Python, operands: Vec<(String, Bound<PyAny>)>) -> PyResult<()> {
+        crate::tensors::admit_operands(&operands).map_err(|failure| failure.raise(py))
+    }
 
     /// The names of the library's kernels.
     #[pyfunction]

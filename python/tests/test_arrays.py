@@ -1,5 +1,6 @@
 """NumPy arrays, torch tensors and anything else with DLPack."""
 
+import ctypes
 import gc
 import sys
 import weakref
@@ -100,11 +101,74 @@ def test_the_first_array_decides_what_comes_back():
 def test_dlpack(wrap):
     source, output = x.copy(), np.zeros((4, 3, 2), np.float32)
     assert np.array_equal(double(wrap(source.T)), x.T * 2)
-    double(wrap(source), out=wrap(output.T))
+    double(wrap(source), out=Foreign(output.T))
     assert np.array_equal(output.T, x * 2)
     alive = weakref.ref(source)
     del source
     assert alive() is None
+
+
+def test_an_unversioned_capsule_is_read_only():
+    inc, array = tilex.compile("def inc(x: InOut[T[N]]): x[...] = x + 1"), np.zeros(4, np.float32)
+    for call in (lambda: inc(Old(array)), lambda: double(x[0, 0], out=Old(array))):
+        with refused(ValueError, "counts as read-only"):
+            call()
+    assert not array.any()
+
+
+def test_pinned_memory_is_the_cpus():
+    for device in (3, 11):
+        assert np.array_equal(double(Foreign(x, device)), x * 2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.int64])
+def test_a_misaligned_tensor_is_copied(dtype):
+    values = torch.arange(24).to(dtype)
+    memory = bytearray(b"\0" + values.numpy().tobytes())
+    odd = torch.frombuffer(memory, dtype=dtype, offset=1)
+    for view in [
+        lambda t: t,
+        lambda t: t.view(2, 3, 4)[:, 1:, 1:3],
+        lambda t: t.view(2, 3, 4).permute(2, 0, 1),
+        lambda t: t[5:6].expand(3, 2),
+    ]:
+        assert torch.equal(double(view(odd)), view(values) * 2)
+    backwards = unaligned(x)[:, ::-1, ::-2]
+    assert np.array_equal(double(Foreign(backwards)), backwards * 2)
+    with refused(ValueError, "not aligned, so it cannot be written"):
+        double(values, out=odd)
+
+
+class Retyped(Old):
+    """Claims another dtype: DLPack's code, bits and lanes."""
+
+    def __init__(self, *dtype):
+        super().__init__(np.zeros(4))
+        self.dtype = bytes([*dtype, 0])
+
+    def __dlpack__(self, stream=None):
+        capsule, contents = super().__dlpack__(), ctypes.pythonapi.PyCapsule_GetPointer
+        contents.restype, contents.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
+        ctypes.memmove(contents(capsule, b"dltensor") + 20, self.dtype, 4)
+        return capsule
+
+
+def test_a_missing_dtype_is_named():
+    names = ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"]
+    names += ["float4_e2m1fn_x2", "uint16", "complex128"]
+    tensors = {name: torch.empty(4, dtype=getattr(torch, name)) for name in names}
+    for name, array in [
+        *tensors.items(),
+        *((name, Foreign(tensor)) for name, tensor in tensors.items()),
+        ("bits8", torch.empty(4, dtype=torch.bits8)),
+        ("float8_e3m4", Retyped(7, 8, 1)),
+        ("float6_e3m2fn", Retyped(16, 6, 1)),
+        ("int4", Retyped(0, 4, 1)),
+        ("float32_x2", Retyped(2, 32, 2)),
+        ("number 99 of DLPack, with 8 bits", Retyped(99, 8, 1)),
+    ]:
+        with refused(TypeError, f"`x` has the dtype {name}; convert it to one of float32"):
+            double(array)
 
 
 def test_what_cannot_be_used():

@@ -1,5 +1,6 @@
 """Threads, processes, pickles and a Dask cluster."""
 
+import os
 import pickle
 import sys
 import threading
@@ -106,6 +107,65 @@ def test_multiprocessing(run_python, method):
                 print(np.array_equal(np.vstack(pool.map(function, np.split(x, 2))), expected))
     """
     assert run_python(SCRIPT + code, method) == "True\nTrue\n"
+
+
+@pytest.mark.parametrize("backend", ["llvm", "cranelift"])
+def test_a_fork_during_the_first_call_of_another_thread(run_python, backend):
+    code = """
+    import os, signal, sys, threading
+    import numpy as np
+    import tilex
+
+    @tilex.kernel(backend=sys.argv[1])
+    def double(x: "f32[4]", y: "Out[f32[4]]"):
+        y[...] = x + x
+
+    def is_right():
+        return double(np.ones(4, np.float32)).tolist() == [2] * 4
+
+    def forked(work):
+        if child := os.fork():
+            return child
+        signal.alarm(60)
+        os._exit(0 if work() else 1)
+
+    def succeeded(child):
+        return os.waitpid(child, 0)[1] == 0
+
+    def trial():
+        # The children are forked one after another all through the first call, and then run.
+        sys.setswitchinterval(1e-5)
+        first, (gate, opener), children = threading.Thread(target=is_right), os.pipe(), []
+        first.start()
+        while not children or (first.is_alive() and len(children) < 25):
+            children.append(forked(lambda: os.read(gate, 1) and is_right()))
+        os.write(opener, bytes(len(children)))
+        return all([succeeded(child) for child in children])
+
+    print(all(succeeded(forked(trial)) for _ in range(3)))
+    """
+    assert run_python(code, backend) == "True\n"
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_workers_get_the_cores_of_a_process_that_openmp_has_pinned(run_python, cores):
+    given = sorted(os.sched_getaffinity(0))[-cores:]
+    printed = run_python(f"""
+        import os
+        os.sched_setaffinity(0, {given})
+        os.environ.update(OMP_PROC_BIND="true", OMP_PLACES="threads")
+        import torch, tilex
+
+        x = torch.ones(2000, 1000).exp()
+        pinned = os.sched_getaffinity(0)
+        tilex.ops.softmax(x)
+        before = set(os.listdir("/proc/self/task"))
+        tilex.compile("softmax", threads=3)(x)
+        added = set(os.listdir("/proc/self/task")) - before
+        print(len(pinned), os.sched_getaffinity(0) == pinned, 3 - len(added))
+        print(*{{tuple(sorted(os.sched_getaffinity(int(thread)))) for thread in added}})
+    """)
+    assert printed == f"1 True {len(given)}\n{tuple(given)}\n"
 
 
 def test_dask_on_a_local_cluster(run_python):

@@ -51,6 +51,26 @@ def test_torch_compile_makes_one_graph_for_every_size():
     assert len(graphs) == 1 and "example.norm" in graphs[0].code
 
 
+def test_an_operator_takes_a_number_or_a_tensor():
+    scatter, repeat = register(ops.scatter), register(ops.repeat_interleave)
+    x, index = torch.randn(2, 3), torch.tensor([[2], [0]])
+
+    def block(x, scatter=scatter, repeat=repeat):
+        x = scatter(scatter(x, 1, index, 2.5), 1, index // 2, src=x)
+        return repeat(x, x.shape[1], dim=0)
+
+    expected = block(x, torch.scatter, torch.repeat_interleave)
+    assert torch.equal(block(x), expected)
+    assert torch.equal(block(x, torch.ops.tilex.scatter), expected)
+    compiled = torch.compile(block, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert torch.equal(compiled(x), expected)
+
+
+def test_an_operator_needs_a_tensor():
+    with pytest.raises(tilex.Error, match="takes no tensor"):
+        register(tilex.compile("def ones(y: Out[f32[N]]): y[...] = 1"))
+
+
 def test_a_default_may_be_infinite():
     clip = register(
         tilex.compile("def k(x: T[N], y: Out[T[N]], top: f32 = inf): y += minimum(x, top)")

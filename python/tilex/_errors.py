@@ -48,7 +48,7 @@ BY_KIND: dict[str, type[Error]] = {
 
 def make(kind: str, message: str, kernel: Any) -> Error:
     """For the native half. `kind` is one of the Rust crate's, and `kernel` may be None."""
-    recipe = vars(kernel).get("_recipe") if kernel is not None else None
+    recipe = vars(kernel).get("_own_recipe") if kernel is not None else None
     if recipe is not None:
         message = recipe.origins.relocate(message)
     return BY_KIND.get(kind, Error)(message)

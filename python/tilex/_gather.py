@@ -4,22 +4,14 @@ Functions from the kernel's own file keep their line numbers, so that reports ne
 """
 
 import ast
-import inspect
-import numbers
 import re
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import NamedTuple
 
-from . import _errors
+from . import _errors, _native, _source
 from ._origins import Origins, Piece
-
-# `from numpy import full` must leave `full` the tile language's.
-ARRAY_LIBRARIES = ("numpy", "torch")
-MISSING = object()
-
-# What each function's outer names stood for when they were first found.
-Memory = dict[tuple[FunctionType, str], object]
+from ._scope import MISSING, Binding, Scope, is_namesake, usable
 
 
 class Definition(NamedTuple):
@@ -36,7 +28,10 @@ class Mention(NamedTuple):
     value: object
 
 
-def gather(kernel: FunctionType, memory: Memory) -> tuple[str, Origins]:
+def gather(
+    kernel: FunctionType, scopes: dict[FunctionType, Scope], bindings: list[Binding]
+) -> tuple[str, Origins]:
+    """`scopes` remembers earlier gatherings. `bindings` gets what this one depends on."""
     found: dict[FunctionType, tuple[Definition, list[Mention]]] = {}
     # Dims, variables and the language's own names, which nothing gathered may hide.
     taken, pending = set(), [kernel]
@@ -44,10 +39,12 @@ def gather(kernel: FunctionType, memory: Memory) -> tuple[str, Origins]:
         function = pending.pop()
         if function in found:
             continue
-        definition = read(function)
+        if function not in scopes:
+            scopes[function] = Scope(function)
+        definition = read(scopes[function])
         tree = ast.parse("\n".join(definition.lines)).body[0]
         assert isinstance(tree, ast.FunctionDef)
-        mentions = list(outer_values(function, tree, memory))
+        mentions = list(outer_values(scopes[function], tree, bindings))
         found[function] = definition, mentions
         pending += [each.value for each in mentions if isinstance(each.value, FunctionType)]
         outer = {node for each in mentions for node in ast.walk(each.node)}
@@ -77,84 +74,65 @@ def position(mention: Mention) -> tuple[int, int]:
     return mention.node.lineno, mention.node.col_offset
 
 
-def read(function: FunctionType) -> Definition:
+def read(scope: Scope) -> Definition:
     """The function's text, without its decorators and its indentation."""
-    if function.__code__.co_name == "<lambda>" or inspect.iscoroutinefunction(function):
-        raise _errors.TypeError(f"`{function.__name__}` must be defined with a plain `def`")
-    try:
-        lines, first_line = inspect.getsourcelines(function.__code__)
-    except OSError:
-        raise _errors.OSError(
-            f"Python keeps no source for `{function.__name__}`; define it in a file, or pass its "
-            "text to tilex.compile"
-        ) from None
-    start = next(at for at, line in enumerate(lines) if re.match(r"\s*def\s", line))
-    indent = len(lines[start]) - len(lines[start].lstrip())
-    flush = [re.sub(rf"^[ \t]{{0,{indent}}}", "", line.rstrip("\r\n")) for line in lines[start:]]
-    return Definition(flush, function.__code__.co_filename, first_line + start, indent)
+    node = scope.source.node
+    lines = scope.source.file_lines[node.lineno - 1 : node.end_lineno]
+    indent = len(lines[0]) - len(lines[0].lstrip())
+    flush = [re.sub(rf"^[ \t]{{0,{indent}}}", "", line.rstrip("\r")) for line in lines]
+    return Definition(flush, scope.function.__code__.co_filename, node.lineno, indent)
 
 
 def own_names(function: FunctionType, tree: ast.FunctionDef) -> set[str]:
     """Its variables, and the dims and dtypes in its annotations."""
-    parameters = [*tree.args.posonlyargs, *tree.args.args, *tree.args.kwonlyargs]
-    annotations = (ast.unparse(each.annotation) for each in parameters if each.annotation)
+    annotations = (ast.unparse(e.annotation) for e in _source.parameters(tree) if e.annotation)
     return {*function.__code__.co_varnames, *re.findall(r"\w+", " ".join(annotations))}
 
 
-def outer_values(
-    function: FunctionType, tree: ast.FunctionDef, memory: Memory
-) -> Iterator[Mention]:
-    own = own_names(function, tree)
-
-    def value_of(node: ast.AST) -> object:
-        if isinstance(node, ast.Name) and node.id not in own:
-            return look_up(function, node.id, memory)
-        if isinstance(node, ast.Attribute) and isinstance(
-            module := value_of(node.value), ModuleType
-        ):
-            return getattr(module, node.attr, MISSING)
-        return MISSING
-
+def outer_values(scope: Scope, tree: ast.FunctionDef, bindings: list[Binding]) -> Iterator[Mention]:
+    function = scope.function
     # A default was worked out when the function was defined, from names that may have changed.
-    for default, given in zip(tree.args.defaults, function.__defaults__ or (), strict=False):
-        if not isinstance(default, ast.Constant) and usable(given) is not MISSING:
-            yield Mention(default, usable(given))
+    for default, value in _source.defaults(function, tree):
+        if isinstance(default, ast.Constant):
+            continue
+        if usable(value) is not MISSING:
+            yield Mention(default, usable(value))
+        else:
+            check_foreign(function, default, value)
+    own = own_names(function, tree)
     nodes = [node for statement in tree.body for node in ast.walk(statement)]
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     for node in nodes:
         if not isinstance(node, ast.Name | ast.Attribute):
             continue
-        value = value_of(node)
-        if usable(value) is not MISSING and (node not in called or callable(value)):
+        if ast.unparse(node).partition(".")[0] in own:
+            continue
+        value = scope.look_up(node, bindings, node in called)
+        if usable(value) is not MISSING:
             yield Mention(node, usable(value))
-        elif node not in called and hasattr(type(value), "__dlpack__"):
-            raise _errors.TypeError(
-                f"`{function.__name__}` reads the array `{ast.unparse(node)}` from outside; pass it "
-                "to the kernel as a parameter"
-            )
+        elif value is not MISSING:
+            check_foreign(function, node, value)
 
 
-def look_up(function: FunctionType, name: str, memory: Memory) -> object:
-    if memory.get((function, name), MISSING) is MISSING:
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        try:
-            value = cells[name].cell_contents if name in cells else function.__globals__[name]
-        except (KeyError, ValueError):
-            value = MISSING
-        memory[function, name] = value
-    return memory[function, name]
-
-
-def usable(value: object) -> object:
-    if type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0:
-        value = value.item()  # type: ignore[attr-defined]
-    if isinstance(value, bool):
-        return value
-    if isinstance(value, numbers.Real):
-        return int(value) if isinstance(value, numbers.Integral) else float(value)
-    if isinstance(value, FunctionType) and value.__module__.split(".")[0] not in ARRAY_LIBRARIES:
-        return value
-    return MISSING
+def check_foreign(function: FunctionType, node: ast.expr, value: object) -> None:
+    """Refuses what is neither a number nor a helper, unless the language reads its name alike."""
+    name = ast.unparse(node)
+    if hasattr(type(value), "__dlpack__"):
+        raise _errors.TypeError(
+            f"`{function.__name__}` reads the array `{name}` from outside; pass it to the kernel "
+            "as a parameter"
+        )
+    if not isinstance(node, ast.Name) or isinstance(value, ModuleType) or is_namesake(name, value):
+        return
+    # A kernel called `sigmoid` may use the language's `sigmoid`.
+    if isinstance(value, _native.Compiled) and name == function.__code__.co_name:
+        return
+    what = getattr(value, "__name__", None)
+    what = f"`{what}`" if what and what != name else f"a `{type(value).__name__}`"
+    raise _errors.TypeError(
+        f"`{function.__name__}` uses `{name}`, which Python has bound to {what}; a kernel can use "
+        "only numbers and plain Python functions from outside, so write it as one, or rename it"
+    )
 
 
 def splice(lines: list[str], node: ast.expr, name: str) -> None:

@@ -12,8 +12,9 @@ from types import FunctionType
 from typing import Any, NamedTuple, Never, overload
 
 from . import _errors, _native
-from ._gather import Memory, gather
+from ._gather import gather
 from ._origins import Origins
+from ._scope import Binding, Scope
 from ._signature import Parameter, signature
 
 PLAN_FILE_BYTES = 32 << 20
@@ -37,6 +38,13 @@ class Recipe(NamedTuple):
     origins: Origins = Origins()
 
 
+class Version(NamedTuple):
+    """What a kernel made from a function comes to, for as long as the bindings hold."""
+
+    kernel: Kernel
+    bindings: tuple[Binding, ...]
+
+
 class Kernel(_native.Compiled):
     """A kernel, from `tilex.compile`, `@tilex.kernel` or `tilex.ops`.
 
@@ -47,14 +55,28 @@ class Kernel(_native.Compiled):
 
     __module__ = "tilex"
     __name__: str
-    _make_recipe: Callable[[], Recipe]
+    # A kernel has a recipe of its own, or else gathers one from a function and passes its calls on.
+    _own_recipe: Recipe
+    _gather: Callable[[list[Binding]], Recipe] | None = None
+    _version: Version | None = None
 
     def __init__(self, *arguments: Never, **keywords: Never) -> None:
         raise _errors.TypeError("make a kernel with tilex.compile or @tilex.kernel")
 
-    @functools.cached_property
+    def _renew(self) -> Kernel:
+        """The native half calls this on first use, and whenever a binding has changed."""
+        if self._gather is None:
+            return self
+        bindings: list[Binding] = []
+        recipe, last = self._gather(bindings), self._version
+        latest = last.kernel if last and last.kernel._own_recipe == recipe else unbuilt(recipe)
+        distinct = {(id(each.namespace), each.name): each for each in bindings}
+        self._version = Version(latest, tuple(distinct.values()))
+        return latest
+
+    @property
     def _recipe(self) -> Recipe:
-        return self._make_recipe()
+        return self._latest()._own_recipe
 
     @property
     def _parameters(self) -> list[Parameter]:
@@ -87,15 +109,15 @@ def restore(version: int, fields: dict[str, Any]) -> Kernel:
     return shared(Recipe(**fields))
 
 
-def deferred(make_recipe: Callable[[], Recipe]) -> Kernel:
-    """A kernel that asks for its recipe on first use."""
+def unbuilt(recipe: Recipe) -> Kernel:
+    """A kernel that follows its recipe on first use."""
     made = Kernel.__new__(Kernel)
-    made._make_recipe = make_recipe
+    made._own_recipe = recipe
     return made
 
 
 def build(recipe: Recipe) -> Kernel:
-    built = deferred(lambda: recipe)
+    built = unbuilt(recipe)
     built.__name__, built.__doc__, _ = built._describe()
     return built
 
@@ -192,22 +214,23 @@ def kernel(
 
     Quote the annotations, or use `from __future__ import annotations`. The function may call other
     Python functions and read numbers from its module or its closure. Those are read now or, if
-    they are not yet defined, on first use.
+    they are not yet defined, on first use. A helper that its module defines again takes effect.
     """
     recipe = options(backend, plan, threads, set)
 
     def decorate(function: Callable[..., object]) -> Kernel:
         if not isinstance(function, FunctionType):
             raise _errors.TypeError("tilex.kernel takes a function; for text use tilex.compile")
-        memory: Memory = {}
+        scopes: dict[FunctionType, Scope] = {}
 
-        def make_recipe() -> Recipe:
-            code, origins = gather(function, memory)
+        def make_recipe(bindings: list[Binding]) -> Recipe:
+            code, origins = gather(function, scopes, bindings)
             name = function.__code__.co_name
             return recipe._replace(file=origins.file, code=code, name=name, origins=origins)
 
-        check_syntax(make_recipe())
-        made = deferred(make_recipe)
+        check_syntax(make_recipe([]))
+        made = Kernel.__new__(Kernel)
+        made._gather = make_recipe
         functools.update_wrapper(made, function, updated=())
         return made
 

@@ -81,7 +81,7 @@ class Shapes:
                     return unknown[0], name, position
         return None
 
-    def outputs(self, arguments: dict[str, Any]) -> list[Any]:
+    def outputs(self, arguments: dict[str, Any], device: Any) -> list[Any]:
         """Only the call itself checks that the arguments fit."""
         if self.is_operation:
             return [self.output_of_operation(arguments)]
@@ -110,7 +110,7 @@ class Shapes:
                 raise _errors.TypeError(f"no input decides `{tensor.dtype}`; bind it with `set`")
             sizes = [sum(by * dims[dim] for dim, by in axis.items()) for axis in tensor.axes]
             shape = [*batches[tensor.batch], *sizes]
-            return torch.empty(shape, dtype=dtypes[tensor.dtype], device="cpu")
+            return torch.empty(shape, dtype=dtypes[tensor.dtype], device=device)
 
         return [empty(tensor) for tensor in self.results]
 

@@ -7,10 +7,9 @@ import math
 import re
 from typing import Any
 
-import torch
-
 from . import _errors
 from ._kernel import Kernel
+from ._operator import Operator
 from ._shapes import Shapes
 from ._signature import Parameter
 
@@ -21,7 +20,7 @@ def register(kernel: Kernel, name: str | None = None) -> Any:
     """Registers `kernel` as a custom operator with a shape function, and returns the operator.
 
     It takes the kernel's inputs and scalars, then by keyword any dim that no input determines.
-    It returns the `Out` tensors, and has no gradient.
+    It returns the `Out` tensors, and has no derivative in either mode.
 
     Args:
         name: As `namespace::name`. The default is `tilex::` and the kernel's name. An operator of
@@ -36,8 +35,26 @@ def register(kernel: Kernel, name: str | None = None) -> Any:
         )
     bound = dict(kernel._recipe.settings)
     parameters = [each for each in kernel._parameters if each.name not in bound]
-    inputs = [each for each in parameters if each.kind != "Out"]
     shapes = Shapes(kernel.__name__, parameters, bound)
+    operator = define(kernel, name, parameters, shapes)
+    for position, each in enumerate(each for each in parameters if each.kind != "Out"):
+        # A schema has no type for "a number or a tensor", so the number gets an overload.
+        if each.kind == "ScalarOrIn":
+            number = each._replace(kind="Scalar", annotation=each.annotation.partition(" ")[0])
+            changed = [number if other is each else other for other in parameters]
+            overload = define(kernel, f"{name}.number", changed, shapes)
+            operator.for_number = position, each.name, overload
+    return operator
+
+
+def define(kernel: Kernel, name: str, parameters: list[Parameter], shapes: Shapes) -> Operator:
+    inputs = [each for each in parameters if each.kind != "Out"]
+    tensors = [each.name for each in inputs if each.kind in ("In", "InOut", "ScalarOrIn")]
+    if not tensors:
+        raise _errors.TypeError(
+            f"`{kernel.__name__}` takes no tensor, so PyTorch cannot choose a device for it; give "
+            "it an input"
+        )
 
     def by_name(arguments: tuple[Any, ...], dims: dict[str, Any]) -> dict[str, Any]:
         defaults = {each.name: each.default for each in inputs}
@@ -48,16 +65,12 @@ def register(kernel: Kernel, name: str | None = None) -> Any:
         return kernel(**by_name(arguments, dims))
 
     def shape_function(*arguments: Any, **dims: Any) -> Any:
-        outputs = shapes.outputs(by_name(arguments, dims))
+        operator.admit(arguments)
+        given = by_name(arguments, dims)
+        outputs = shapes.outputs(given, given[tensors[0]].device)
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
-    operator = torch.library.custom_op(
-        name,
-        run,
-        mutates_args=[each.name for each in inputs if each.kind == "InOut"],
-        device_types="cpu",
-        schema=schema(inputs, shapes.free_dims, len(parameters) - len(inputs)),
-    )
+    operator = Operator(name, schema(inputs, shapes.free_dims, len(parameters) - len(inputs)), run)
     operator.register_fake(shape_function)
     return operator
 

@@ -1,7 +1,7 @@
 //! Any array that speaks DLPack 0.x or 1.x. The structures are those of `dlpack.h`.
 #![allow(unsafe_code)]
 
-use super::{Loans, Memory, Object, refuse_dtype, type_name};
+use super::{Access, Loans, Memory, Object, refuse_dtype, type_name};
 use crate::failure::{Outcome, refuse};
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
@@ -9,11 +9,13 @@ use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::slice;
 use tilex::{DType, ErrorKind, View};
 
 const MAJOR_VERSION: u32 = 1;
-const CPU: i32 = 1;
+/// The CPU's memory: ordinary, or pinned by CUDA or by ROCm.
+const HOST_DEVICES: [i32; 3] = [1, 3, 11];
 const READ_ONLY: u64 = 1;
 const IS_COPIED: u64 = 2;
 
@@ -78,6 +80,7 @@ impl Exchange {
         loans: &'a Loans,
         name: &str,
         array: &Object,
+        storage: &Range<usize>,
         writes: bool,
     ) -> Outcome<View<'a>> {
         let mut tensor = MaybeUninit::zeroed();
@@ -86,14 +89,16 @@ impl Exchange {
             return refuse_export(name, PyErr::fetch(array.py()), array.py());
         }
         // SAFETY: it has been filled in, and holds until Python code next runs.
-        unsafe { tensor.assume_init_ref().view(loans, name, true, writes) }
+        unsafe { tensor.assume_init_ref().view(loans, name, Access::Within(storage), writes) }
     }
 }
 
+/// `storage` is that of a torch tensor.
 pub fn lend<'a, 'py>(
     loans: &'a Loans<'py>,
     name: &str,
     array: &Object<'py>,
+    storage: Option<&Range<usize>>,
     writes: bool,
 ) -> Outcome<View<'a>> {
     let py = array.py();
@@ -115,29 +120,30 @@ pub fn lend<'a, 'py>(
     let capsule = capsule.or_else(|error| refuse_export(name, error, py))?;
     // It is borrowed and not consumed, so it frees its tensor itself when the call ends.
     loans.keep(capsule.clone());
+    let access = |stated| storage.map_or(stated, Access::Within);
     // SAFETY: the capsule's name says what it holds, and the version gives the rest's layout.
     unsafe {
         if let Some(versioned) = contents::<Versioned>(&capsule, c"dltensor_versioned")
             && (*versioned).version[0] == MAJOR_VERSION
         {
             let is_writable = (*versioned).flags & (READ_ONLY | IS_COPIED) == 0;
-            return (*versioned).tensor.view(loans, name, is_writable, writes);
+            return (*versioned).tensor.view(loans, name, access(Access::of(is_writable)), writes);
         }
         if let Some(tensor) = contents::<Tensor>(&capsule, c"dltensor") {
-            return (*tensor).view(loans, name, true, writes);
+            return (*tensor).view(loans, name, access(Access::Unstated), writes);
         }
     }
     refuse(ErrorKind::Type, format!("`{name}` gives no capsule of DLPack 0 or 1; convert it"))
 }
 
-fn refuse_export<T>(name: &str, error: PyErr, py: Python) -> Outcome<T> {
+pub fn refuse_export<T>(name: &str, error: PyErr, py: Python) -> Outcome<T> {
     let why = error.value(py).to_string();
     let why = why.lines().next().unwrap_or_default();
     refuse(ErrorKind::Type, format!("`{name}` cannot share its memory ({why}); pass a dense array"))
 }
 
 fn require_cpu(name: &str, device: i32) -> Outcome<()> {
-    if device == CPU {
+    if HOST_DEVICES.contains(&device) {
         return Ok(());
     }
     let message = format!("`{name}` is on another device (DLPack's {device}); copy it to the CPU");
@@ -145,13 +151,46 @@ fn require_cpu(name: &str, device: i32) -> Outcome<()> {
 }
 
 impl Tensor {
+    /// As NumPy, `ml_dtypes` and torch spell it.
+    #[cold]
+    fn dtype_name(&self) -> String {
+        /// From the code 7 on.
+        const SMALL_FLOATS: [&str; 11] = [
+            "e3m4",
+            "e4m3",
+            "e4m3b11fnuz",
+            "e4m3fn",
+            "e4m3fnuz",
+            "e5m2",
+            "e5m2fnuz",
+            "e8m0fnu",
+            "e2m3fn",
+            "e3m2fn",
+            "e2m1fn",
+        ];
+        let Self { code, bits, lanes, .. } = *self;
+        let element = match code {
+            0 => format!("int{bits}"),
+            1 => format!("uint{bits}"),
+            2 => format!("float{bits}"),
+            3 => "opaque handle".into(),
+            4 => format!("bfloat{bits}"),
+            5 => format!("complex{bits}"),
+            6 if bits == 8 => "bool".into(),
+            6 => format!("bool{bits}"),
+            7..=17 => format!("float{bits}_{}", SMALL_FLOATS[usize::from(code - 7)]),
+            _ => format!("number {code} of DLPack, with {bits} bits"),
+        };
+        if lanes == 1 { element } else { format!("{element}_x{lanes}") }
+    }
+
     /// # Safety
     /// As for [`Loans::view`].
     unsafe fn view<'a>(
         &self,
         loans: &'a Loans,
         name: &str,
-        is_writable: bool,
+        access: Access,
         writes: bool,
     ) -> Outcome<View<'a>> {
         require_cpu(name, self.device[0])?;
@@ -166,9 +205,7 @@ impl Tensor {
             (2, 64, 1) => DType::F64,
             (4, 16, 1) => DType::BF16,
             (6, 8, 1) => DType::Bool,
-            (1, bits, 1) => return refuse_dtype(name, format_args!("uint{bits}")),
-            (5, bits, 1) => return refuse_dtype(name, format_args!("complex{bits}")),
-            other => return refuse_dtype(name, format_args!("{other:?} of DLPack")),
+            _ => return refuse_dtype(name, self.dtype_name()),
         };
         let rank = usize::try_from(self.rank).unwrap_or(0);
         // SAFETY: where there is an axis, the shape has an entry for each, and so do any strides.
@@ -180,6 +217,6 @@ impl Tensor {
         let offset = if self.data.is_null() { 0 } else { self.byte_offset };
         let first = self.data.wrapping_add(offset);
         // SAFETY: the caller makes the same promise.
-        unsafe { loans.view(name, Memory { first, dtype, shape, strides, is_writable }, writes) }
+        unsafe { loans.view(name, Memory { first, dtype, shape, strides, access }, writes) }
     }
 }

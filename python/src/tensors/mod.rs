@@ -2,10 +2,16 @@
 #![allow(unsafe_code)]
 
 mod dlpack;
+mod memory;
 mod numpy;
+mod rule;
 mod torch;
 
+pub use numpy::set_up as set_up_numpy;
+
 use crate::failure::{Outcome, refuse};
+use crate::fork::name;
+use memory::{Access, Memory};
 use once_cell::race::OnceBox;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
@@ -30,15 +36,6 @@ const DTYPES: [(DType, &str); 10] = [
     (DType::Bool, "bool"),
 ];
 
-/// Where an array's elements are. Strides count elements.
-struct Memory<'a> {
-    first: *mut u8,
-    dtype: DType,
-    shape: &'a [usize],
-    strides: Option<&'a [isize]>,
-    is_writable: bool,
-}
-
 pub struct Loans<'py> {
     py: Python<'py>,
     /// What must outlive the views, besides the arguments themselves.
@@ -46,14 +43,18 @@ pub struct Loans<'py> {
     /// The first torch tensor, if it comes before any other array. Outputs are made like it.
     model: OnceCell<Option<Model<'py>>>,
     written_tensors: RefCell<Vec<Object<'py>>>,
+    /// Aligned copies of inputs.
+    copies: RefCell<Vec<Vec<u64>>>,
     elements: Cell<usize>,
+    /// Whether the rule for torch tensors has been applied to the call as a whole.
+    is_admitted: Cell<bool>,
 }
 
 impl<'py> Loans<'py> {
     #[inline]
     pub fn new(py: Python<'py>) -> Self {
-        let (owners, model, written_tensors, elements) = Default::default();
-        Self { py, owners, model, written_tensors, elements }
+        let (owners, model, written_tensors, copies, elements, is_admitted) = Default::default();
+        Self { py, owners, model, written_tensors, copies, elements, is_admitted }
     }
 
     /// Of all the arrays so far.
@@ -81,11 +82,24 @@ impl<'py> Loans<'py> {
             }
             if !numpy::is_array(array)? {
                 self.model.get_or_init(|| None);
-                return dlpack::lend(self, name, array, writes);
+                return dlpack::lend(self, name, array, None, writes);
             }
         }
         self.model.get_or_init(|| None);
         numpy::lend(self, name, array, writes)
+    }
+
+    /// For an array with no axes, before its `item` is taken. It may be on any device.
+    pub fn admit_scalar(&self, name: &str, array: &Object) -> Outcome<()> {
+        let Some(torch) = Torch::of(array)? else { return Ok(()) };
+        let storage = torch.admit(self, name, array)?;
+        let size: usize = array.call_method0("element_size")?.extract()?;
+        let offset: usize = array.call_method0("storage_offset")?.extract()?;
+        if (offset + 1) * size > storage.len() {
+            torch.rule.explain_failure(name, array)?;
+            return memory::refuse_missing(name);
+        }
+        Ok(())
     }
 
     pub fn allocate(
@@ -98,7 +112,7 @@ impl<'py> Loans<'py> {
         match self.model.get().and_then(Option::as_ref) {
             Some(model) => {
                 array = model.allocate(name, dtype, shape)?;
-                view = model.torch.lend_unchecked(self, name, &array, true)?;
+                view = model.torch.lend_new(self, name, &array)?;
             }
             None => {
                 array = numpy::allocate(self.py, name, dtype, shape)?;
@@ -123,22 +137,28 @@ impl<'py> Loans<'py> {
     /// `memory` describes an array that is an argument of the call, or that is [kept](Self::keep).
     #[inline]
     unsafe fn view(&self, name: &str, memory: Memory, writes: bool) -> Outcome<View<'_>> {
-        let Memory { first, dtype, shape, strides, is_writable } = memory;
-        let elements = shape.iter().fold(1usize, |product, &size| product.saturating_mul(size));
-        if writes && !is_writable {
-            let message =
-                format!("`{name}` is read-only, and the kernel writes to it; pass a copy");
-            return refuse(ErrorKind::Value, message);
-        }
-        if first.is_null() && elements > 0 {
-            let message = format!("`{name}` has no memory of its own; pass a plain tensor");
-            return refuse(ErrorKind::Value, message);
+        let elements = memory.elements();
+        memory.check(name, elements, writes)?;
+        let Memory { mut first, dtype, shape, mut strides, .. } = memory;
+        if first.addr() & (dtype.size() - 1) != 0 && elements > 0 {
+            // SAFETY: the caller vouches for the description.
+            let mut copy = unsafe { memory.aligned_copy(name, writes)? };
+            (first, strides) = (copy.as_mut_ptr().cast(), None);
+            self.copies.borrow_mut().push(copy);
         }
         self.elements.set(self.elements.get().saturating_add(elements));
         // SAFETY: the array lives as long as `self`, and its library vouches for the description.
         // As with any array library, Python code must not change it from another thread meanwhile.
         let view = unsafe { View::from_raw_parts(first, dtype, shape, strides, writes) };
         view.or_else(|error| refuse(error.kind(), format!("`{name}`: {error}")))
+    }
+}
+
+/// See [`rule::Rule::admit_operands`].
+pub fn admit_operands(operands: &[(String, Object)]) -> Outcome<()> {
+    match operands.first().map(|(_, tensor)| Torch::of(tensor)).transpose()?.flatten() {
+        Some(torch) => torch.rule.admit_operands(operands),
+        None => Ok(()),
     }
 }
 

@@ -1,12 +1,11 @@
 //! NumPy arrays, through NumPy's C interface.
 #![allow(unsafe_code)]
 
-use super::{DTYPES, Loans, Memory, Object, if_imported, refuse_dtype};
+use super::{Access, DTYPES, Loans, Memory, Object, if_imported, name, refuse_dtype};
 use crate::failure::{Outcome, refuse};
 use numpy::npyffi::{_PyArray_GET_ITEM_DATA, NPY_ARRAY_WRITEABLE};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use once_cell::race::OnceBox;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
 use smallvec::SmallVec;
@@ -24,7 +23,7 @@ struct NumPy {
 #[inline]
 fn imported(py: Python) -> PyResult<Option<&'static NumPy>> {
     static NUMPY: OnceBox<NumPy> = OnceBox::new();
-    if_imported(&NUMPY, intern!(py, "numpy"), |module| {
+    if_imported(&NUMPY, name!(py, "numpy"), |module| {
         let get = |name| module.getattr(name).map(Bound::unbind);
         let dtype = |&(dtype, name): &(DType, &str)| match dtype {
             DType::BF16 => Ok(name.into_pyobject(py)?.into_any().unbind()),
@@ -38,6 +37,15 @@ fn imported(py: Python) -> PyResult<Option<&'static NumPy>> {
             dtypes: DTYPES.iter().map(dtype).collect::<PyResult<_>>()?,
         })
     })
+}
+
+/// Has the `numpy` crate find NumPy's C interface and its version now, if NumPy is imported.
+pub fn set_up(py: Python) -> PyResult<()> {
+    if let Some(numpy) = imported(py)? {
+        let array = numpy.empty.bind(py).call1((0,))?;
+        dtype_of(&array.cast::<PyUntypedArray>()?.dtype())?;
+    }
+    Ok(())
 }
 
 #[inline]
@@ -86,8 +94,8 @@ pub fn lend<'a, 'py>(
     if spread.trailing_zeros() < shift {
         return lend_copy(loans, name, object, writes, "not aligned");
     }
-    let (shape, is_writable) = (array.shape(), flags & NPY_ARRAY_WRITEABLE != 0);
-    let memory = Memory { first: first.cast(), dtype, shape, strides: Some(&strides), is_writable };
+    let (shape, access) = (array.shape(), Access::of(flags & NPY_ARRAY_WRITEABLE != 0));
+    let memory = Memory { first: first.cast(), dtype, shape, strides: Some(&strides), access };
     // SAFETY: it describes `object`.
     unsafe { loans.view(name, memory, writes) }
 }

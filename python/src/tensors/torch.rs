@@ -1,17 +1,18 @@
 //! torch tensors. Their memory comes through DLPack, and this adds what only torch knows.
 
 use super::dlpack::{self, Exchange};
-use super::{DTYPES, Loans, Object, if_imported};
+use super::rule::Rule;
+use super::{DTYPES, Loans, Object, if_imported, name};
 use crate::failure::{Outcome, refuse};
 use once_cell::race::OnceBox;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyTuple};
+use std::ops::Range;
 use tilex::{DType, ErrorKind, View};
 
 pub struct Torch {
     tensor: Py<PyAny>,
-    is_grad_enabled: Py<PyAny>,
+    pub rule: Rule,
     increment_version: Py<PyAny>,
     /// In the order of [`DTYPES`].
     dtypes: Vec<Py<PyAny>>,
@@ -24,12 +25,12 @@ impl Torch {
     pub fn of(object: &Object) -> PyResult<Option<&'static Self>> {
         static TORCH: OnceBox<Torch> = OnceBox::new();
         let py = object.py();
-        let torch = if_imported(&TORCH, intern!(py, "torch"), |module| {
+        let torch = if_imported(&TORCH, name!(py, "torch"), |module| {
             let get = |name| module.getattr(name).map(Bound::unbind);
             let graph = module.getattr("autograd")?.getattr("graph")?;
             Ok(Self {
                 tensor: get("Tensor")?,
-                is_grad_enabled: get("is_grad_enabled")?,
+                rule: Rule::new(module)?,
                 increment_version: graph.getattr("increment_version")?.unbind(),
                 dtypes: DTYPES.iter().map(|&(_, name)| get(name)).collect::<PyResult<_>>()?,
                 exchange: Exchange::of(&module.getattr("Tensor")?)?,
@@ -41,6 +42,14 @@ impl Torch {
         }
     }
 
+    /// Applies the [`Rule`] to an argument, and gives the addresses of its storage.
+    pub fn admit(&self, loans: &Loans, name: &str, tensor: &Object) -> Outcome<Range<usize>> {
+        if !loans.is_admitted.replace(true) {
+            self.rule.admit_call(tensor.py())?;
+        }
+        self.rule.admit(name, tensor)
+    }
+
     pub fn lend<'a, 'py>(
         &self,
         loans: &'a Loans<'py>,
@@ -48,42 +57,44 @@ impl Torch {
         tensor: &Object<'py>,
         writes: bool,
     ) -> Outcome<View<'a>> {
-        let py = tensor.py();
-        let requires_grad = tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?;
-        if requires_grad && self.is_grad_enabled.bind(py).call0()?.is_truthy()? {
-            let message = format!(
-                "`{name}` requires grad, and tilex computes no gradients; pass `{name}.detach()`, \
-                 or call under `torch.no_grad()`"
-            );
-            return refuse(ErrorKind::Value, message);
-        }
-        if tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
+        let storage = self.admit(loans, name, tensor)?;
+        if tensor.call_method0(name!(tensor.py(), "is_neg"))?.is_truthy()? {
             let message = format!("`{name}` is a negated view; pass `{name}.resolve_neg()`");
             return refuse(ErrorKind::Value, message);
         }
-        let view = match requires_grad && self.exchange.is_none() {
-            true => self.lend_unchecked(loans, name, &tensor.call_method0("detach")?, writes),
-            false => self.lend_unchecked(loans, name, tensor, writes),
-        };
-        if view.is_err() && !tensor.getattr("is_cpu")?.is_truthy()? {
-            let device = tensor.getattr("device")?;
-            let message = format!("`{name}` is on the device {device}; pass `{name}.cpu()`");
-            return refuse(ErrorKind::Value, message);
-        }
-        view
+        self.lend_within(loans, name, tensor, &storage, writes)
     }
 
-    pub fn lend_unchecked<'a, 'py>(
+    /// For a tensor that [`Model::allocate`] made, whose storage was sized to fit it.
+    pub fn lend_new<'a, 'py>(
         &self,
         loans: &'a Loans<'py>,
         name: &str,
         tensor: &Object<'py>,
+    ) -> Outcome<View<'a>> {
+        self.lend_within(loans, name, tensor, &(1..usize::MAX), true)
+    }
+
+    fn lend_within<'a, 'py>(
+        &self,
+        loans: &'a Loans<'py>,
+        name: &str,
+        tensor: &Object<'py>,
+        storage: &Range<usize>,
         writes: bool,
     ) -> Outcome<View<'a>> {
-        match &self.exchange {
-            Some(exchange) => exchange.lend(loans, name, tensor, writes),
-            None => dlpack::lend(loans, name, tensor, writes),
+        let view = match &self.exchange {
+            Some(exchange) => exchange.lend(loans, name, tensor, storage, writes),
+            // `__dlpack__` refuses a tensor that requires grad, even under `no_grad`.
+            None => {
+                let detached = tensor.call_method0(name!(tensor.py(), "detach"))?;
+                dlpack::lend(loans, name, &detached, Some(storage), writes)
+            }
+        };
+        if view.is_err() {
+            self.rule.explain_failure(name, tensor)?;
         }
+        view
     }
 }
 
@@ -98,16 +109,14 @@ impl<'py> Model<'py> {
     pub fn allocate(&self, name: &str, dtype: DType, shape: &[usize]) -> Outcome<Object<'py>> {
         let py = self.tensor.py();
         let position = DTYPES.iter().position(|&(each, _)| each == dtype).expect("all are there");
-        let keywords = [(intern!(py, "dtype"), &self.torch.dtypes[position])];
+        let keywords = [(name!(py, "dtype"), &self.torch.dtypes[position])];
         let keywords = (dtype != self.dtype).then(|| keywords.into_py_dict(py)).transpose()?;
         // torch reads separate sizes quicker than a tuple of them.
         let sizes = PyTuple::new(py, shape)?;
         let sizes = if shape.is_empty() { PyTuple::new(py, [sizes])? } else { sizes };
-        self.tensor.call_method(intern!(py, "new_empty"), sizes, keywords.as_ref()).or_else(
-            |error| {
-                refuse(ErrorKind::Memory, format!("cannot allocate `{name}`: {}", error.value(py)))
-            },
-        )
+        self.tensor.call_method(name!(py, "new_empty"), sizes, keywords.as_ref()).or_else(|error| {
+            refuse(ErrorKind::Memory, format!("cannot allocate `{name}`: {}", error.value(py)))
+        })
     }
 }
 

@@ -1,0 +1,80 @@
+"""A custom operator that lets no derivative go missing.
+
+PyTorch's own fails in `backward` through an output. But it drops a tangent, and it leaves a tensor
+that it has updated with the history of the old values. The rule is in `src/tensors/rule.rs`.
+"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch._library.autograd import make_autograd_impl
+from torch._library.custom_ops import CustomOpDef
+
+from . import _errors, _native
+
+
+class Overwritten(torch.autograd.Function):  # type: ignore[misc]
+    """Records that a kernel computes `target` anew from `sources`."""
+
+    @staticmethod
+    def forward(context: Any, target: Any, message: str, *sources: Any) -> Any:
+        context.mark_dirty(target)
+        context.message = message
+        return target
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> NoReturn:
+        raise _errors.ValueError(context.message)
+
+
+class Operator(CustomOpDef):  # type: ignore[misc]
+    # The position and name of a parameter that also takes a number, and the overload for that.
+    for_number: tuple[int, str, Operator] | None = None
+
+    def __init__(self, name: str, schema: str, run: Callable[..., Any]) -> None:
+        super().__init__(*name.split("::"), schema, run)
+        self.register_kernel("cpu", run)
+        declared = self._opoverload._schema.arguments
+        self.tensors = [(at, e.name) for at, e in enumerate(declared) if str(e.type) == "Tensor"]
+        self.updated = [(at, name) for at, name in self.tensors if declared[at].alias_info]
+        # It heeds a formula from `register_autograd`, as the kernel that it hides does.
+        self.record = make_autograd_impl(self._opoverload, self)
+        self._lib.impl(self._name, self.autograd, "AutogradCPU", with_keyset=True)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if self.for_number is not None:
+            at, name, overload = self.for_number
+            value = arguments[at] if at < len(arguments) else keywords.get(name)
+            if isinstance(value, (numbers.Number, torch.SymInt, torch.SymFloat)):
+                return overload(*arguments, **keywords)
+        return self._opoverload(*arguments, **keywords)
+
+    def admit(self, arguments: tuple[Any, ...]) -> None:
+        _native.admit_operands([(name, arguments[at]) for at, name in self.tensors])
+
+    def autograd(self, keys: Any, /, *arguments: Any, **dims: Any) -> Any:
+        self.admit(arguments)
+        if self.updated and torch.is_grad_enabled():
+            self.mark_updated(arguments)
+        return self.record(keys, *arguments, **dims)
+
+    def mark_updated(self, arguments: tuple[Any, ...]) -> None:
+        sources = [arguments[at] for at, _ in self.tensors if arguments[at].requires_grad]
+        for at, name in self.updated:
+            target = arguments[at]
+            if not sources or not target.is_floating_point():
+                continue
+            message = (
+                f"`{self._qualname}` updates `{name}`, and tilex computes no gradients; detach its "
+                "arguments, or call it under `torch.no_grad()`"
+            )
+            # PyTorch refuses to update a leaf in place, and `torch.func` always wants the gradient.
+            base = target if target._base is None else target._base
+            is_leaf = base.is_leaf and base.requires_grad
+            if is_leaf or torch._C._are_functorch_transforms_active():
+                raise _errors.ValueError(message)
+            Overwritten.apply(target, message, *sources)
