@@ -18,7 +18,7 @@ peers:
 
 # One wheel for Python 3.11 and later, in dist/.
 wheel:
-	$(WITH_LLVM) scripts/wheel.sh
+	scripts/wheel.sh
 
 lint:
 	$(WITH_LLVM) scripts/lint-rust.sh

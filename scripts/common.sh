@@ -22,6 +22,19 @@ apt_install() {
         apt-get install -y -qq --no-install-recommends "$@" >&2
 }
 
+# Makes the environment $1 from the conda-forge packages that follow. Fails where there is no conda.
+conda_create() {
+    local conda
+    for conda in micromamba mamba conda; do
+        has "$conda" || continue
+        say "about to install from conda-forge into $1: ${*:2}"
+        "$conda" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
+            "${@:2}" >&2
+        return
+    done
+    return 1
+}
+
 # Installs the requirements in the file $2 into the Python environment $1, unless it has them.
 pip_install() {
     local record=$1/installed-${2##*/}

@@ -72,16 +72,9 @@ from_homebrew() {
 }
 
 from_conda_forge() {
-    local conda packages=(llvmdev=22 zlib zstd libxml2-devel libffi)
+    local packages=(llvmdev=22 zlib zstd libxml2-devel libffi)
     if needs_lld; then packages+=(lld=22); fi
-    for conda in micromamba mamba conda; do
-        has "$conda" || continue
-        say "about to install from conda-forge into $tools/llvm: ${packages[*]}"
-        "$conda" create --yes --quiet --prefix "$tools/llvm" \
-            --override-channels --channel conda-forge "${packages[@]}" >&2
-        return
-    done
-    return 1
+    conda_create "$tools/llvm" "${packages[@]}"
 }
 
 # Adds a linker option to Rust's flags, in the form that lets it hold spaces.
