@@ -5,23 +5,26 @@
 
 mod function;
 mod prim;
+mod protection;
 
 use crate::Target;
 use crate::legalise::{Abilities, legalise};
 use crate::packet::{Func, Module};
+use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_entity::PrimaryMap;
 use cranelift_frontend::FunctionBuilderContext;
-use cranelift_module::{FuncId, Linkage, Module as _, default_libcall_names};
+use cranelift_module::{FuncId, Linkage, Module as _, ModuleReloc, default_libcall_names};
 use cranelift_object::{ObjectBuilder, ObjectModule};
+use protection::Protection;
 use std::io::Write;
 use tilex_abi::DType::{self, F16, F32, F64, I8, I64, U8};
 use tilex_planner::{Arch, Machine, MaskedAccess, Misses};
 use tilex_xir::basic::Prim;
 
 const REGISTER_BYTES: usize = 16;
-const CODE_ALIGNMENT: u64 = 16;
+const CODE_ALIGNMENT: u32 = 16;
 
 const SETTINGS: &[(&str, &str)] = &[
     ("opt_level", "none"),
@@ -75,7 +78,7 @@ pub fn machine(machine: &Machine) -> Machine {
 }
 
 pub fn compile(module: &Module, target: &Target, output: Output) -> Result<Vec<u8>, Error> {
-    let arch = target.machine.arch;
+    let (arch, protection) = (target.machine.arch, Protection::of(target));
     let builder = ObjectBuilder::new(instruction_set(target)?, "tilex", default_libcall_names());
     let mut object = ObjectModule::new(builder.map_err(failed)?);
     let (mut context, mut scratch) = (object.make_context(), FunctionBuilderContext::new());
@@ -86,8 +89,10 @@ pub fn compile(module: &Module, target: &Target, output: Output) -> Result<Vec<u
         let id = object.declare_function(&function.name, linkage, &context.func.signature);
         let id = id.map_err(failed)?;
         ids.push(id);
+        let protection = protection.as_ref().filter(|_| function.is_exported);
+        let landing_pad = protection.map_or(String::new(), |each| format!("  {}\n", each.mnemonic));
         if let Some(code) = &function.machine_code {
-            object.define_function_bytes(id, CODE_ALIGNMENT, code, &[]).map_err(failed)?;
+            define(&mut object, id, protection, CODE_ALIGNMENT, code, Vec::new())?;
             _ = writeln!(text, "; {} is the machine code {code:02x?}\n", function.name);
             object.clear_context(&mut context);
             continue;
@@ -99,14 +104,51 @@ pub fn compile(module: &Module, target: &Target, output: Output) -> Result<Vec<u
         } else {
             context.set_disasm(output == Output::Assembly);
             // Only the debug form says which instruction the verifier objects to.
-            object.define_function(id, &mut context).map_err(|why| failed(format!("{why:?}")))?;
-            if let Some(listing) = context.compiled_code().and_then(|code| code.vcode.as_ref()) {
-                _ = writeln!(text, "{}:\n{listing}", function.name);
+            (context.compile(object.isa(), &mut ControlPlane::default()))
+                .map_err(|why| failed(format!("{:?}", why.inner)))?;
+            let compiled = context.compiled_code().expect("it has just been compiled");
+            let buffer = &compiled.buffer;
+            let relocations = buffer.relocs().iter();
+            let relocations =
+                relocations.map(|each| ModuleReloc::from_mach_reloc(each, &context.func, id));
+            define(
+                &mut object,
+                id,
+                protection,
+                buffer.alignment,
+                buffer.data(),
+                relocations.collect(),
+            )?;
+            if let Some(listing) = &compiled.vcode {
+                _ = writeln!(text, "{}:\n{landing_pad}{listing}", function.name);
             }
         }
         object.clear_context(&mut context);
     }
-    if output == Output::Object { object.finish().emit().map_err(failed) } else { Ok(text) }
+    if output != Output::Object {
+        return Ok(text);
+    }
+    let mut product = object.finish();
+    if let Some(protection) = protection {
+        protection.add_note(&mut product.object);
+    }
+    product.emit().map_err(failed)
+}
+
+/// Adds a function's code to the object, after the landing pad of its `protection`. Cranelift has
+/// none of its own for x86.
+fn define(
+    object: &mut ObjectModule,
+    id: FuncId,
+    protection: Option<&Protection>,
+    alignment: u32,
+    code: &[u8],
+    mut relocations: Vec<ModuleReloc>,
+) -> Result<(), Error> {
+    let mut bytes = protection.map_or(Vec::new(), |each| each.entry(alignment as usize));
+    relocations.iter_mut().for_each(|relocation| relocation.offset += bytes.len() as u32);
+    bytes.extend(code);
+    object.define_function_bytes(id, alignment.into(), &bytes, &relocations).map_err(failed)
 }
 
 fn instruction_set(target: &Target) -> Result<OwnedTargetIsa, Error> {

@@ -43,13 +43,31 @@ pub fn translate(module: &Module, target: &Target) -> String {
     // A C program's debugger and profiler unwind by tables. The runtime's loader has no use for them.
     let is_for_c = module.functions.values().all(|function| function.name != symbols::RUN);
     let tables = if is_for_c { "uwtable " } else { "" };
+    let (protection, flags) = protection(target);
     _ = writeln!(
         text,
-        r#"attributes #0 = {{ nounwind {tables}{tuning}{frames}"no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
+        r#"attributes #0 = {{ nounwind {tables}{tuning}{frames}{protection}"no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
 !0 = !{{!"branch_weights", i32 1, i32 2000}}
 !1 = !{{i32 1}}"#
     );
+    for (number, flag) in (2..).zip(flags) {
+        _ = writeln!(text, r#"!{number} = !{{i32 8, !"{flag}", i32 1}}"#);
+        _ = writeln!(text, "!llvm.module.flags = !{{!{number}}}");
+    }
     text
+}
+
+/// The function attribute and the module flags with which LLVM adds landing pads, and the ELF note
+/// without which a linker turns off CET or BTI for the whole program.
+fn protection(target: &Target) -> (&'static str, &'static [&'static str]) {
+    match target.machine.arch {
+        _ if target.is_macos() => ("", &[]),
+        Arch::X86_64 => ("", &["cf-protection-branch", "cf-protection-return"]),
+        Arch::Aarch64 => (
+            r#""branch-target-enforcement" "guarded-control-stack" "#,
+            &["branch-target-enforcement", "guarded-control-stack"],
+        ),
+    }
 }
 
 /// ARM's assemblers mark `.byte` as data, which a disassembler would then not decode.
