@@ -15,3 +15,6 @@ pub use scalar::{Number, Scalar};
 pub use signature::{
     Affine, Bindings, DTypeSpec, DimVariable, Parameter, ParameterKind, Role, Signature,
 };
+
+/// The version of `docs/numerics.md`. A change that moves any last bit of a result raises it.
+pub const NUMERICS_VERSION: u32 = 2;

@@ -48,6 +48,13 @@ pub struct Experiment {
     pub omitted: Vec<String>,
 }
 
+impl Experiment {
+    /// Those that gave the outputs.
+    pub fn numerics(&self) -> &str {
+        self.versions.get("numerics").map_or("1", String::as_str)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Boundary {

@@ -2,7 +2,7 @@
 
 use crate::digest::Digest;
 use crate::experiment::Design;
-use crate::findings::{Check, Finding, Findings, Place, quote};
+use crate::findings::{Check, Finding, Findings, Place, printable, quote};
 use crate::folder::Folder;
 use crate::format::{Arm, Artifact, Boundary, Case, EXPERIMENT, Fingerprints, Kind, Machine, Slot};
 use crate::tensor::Tensor;
@@ -16,6 +16,9 @@ use std::collections::BTreeMap;
 pub trait Runner {
     /// Why machine code that was made for `machine` cannot run here, if it cannot.
     fn objection(&self, machine: &Machine) -> Option<String>;
+
+    /// The version of the numerics by which it interprets a [`Program::Source`].
+    fn numerics(&self) -> u32;
 
     /// Calls the program once. `tensors` are its tensor parameters, in declared order.
     fn run(&self, job: &Job, tensors: &mut [Tensor]) -> Result<(), String>;
@@ -45,6 +48,7 @@ pub fn replay(
     let experiment = design.experiment;
     progress.objection = runner.objection(&experiment.machine);
     let runs_here = progress.objection.is_none() && experiment.boundary != Boundary::Device;
+    let (recorded, own) = (experiment.numerics(), runner.numerics().to_string());
     for (index, case) in experiment.cases.iter().enumerate() {
         let place = Place::file(EXPERIMENT).field(format!("cases[{index}]"));
         let mut bench = match Bench::new(case, &place, folder, runner) {
@@ -56,32 +60,42 @@ pub fn replay(
         };
         progress.counts.inputs += case.tensors.iter().filter(|each| each.is_input()).count();
         let Some((line, expected)) = records.outputs.get(&index) else { continue };
-        let mut judge = |bench: &Bench, field: String, what: String, run: Result<(), String>| {
-            if let Err(why) = run.and_then(|()| bench.compare(expected, *line)) {
+        let mut judge = |field: String, what: String, outcome: Result<(), String>| {
+            if let Err(why) = outcome {
                 let why = format!("in case {}, {what} {why}", quote(&case.name));
                 findings.add(Check::Replay, place.field(field), why);
             }
         };
-        let mut needs_interpreter = false;
+        let mut arms_left = 0;
         for (position, arm) in case.arms.iter().enumerate().filter(|(_, a)| a.kind == Kind::Tilex) {
             if runs_here && matches!(arm.code.extension(), "o" | "so") {
-                let recorded = records.timings[design.turn(index, 0, position)].time;
-                let run = bench.run_code(arm, patience(recorded, arm.threads))?;
+                let time = records.timings[design.turn(index, 0, position)].time;
+                let run = bench.run_code(arm, patience(time, arm.threads))?;
+                let outcome = run.and_then(|()| bench.compare(expected, *line));
                 judge(
-                    &bench,
                     format!("arms[{position}].code"),
                     format!("arm {}", quote(&arm.name)),
-                    run,
+                    outcome,
                 );
                 progress.counts.replayed += 1;
             } else {
-                needs_interpreter = true;
-                progress.counts.interpreted += 1;
+                arms_left += 1;
             }
         }
-        if needs_interpreter {
-            let run = bench.interpret()?;
-            judge(&bench, "source".into(), "the interpreter".into(), run);
+        if arms_left > 0 {
+            let outcome = bench.interpret()?.and_then(|()| bench.compare(expected, *line));
+            // Under other numerics, equal bits still confirm the visits, but unequal ones refute nothing.
+            if outcome.is_err() && recorded != own {
+                progress.unconfirmed.push(format!(
+                    "the outputs of case {}: its code cannot run here, and the interpreter does not \
+                     reproduce them, as its numerics are {own} and the bundle's are {}",
+                    quote(&case.name),
+                    printable(recorded, 60)
+                ));
+            } else {
+                judge("source".into(), "the interpreter".into(), outcome);
+                progress.counts.interpreted += arms_left;
+            }
         }
     }
     Ok(())

@@ -61,6 +61,8 @@ pub struct Progress {
     pub counts: Counts,
     /// Why the archived code could not run here.
     pub objection: Option<String>,
+    /// The outputs that a replay could neither confirm nor refute.
+    pub unconfirmed: Vec<String>,
     title: Option<String>,
     notes: Vec<String>,
     foreign_arms: usize,
@@ -145,6 +147,7 @@ impl Progress {
             self.stage >= Stage::Figures && self.counts.report_figures == 0,
             "any figure in the report: it marks none that could be confirmed",
         );
+        list.extend_from_slice(&self.unconfirmed);
         list.extend(NEVER_VERIFIED.map(String::from));
         list
     }

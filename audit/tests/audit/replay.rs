@@ -9,12 +9,18 @@ use tilex_audit::{Check, Digest, Job, Machine, Options, Program, Runner, Tensor,
 struct Idle {
     objection: Option<String>,
     overruns: bool,
+    /// How many versions its numerics are ahead of the sample's.
+    ahead: u32,
     programs: RefCell<Vec<Digest>>,
 }
 
 impl Runner for Idle {
     fn objection(&self, _: &Machine) -> Option<String> {
         self.objection.clone()
+    }
+
+    fn numerics(&self) -> u32 {
+        1 + self.ahead
     }
 
     fn run(&self, job: &Job, tensors: &mut [Tensor]) -> Result<(), String> {
@@ -59,6 +65,25 @@ fn another_machine_interprets_each_case_once() {
     let sources = cases.map(|case| Digest::of(&bundle.read(case["source"].as_str().unwrap())));
     assert_eq!(*runner.programs.borrow(), sources.collect::<Vec<_>>());
     assert!(verdict.not_verified.iter().any(|line| line.ends_with("the source instead, as no")));
+}
+
+#[test]
+fn an_interpreter_with_other_numerics_refutes_nothing() {
+    let (bundle, runner) =
+        (sample(), Idle { objection: Some("no".into()), ahead: 1, ..Idle::default() });
+    let verdict = runner.replay(&bundle, None);
+    crate::assert_passes(&verdict);
+    assert_eq!((verdict.counts.replayed, verdict.counts.interpreted), (0, 0));
+    let is_unconfirmed = |line: &&String| line.ends_with("numerics are 2 and the bundle's are 1");
+    assert_eq!(verdict.not_verified.iter().filter(is_unconfirmed).count(), 2);
+
+    // The bundle's own code must give its outputs under any numerics.
+    let verdict = Idle { ahead: 1, ..Idle::default() }.replay(&bundle, None);
+    assert_finds(&verdict, Check::Replay, "cases[0].arms[0].code");
+
+    bundle.edit("experiment.json", |experiment| experiment["versions"]["numerics"] = "2".into());
+    bundle.refresh_checksums();
+    assert_finds(&runner.replay(&bundle, None), Check::Replay, "cases[0].source");
 }
 
 #[test]

@@ -44,7 +44,9 @@ pub fn versions() -> Result<BTreeMap<String, String>> {
         .map_err(|cause| Error(format!("cannot read tilex's own executable: {cause}")))?;
     let profile = if cfg!(debug_assertions) { " (debug build)" } else { "" };
     let version = format!("{}{profile}", env!("CARGO_PKG_VERSION"));
-    Ok([("tilex".into(), version), ("build".into(), digest(&executable))].into())
+    let numerics = tilex_abi::NUMERICS_VERSION.to_string();
+    let versions = [("tilex", version), ("build", digest(&executable)), ("numerics", numerics)];
+    Ok(versions.map(|(name, version)| (name.into(), version)).into())
 }
 
 /// The executable, or the Python extension that the command is running from.

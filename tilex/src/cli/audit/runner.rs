@@ -22,6 +22,10 @@ impl Runner for ThisMachine {
         tilex_runtime::check_host().err().map(|error| error.to_string())
     }
 
+    fn numerics(&self) -> u32 {
+        tilex_abi::NUMERICS_VERSION
+    }
+
     fn run(&self, job: &Job, tensors: &mut [Tensor]) -> Result<(), String> {
         match job.program {
             Program::Object { bytes, slots, phases } => {
