@@ -76,7 +76,12 @@ impl Session {
                 }
             }
             let arms = arms.into_iter().map(|arm| arm.record).collect();
-            cases.push(records::Case::new(case, visitor.oracle, &visitor.input_fingerprints, arms));
+            cases.push(records::Case::new(
+                case,
+                &visitor.oracle,
+                &visitor.input_fingerprints,
+                arms,
+            ));
         }
 
         let logs = Vec::from_iter(peers.log().map(|log| Artifact::new(log, "log")));
@@ -111,7 +116,7 @@ fn set_up<'a, B: Load>(case: &'a Case, peers: &'a mut Peers, pace: Pace) -> Resu
 fn settle<B: Load>(visitor: &mut Visitor, entrants: &[Entrant]) -> Result<Loaded<B>> {
     let mut rivals = Vec::new();
     for entrant in entrants {
-        rivals.extend(B::load(entrant, &mut visitor.bench)?);
+        rivals.extend(B::load(entrant, &mut visitor.bench, &visitor.oracle.touched)?);
     }
     visitor.pilot(rivals)
 }

@@ -5,7 +5,7 @@ use crate::boundary::{Boundary, Pace};
 use crate::bundle::artifact::fingerprint;
 use crate::bundle::records::{self, ArmKind, Attempt, Counts, Fingerprints};
 use crate::error::refuse;
-use crate::oracle::{self, Expected, OracleKind};
+use crate::oracle::Oracle;
 use crate::statistics::{is_dispersed, median};
 use crate::{Error, Result};
 use tilex_abi::Role;
@@ -24,9 +24,7 @@ pub struct Visitor<'a> {
     /// By tensor.
     inputs: Vec<Vec<u8>>,
     pub input_fingerprints: Fingerprints,
-    pub oracle: OracleKind,
-    /// By output.
-    expected: Vec<Expected>,
+    pub oracle: Oracle,
 }
 
 impl<'a> Visitor<'a> {
@@ -40,8 +38,8 @@ impl<'a> Visitor<'a> {
                 input_fingerprints.insert(tensor.name.clone(), digest);
             }
         }
-        let (oracle, expected) = oracle::expect(bench.case, &inputs)?;
-        Ok(Self { bench, pace, inputs, input_fingerprints, oracle, expected })
+        let oracle = Oracle::new(bench.case, &inputs)?;
+        Ok(Self { bench, pace, inputs, input_fingerprints, oracle })
     }
 
     pub fn visit<B: Boundary>(
@@ -179,11 +177,7 @@ impl<'a> Visitor<'a> {
 
     /// How many output elements match the oracle.
     fn compare(&self) -> Result<usize> {
-        let outputs = self.bench.case.outputs().zip(&self.expected);
-        let check = |((number, tensor), expected): (_, &Expected)| {
-            expected.check(tensor, self.bench.arena.bytes(number))
-        };
-        outputs.map(check).sum()
+        self.oracle.check(self.bench.case, &self.inputs, |number| self.bench.arena.bytes(number))
     }
 }
 

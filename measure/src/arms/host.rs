@@ -22,7 +22,7 @@ impl Load for Host {
         bench.peers.worker()?.ask::<IgnoredAny>(&request).map(drop)
     }
 
-    fn load(entrant: &Entrant, bench: &mut Bench) -> Result<Vec<Loaded<Self>>> {
+    fn load(entrant: &Entrant, bench: &mut Bench, _: &[usize]) -> Result<Vec<Loaded<Self>>> {
         #[derive(Deserialize)]
         struct Added {
             first: usize,

@@ -48,12 +48,13 @@ pub trait Load: Boundary + Sized {
         Ok(())
     }
 
-    /// A peer at the `host` boundary gives one for each of its spellings.
-    fn load(entrant: &Entrant, bench: &mut Bench) -> Result<Vec<Loaded<Self>>>;
+    /// A peer at the `host` boundary gives one for each of its spellings. `touched` says, by
+    /// tensor, how many elements the kernel reads or writes.
+    fn load(entrant: &Entrant, bench: &mut Bench, touched: &[usize]) -> Result<Vec<Loaded<Self>>>;
 }
 
 impl Load for Runtime {
-    fn load(entrant: &Entrant, bench: &mut Bench) -> Result<Vec<Loaded<Self>>> {
+    fn load(entrant: &Entrant, bench: &mut Bench, _: &[usize]) -> Result<Vec<Loaded<Self>>> {
         let Program::Object(object) = &entrant.program else {
             unreachable!("an experiment admits only tilex to this boundary");
         };
@@ -62,11 +63,11 @@ impl Load for Runtime {
 }
 
 impl Load for Native {
-    fn load(entrant: &Entrant, bench: &mut Bench) -> Result<Vec<Loaded<Self>>> {
+    fn load(entrant: &Entrant, bench: &mut Bench, touched: &[usize]) -> Result<Vec<Loaded<Self>>> {
         Ok(vec![match &entrant.program {
             Program::Object(object) => entrant.loaded(object::Entered::new(object, bench)?),
             Program::Foreign(entries) => entrant.loaded(foreign::Called::new(entries, bench)?),
-            Program::Traffic => entrant.loaded(traffic::Traffic::new(bench.case)),
+            Program::Traffic => entrant.loaded(traffic::Traffic::new(bench.case, touched)),
             Program::Exported | Program::Python(_) => unreachable!("they are for `host`"),
         }])
     }

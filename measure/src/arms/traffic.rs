@@ -30,9 +30,8 @@ struct Stream {
 }
 
 impl Traffic {
-    pub fn new(case: &Case) -> Self {
-        let moved =
-            |number: usize| case.tensors[number].touched * case.tensors[number].dtype.size();
+    pub fn new(case: &Case, touched: &[usize]) -> Self {
+        let moved = |number: usize| touched[number] * case.tensors[number].dtype.size();
         let mut unread = Vec::from_iter(0..case.tensors.len());
         unread.retain(|&number| case.tensors[number].role != Role::Out);
         let mut streams = Vec::new();

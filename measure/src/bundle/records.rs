@@ -5,7 +5,7 @@ use super::machine::Machine;
 use crate::boundary::{BoundaryName, Pace};
 use crate::experiment;
 use crate::fill::{Fill, Text};
-use crate::oracle::OracleKind;
+use crate::oracle::{Oracle, OracleKind};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use tilex_abi::{Addressing, Role, Slots};
@@ -153,16 +153,16 @@ impl Experiment {
 impl Case {
     pub fn new(
         case: &experiment::Case,
-        oracle: OracleKind,
+        oracle: &Oracle,
         inputs: &Fingerprints,
         arms: Vec<Arm>,
     ) -> Self {
-        let tensor = |tensor: &experiment::Tensor| Tensor {
+        let tensor = |(tensor, &touched): (&experiment::Tensor, _)| Tensor {
             name: tensor.name.clone(),
             dtype: tensor.dtype.name().into(),
             role: role_name(tensor.role).into(),
             shape: tensor.shape.clone(),
-            touched: tensor.touched,
+            touched,
             fill: tensor.fill.clone(),
             fingerprint: inputs.get(&tensor.name).cloned(),
             tolerance: (tensor.role != Role::In).then(|| Text::of(tensor.tolerance)),
@@ -173,8 +173,8 @@ impl Case {
             source: Artifact::new(case.source.text.as_str(), "tile"),
             kernel: case.source.kernel.clone(),
             set: case.settings(),
-            oracle,
-            tensors: case.tensors.iter().map(tensor).collect(),
+            oracle: oracle.kind,
+            tensors: case.tensors.iter().zip(&oracle.touched).map(tensor).collect(),
             slots: slots(case),
             arms,
         }

@@ -21,7 +21,6 @@ pub struct Tensor {
     pub dtype: DType,
     pub role: Role,
     pub shape: Vec<usize>,
-    pub touched: usize,
     pub fill: Option<Fill>,
     pub tolerance: f64,
 }
@@ -87,8 +86,7 @@ impl Case {
                         refuse!("these dims give `{name}` a length that is negative or too large");
                     };
                     let (role, tolerance) = (*role, written.tolerance.unwrap_or(tolerance(dtype)));
-                    let (touched, fill) = (0, None);
-                    tensors.push(Tensor { name, dtype, role, shape, touched, fill, tolerance });
+                    tensors.push(Tensor { name, dtype, role, shape, fill: None, tolerance });
                 }
             }
         }
@@ -141,7 +139,7 @@ impl Case {
 
     fn choose_inputs(&mut self, written: &Cases) -> Result<()> {
         let inputs = || self.tensors.iter().filter(|tensor| tensor.role != Role::Out);
-        let mut mentioned = written.inputs.keys().chain(&written.picked);
+        let mut mentioned = written.inputs.keys();
         if let Some(name) = mentioned.find(|name| inputs().all(|input| input.name != **name)) {
             refuse!("`{name}` is not an input; they are {}", list(inputs().map(|each| &each.name)));
         }
@@ -149,12 +147,9 @@ impl Case {
             refuse!("`tolerance` must be at least 0 and less than 1");
         }
         let settings = self.settings();
-        let written_elements = self.outputs().map(|(_, output)| output.elements()).sum();
         let shortest = self.dims.iter().copied().min().unwrap_or(2).max(1);
         let mut floats = 0..;
         for (seed, tensor) in (0..).zip(&mut self.tensors) {
-            let is_picked = written.picked.contains(&tensor.name);
-            tensor.touched = tensor.elements().min(if is_picked { written_elements } else { !0 });
             if tensor.role == Role::Out {
                 continue;
             }
@@ -207,7 +202,7 @@ impl Case {
 }
 
 /// A little over two units in the last place for the 16-bit types.
-fn tolerance(dtype: DType) -> f64 {
+pub fn tolerance(dtype: DType) -> f64 {
     match dtype {
         DType::F16 => 2e-3,
         DType::BF16 => 1.6e-2,

@@ -5,7 +5,7 @@ mod case;
 mod quick_look;
 mod syntax;
 
-pub use case::{Case, Tensor};
+pub use case::{Case, Tensor, tolerance};
 pub use quick_look::QuickLook;
 pub use syntax::Peer;
 

@@ -84,8 +84,9 @@ pub struct Cases {
     pub groups: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shapes: Vec<Settings>,
-    /// Inputs of which an index picks only as many elements as the outputs have.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// Stored experiments may have it. It is ignored, since the oracle counts what a kernel reads.
+    #[serde(default, skip_serializing)]
+    #[expect(dead_code)]
     pub picked: Vec<String>,
     #[serde(default)]
     pub set: Settings,

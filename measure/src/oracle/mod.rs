@@ -1,13 +1,17 @@
 //! The right answers, found without the code under test.
 
 mod references;
+#[cfg(test)]
+mod tests;
+mod ties;
 mod widened;
 
 use crate::Result;
 use crate::arena::elements;
 use crate::error::refuse;
-use crate::experiment::{Case, Tensor};
+use crate::experiment::Case;
 use serde::{Deserialize, Serialize};
+use std::cell::OnceCell;
 use tilex_abi::{DType, Scalar};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,45 +37,80 @@ impl Expected {
         }
     }
 
-    /// Gives how many elements matched, which is all of them.
-    pub fn check(&self, tensor: &Tensor, bytes: &[u8]) -> Result<usize> {
-        let tolerance = tensor.tolerance;
-        let is_close = |found: f64, wanted: f64| match wanted.is_finite() {
-            true => (found - wanted).abs() <= tolerance * (1.0 + wanted.abs()),
-            false => found == wanted || found.is_nan() && wanted.is_nan(),
-        };
-        // Any other byte would read as true, so an element that was never written could pass.
-        if tensor.dtype == DType::Bool
-            && let Some(at) = bytes.iter().position(|&byte| byte > 1)
-        {
-            refuse!("element {at} of `{}` is the byte {}, not 0 or 1", tensor.name, bytes[at]);
+    fn admits(&self, at: usize, found: Scalar, tolerance: f64) -> bool {
+        match self {
+            Self::Floats(all) => is_close(found.as_f64(), all[at], tolerance),
+            Self::Integers(all) => found.as_i64() == all[at],
         }
-        let mut matched = 0;
-        for found in elements(bytes, tensor.dtype) {
-            let wanted = match self {
-                Self::Floats(all) if !is_close(found.as_f64(), all[matched]) => {
-                    format!("{:?} (tolerance {tolerance})", all[matched])
-                }
-                Self::Integers(all) if found.as_i64() != all[matched] => all[matched].to_string(),
-                _ => {
-                    matched += 1;
-                    continue;
-                }
-            };
-            refuse!(
-                "element {matched} of `{}` is {found}, but the oracle has {wanted}",
-                tensor.name
-            );
+    }
+
+    fn describe(&self, at: usize, tolerance: f64) -> String {
+        match self {
+            Self::Floats(all) => format!("{:?} (tolerance {tolerance})", all[at]),
+            Self::Integers(all) => all[at].to_string(),
         }
-        Ok(matched)
     }
 }
 
-/// What each output should hold, in declared order. `inputs` has an entry for every tensor.
-pub fn expect(case: &Case, inputs: &[Vec<u8>]) -> Result<(OracleKind, Vec<Expected>)> {
-    match references::expect(case, inputs) {
-        Some(output) => Ok((OracleKind::Reference, vec![output])),
-        None => Ok((OracleKind::F64, widened::expect(case, inputs)?)),
+fn is_close(found: f64, wanted: f64, tolerance: f64) -> bool {
+    match wanted.is_finite() {
+        true => (found - wanted).abs() <= tolerance * (1.0 + wanted.abs()),
+        false => found == wanted || found.is_nan() && wanted.is_nan(),
+    }
+}
+
+/// What a case should give on its inputs, of which there is an entry for every tensor.
+pub struct Oracle {
+    pub kind: OracleKind,
+    /// By tensor: how many distinct elements the kernel reads or writes.
+    pub touched: Vec<usize>,
+    /// By output.
+    expected: Vec<Expected>,
+    /// Likewise, with near [`ties`] settled in the kernel's own precision. Few cases need it.
+    settled: OnceCell<Option<Vec<Expected>>>,
+}
+
+impl Oracle {
+    pub fn new(case: &Case, inputs: &[Vec<u8>]) -> Result<Self> {
+        if let Some(output) = references::expect(case, inputs) {
+            let touched = widened::run_as_written(case, inputs, &widened::apply)?.touched;
+            let (expected, settled) = (vec![output], OnceCell::from(None));
+            return Ok(Self { kind: OracleKind::Reference, touched, expected, settled });
+        }
+        // A tie that falls the other way can put an index out of range.
+        let widened::Evaluation { expected, touched } =
+            widened::evaluate(case, inputs, &widened::apply)
+                .or_else(|_| ties::evaluate(case, inputs))?;
+        Ok(Self { kind: OracleKind::F64, touched, expected, settled: OnceCell::new() })
+    }
+
+    /// Gives how many output elements matched, which is all of them. `bytes` gives a tensor's.
+    pub fn check<'a>(
+        &self,
+        case: &Case,
+        inputs: &[Vec<u8>],
+        bytes: impl Fn(usize) -> &'a [u8],
+    ) -> Result<usize> {
+        let settle = || Some(ties::evaluate(case, inputs).ok()?.expected);
+        for (output, (number, tensor)) in case.outputs().enumerate() {
+            let (name, tolerance, bytes) = (&tensor.name, tensor.tolerance, bytes(number));
+            // Any other byte would read as true, so an element that was never written could pass.
+            if tensor.dtype == DType::Bool
+                && let Some(at) = bytes.iter().position(|&byte| byte > 1)
+            {
+                refuse!("element {at} of `{name}` is the byte {}, not 0 or 1", bytes[at]);
+            }
+            for (at, found) in elements(bytes, tensor.dtype).enumerate() {
+                let admits = |expected: &[Expected]| expected[output].admits(at, found, tolerance);
+                if !admits(&self.expected)
+                    && !self.settled.get_or_init(settle).as_deref().is_some_and(admits)
+                {
+                    let wanted = self.expected[output].describe(at, tolerance);
+                    refuse!("element {at} of `{name}` is {found}, but the oracle has {wanted}");
+                }
+            }
+        }
+        Ok(case.outputs().map(|(_, tensor)| tensor.elements()).sum())
     }
 }
 

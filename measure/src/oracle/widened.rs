@@ -6,27 +6,49 @@ use crate::experiment::Case;
 use crate::{Error, Result};
 use tilex_abi::{DType, Role, Scalar};
 use tilex_xir::elementwise::{self, Elementwise};
-use tilex_xir::interp::{self, Argument};
+use tilex_xir::interp::{self, Argument, Evaluate};
 use tilex_xir::ir::{Kernel, Op};
 
-pub fn expect(case: &Case, inputs: &[Vec<u8>]) -> Result<Vec<Expected>> {
+pub struct Evaluation {
+    /// By output.
+    pub expected: Vec<Expected>,
+    /// By tensor: how many distinct elements were read or written.
+    pub touched: Vec<usize>,
+}
+
+pub fn evaluate(case: &Case, inputs: &[Vec<u8>], apply: Evaluate) -> Result<Evaluation> {
+    run(case, &widen_kernel(&case.xir), widen, inputs, apply)
+}
+
+pub fn run_as_written(case: &Case, inputs: &[Vec<u8>], apply: Evaluate) -> Result<Evaluation> {
+    run(case, &case.xir, |value| value, inputs, apply)
+}
+
+/// `convert` takes an argument's value to the dtype that `kernel` has for it.
+fn run(
+    case: &Case,
+    kernel: &Kernel,
+    convert: fn(Scalar) -> Scalar,
+    inputs: &[Vec<u8>],
+    apply: Evaluate,
+) -> Result<Evaluation> {
+    let converted = |dtype| convert(Scalar::from_bits(dtype, 0)).dtype();
     let mut tensors: Vec<Vec<u8>> = (case.tensors.iter().zip(inputs))
         .map(|(tensor, bytes)| match tensor.role {
-            Role::Out => vec![0; tensor.elements() * wide(tensor.dtype).size()],
-            _ => encode(elements(bytes, tensor.dtype).map(widen)),
+            Role::Out => vec![0; tensor.elements() * converted(tensor.dtype).size()],
+            _ => encode(elements(bytes, tensor.dtype).map(convert)),
         })
         .collect();
     let mut remaining = case.tensors.iter().zip(&mut tensors);
     let argument = |scalar: &Option<Scalar>| match scalar {
-        Some(scalar) => Argument::Scalar(widen(*scalar)),
+        Some(scalar) => Argument::Scalar(convert(*scalar)),
         None => match remaining.next().expect("what is not a scalar is a tensor") {
             (tensor, bytes) if tensor.role == Role::In => Argument::Input(bytes),
             (_, bytes) => Argument::Output(bytes),
         },
     };
     let mut arguments: Vec<_> = case.scalars.iter().map(argument).collect();
-    let run = interp::run_with(&widen_kernel(&case.xir), &case.dims, &mut arguments, evaluate);
-    run.map_err(|error| {
+    let counts = interp::run_with(kernel, &case.dims, &mut arguments, apply).map_err(|error| {
         let why = match error {
             interp::Error::Fault(fault) => {
                 format!("at line {}, {}", fault.line, tilex_runtime::Error::Fault(fault))
@@ -36,9 +58,10 @@ pub fn expect(case: &Case, inputs: &[Vec<u8>]) -> Result<Vec<Expected>> {
         Error(format!("the kernel fails on these inputs ({why}); change its `inputs`"))
     })?;
     let expected = case.outputs().map(|(number, tensor)| {
-        Expected::of(tensor.dtype, elements(&tensors[number], wide(tensor.dtype)))
+        Expected::of(tensor.dtype, elements(&tensors[number], converted(tensor.dtype)))
     });
-    Ok(expected.collect())
+    let touched = counts.into_iter().zip(&case.scalars).filter(|(_, scalar)| scalar.is_none());
+    Ok(Evaluation { expected: expected.collect(), touched: touched.map(|each| each.0).collect() })
 }
 
 /// f16 and bf16 stay. No arithmetic is done in them, and rounding to them is what a kernel means.
@@ -66,7 +89,8 @@ fn widen_kernel(kernel: &Kernel) -> Kernel {
     kernel
 }
 
-fn evaluate(op: Elementwise, args: &[Scalar]) -> Scalar {
+/// An element-wise operation, with the system's maths.
+pub fn apply(op: Elementwise, args: &[Scalar]) -> Scalar {
     let x = args[0].as_f64();
     let result = match op {
         Elementwise::Exp => x.exp(),
@@ -79,7 +103,7 @@ fn evaluate(op: Elementwise, args: &[Scalar]) -> Scalar {
         Elementwise::Pow if args[0].dtype().is_float() => x.powf(args[1].as_f64()),
         _ => return elementwise::evaluate(op, args),
     };
-    Scalar::float(DType::F64, result)
+    Scalar::float(args[0].dtype(), result)
 }
 
 #[cfg(test)]
@@ -93,8 +117,8 @@ mod tests {
                     y[...] = tanh(x)\n    z[...] = (x + 1e8) - 1e8\n";
         let case = case_of(text, "N = 500");
         let inputs = case.generate_inputs().unwrap();
-        let [Expected::Floats(y), Expected::Floats(z)] = &expect(&case, &inputs).unwrap()[..]
-        else {
+        let expected = evaluate(&case, &inputs, &apply).unwrap().expected;
+        let [Expected::Floats(y), Expected::Floats(z)] = &expected[..] else {
             panic!("two float outputs");
         };
         for (at, x) in elements(&inputs[0], DType::F32).map(Scalar::as_f64).enumerate() {

@@ -57,6 +57,51 @@ fn version_1_still_opens() {
     folder.tilex_with(&["measure", &format!("{VERSION_1}/version1.toml"), "--quick"]).ok();
 }
 
+/// Its kernels use `exp` down to subnormal results, and a scalar that `f32` cannot hold exactly.
+#[test]
+fn a_bundle_of_numerics_1_replays_from_its_own_objects() {
+    let (folder, bundle) = (Folder::new(), format!("{VERSION_1}/numerics1"));
+    let verdict = json(&folder.tilex_with(&["audit", &bundle, "--replay", "--json"]).ok());
+    if cfg!(all(target_arch = "x86_64", target_os = "linux")) {
+        assert_eq!(verdict["counts"]["replayed"], 2, "{verdict:#}");
+    }
+    assert_contains(&folder.tilex_with(&["measure", "--show", &bundle]).ok(), &["decay"]);
+}
+
+#[test]
+fn a_bundle_records_its_numerics_and_the_bytes_that_were_needed() {
+    let folder = Folder::new();
+    let kernel = "def rows(table: f32[V, N], ids: i64[R], y: Out[f32[R, N]]):
+    for r in parallel(R):
+        y[r, :] = table[ids[r], :]\n";
+    folder.write("rows.tile", kernel);
+    let experiment = "version = 1
+        boundary = 'native'
+        arm = [{ name = 'tilex' }, { name = 'traffic', peers = ['traffic'] }]
+        [[case]]
+        kernel = 'rows.tile'
+        set = { V = 5000, N = 16, R = 4 }
+        inputs.ids = { kind = 'constant', value = 77 }
+        picked = ['table']";
+    folder.write("e.toml", experiment);
+    folder.tilex("measure e.toml --quick -o out").ok();
+    let read = |file| json(&String::from_utf8(folder.read(file)).unwrap());
+    assert_eq!(read("out/summary.json")["cases"][0]["bytes"], 16 * 4 + 4 * 8 + 4 * 16 * 4);
+    let numerics = tilex_abi::NUMERICS_VERSION.to_string();
+    assert_eq!(read("out/experiment.json")["versions"]["numerics"], numerics);
+    folder.tilex("audit out").ok();
+}
+
+#[test]
+fn a_quantiser_passes_though_f64_rounds_a_tie_the_other_way() {
+    let folder = Folder::new();
+    let kernel = "def quantise(x: f32[R, N], q: Out[i8[R, N]]):
+    for r in parallel(R):
+        q[r, :] = i8(round(x[r, :] / (max(abs(x[r, :])) / 127)))\n";
+    folder.write("q.tile", kernel);
+    folder.tilex("measure q.tile --set R=64 --set N=1024 --quick").ok();
+}
+
 #[test]
 fn a_kernel_that_is_wrong_fails_its_visit_and_leaves_no_bundle() {
     let folder = Folder::new();

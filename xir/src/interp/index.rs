@@ -21,7 +21,7 @@ fn points(shape: &[usize]) -> impl Iterator<Item = Axes<usize>> {
 }
 
 /// One index for each element that is taken from `tile`.
-fn spread(tile: &Tile, index: &Tile, axis: usize) -> Tile {
+pub(super) fn spread(tile: &Tile, index: &Tile, axis: usize) -> Tile {
     let mut index = index.clone();
     if index.view.shape.len() < tile.view.shape.len() {
         let mut shape = tile.view.shape.clone();
@@ -32,7 +32,12 @@ fn spread(tile: &Tile, index: &Tile, axis: usize) -> Tile {
 }
 
 /// The place in `view` of what each element of a [spread] index names.
-fn targets(view: &View, index: &Tile, axis: usize, wraps: bool) -> impl Iterator<Item = isize> {
+pub(super) fn targets(
+    view: &View,
+    index: &Tile,
+    axis: usize,
+    wraps: bool,
+) -> impl Iterator<Item = isize> {
     points(&index.view.shape).zip(index.elements()).map(move |(mut point, index)| {
         let origin = if wraps && index.as_i64() < 0 { view.shape[axis] as i64 } else { 0 };
         point[axis] = (origin + index.as_i64()) as usize;

@@ -1,5 +1,6 @@
 //! The reference interpreter: the definition of what a kernel computes.
 
+mod footprint;
 mod index;
 mod last_uses;
 mod reduce;
@@ -11,6 +12,7 @@ use crate::elementwise::{self, Elementwise};
 use crate::ir::{Block, Check, Inst, Kernel, Op, Param, ParamKind, Subscript, Value};
 use crate::sym::{Atom, Sym};
 use cranelift_entity::{EntityRef, SecondaryMap};
+use footprint::Footprint;
 use last_uses::LastUses;
 use smallvec::{SmallVec, smallvec};
 use std::fmt;
@@ -56,16 +58,31 @@ impl std::error::Error for Error {}
 /// # Panics
 /// If the arguments do not fit the parameters, or an access is out of range.
 pub fn run(kernel: &Kernel, dims: &[i64], args: &mut [Argument<'_>]) -> Result<(), Error> {
-    run_with(kernel, dims, args, elementwise::evaluate)
+    execute(kernel, dims, args, &elementwise::evaluate, false).map(drop)
 }
 
-/// As [`run`], with another meaning for the element-wise operations, such as an oracle's.
+/// A meaning for the element-wise operations, and for the comparisons of `argmax` and `argmin`.
+pub type Evaluate<'a> = &'a dyn Fn(Elementwise, &[Scalar]) -> Scalar;
+
+/// As [`run`], with another meaning for the element-wise operations, such as an oracle's. Gives, by
+/// parameter, how many distinct elements the run had to read or write.
 pub fn run_with(
     kernel: &Kernel,
     dims: &[i64],
     args: &mut [Argument<'_>],
-    evaluate: fn(Elementwise, &[Scalar]) -> Scalar,
-) -> Result<(), Error> {
+    evaluate: Evaluate,
+) -> Result<Vec<usize>, Error> {
+    let footprint = execute(kernel, dims, args, evaluate, true)?;
+    Ok(footprint.map_or_else(|| vec![0; kernel.params.len()], |footprint| footprint.counts()))
+}
+
+fn execute(
+    kernel: &Kernel,
+    dims: &[i64],
+    args: &mut [Argument<'_>],
+    evaluate: Evaluate,
+    is_counted: bool,
+) -> Result<Option<Box<Footprint>>, Error> {
     assert_eq!(dims.len(), kernel.dims.len(), "one value for each dim");
     let mut machine = Machine {
         kernel,
@@ -75,27 +92,31 @@ pub fn run_with(
         scratch: Vec::new(),
         tensors: Vec::new(),
         values: SecondaryMap::new(),
+        footprint: None,
     };
     machine.tensors = (kernel.params.values())
         .map(|param| View::dense(&machine.shape(&param.ty.shape)))
         .collect();
     machine.check_arguments();
     if !machine.args.iter().any(|arg| matches!(arg, Argument::Output(bytes) if !bytes.is_empty())) {
-        return Ok(());
+        return Ok(None);
     }
     machine.prepare_tensors()?;
-    machine.block(kernel.body, &LastUses::of(kernel)).map(drop)
+    machine.footprint = is_counted.then(|| Box::new(Footprint::new(&machine)));
+    machine.block(kernel.body, &LastUses::of(kernel))?;
+    Ok(machine.footprint)
 }
 
 struct Machine<'a, 'b> {
     kernel: &'a Kernel,
     dims: &'a [i64],
     args: &'a mut [Argument<'b>],
-    evaluate: fn(Elementwise, &[Scalar]) -> Scalar,
+    evaluate: Evaluate<'a>,
     scratch: Vec<Vec<u8>>,
     /// By parameter.
     tensors: Vec<View>,
     values: SecondaryMap<Value, Option<Datum>>,
+    footprint: Option<Box<Footprint>>,
 }
 
 type Data = SmallVec<[Datum; 2]>;
@@ -210,6 +231,10 @@ impl Machine<'_, '_> {
     fn block(&mut self, block: Block, last: &LastUses) -> Result<Data, Error> {
         let kernel = self.kernel;
         for &inst in &kernel[block].insts {
+            if let Some(mut footprint) = self.footprint.take() {
+                footprint.note(self, inst)?;
+                self.footprint = Some(footprint);
+            }
             let results = match kernel[inst].op {
                 Op::For { .. } | Op::If { .. } | Op::Parallel { .. } => {
                     stacker::maybe_grow(64 << 10, 1 << 20, || self.control(inst, last))?
@@ -217,6 +242,9 @@ impl Machine<'_, '_> {
                 _ => self.step(inst, &last.of_inst[inst])?.into_iter().collect(),
             };
             self.bind(&kernel[inst].results, results);
+        }
+        if let Some(footprint) = &mut self.footprint {
+            footprint.use_whole(&kernel[block].yields);
         }
         Ok(self.take(&kernel[block].yields, &last.of_yields[block]))
     }
@@ -312,7 +340,7 @@ impl Machine<'_, '_> {
             }
             Op::Reduce(op) => {
                 let times = op.times.map(|times| self.tile(times)).transpose()?;
-                Some(reduce::reduce(op, &self.tile(op.value)?, times.as_ref())?)
+                Some(reduce::reduce(op, &self.tile(op.value)?, times.as_ref(), self.evaluate)?)
             }
             Op::Gather { tile, index, axis } | Op::Lookup { tile, positions: index, axis } => {
                 let wraps = matches!(kernel[inst].op, Op::Gather { .. });

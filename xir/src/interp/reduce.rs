@@ -1,13 +1,18 @@
 //! Reductions, in the order that [`Order`] defines.
 
-use super::Error;
 use super::tile::{Datum, Tile};
+use super::{Error, Evaluate};
 use crate::elementwise::{Elementwise, evaluate};
 use crate::ir::{Order, Reduce, ReduceKind};
 use std::ops::Range;
 use tilex_abi::{DType, Scalar};
 
-pub(super) fn reduce(op: &Reduce, tile: &Tile, times: Option<&Tile>) -> Result<Datum, Error> {
+pub(super) fn reduce(
+    op: &Reduce,
+    tile: &Tile,
+    times: Option<&Tile>,
+    compare: Evaluate,
+) -> Result<Datum, Error> {
     let (rest, len, stride) = tile.view.split(op.axis);
     let (times_rest, _, times_stride) = times.unwrap_or(tile).view.split(op.axis);
     let combine = match op.kind {
@@ -19,7 +24,7 @@ pub(super) fn reduce(op: &Reduce, tile: &Tile, times: Option<&Tile>) -> Result<D
     };
     let results = rest.places().zip(times_rest.places()).map(|(first, times_first)| {
         let element = |i: usize| tile.at(first + stride * i as isize);
-        let Some(combine) = combine else { return position(op.kind, len, element) };
+        let Some(combine) = combine else { return position(op.kind, len, element, compare) };
         let take_in = |partial, i: usize| match times {
             Some(times) => {
                 let factor = times.at(times_first + times_stride * i as isize);
@@ -72,7 +77,12 @@ impl Fold<'_> {
 }
 
 /// The position of the first NaN, else of the first extreme.
-fn position(kind: ReduceKind, len: usize, element: impl Fn(usize) -> Scalar) -> Scalar {
+fn position(
+    kind: ReduceKind,
+    len: usize,
+    element: impl Fn(usize) -> Scalar,
+    compare: Evaluate,
+) -> Scalar {
     let mut best = 0;
     for i in 0..len {
         let (new, old) = (element(i), element(best));
@@ -81,7 +91,7 @@ fn position(kind: ReduceKind, len: usize, element: impl Fn(usize) -> Scalar) -> 
             break;
         }
         let pair = if kind == ReduceKind::ArgMax { [old, new] } else { [new, old] };
-        if evaluate(Elementwise::Lt, &pair).bits() != 0 {
+        if compare(Elementwise::Lt, &pair).bits() != 0 {
             best = i;
         }
     }

@@ -15,7 +15,7 @@ pub(super) enum Pick {
 }
 
 /// Where the elements of a tile lie in its storage, counting in elements.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct View {
     offset: isize,
     pub shape: Axes<usize>,
