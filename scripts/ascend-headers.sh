@@ -3,8 +3,11 @@
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
-wheel=torch-npu==2.14.0
-if [ -d "$tools/torch-npu/torch_npu/include" ]; then exit; fi
+# One that goes with CANN 9.0.0, which the emitted project is for.
+version=2.9.0.post2
+wheel=torch-npu==$version
+if [ -d "$tools/torch-npu/torch_npu-$version.dist-info" ]; then exit; fi
+rm -rf "$tools/torch-npu"
 make_venv "$tools/venv"
 say "about to install with pip into $tools/torch-npu: $wheel"
 "$tools/venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps --no-compile \

@@ -18,7 +18,8 @@ DTYPES = {
     "i32": torch.int32,
     "i64": torch.int64,
 }
-# For results that add or multiply floats. All others must be exact.
+# For results that add or multiply floats, as a share of 1 + |y|. All others must be exact. A mean also
+# goes through the chip's Div, which may be off by an ulp, and that is well within these.
 TOLERANCES = {"f32": "1e-5", "f16": "1e-2", "bf16": "1e-2"}
 # The sizes that are tried when none is asked for, as elements of the largest tensor.
 USUAL_ELEMENTS = (1_000, 4_000_000)
@@ -61,6 +62,13 @@ class Case:
     def tolerance(self) -> str:
         rounds = self.description["reduce"] in ("sum", "prod", "mean")
         return TOLERANCES.get(self.output["dtype"], "0") if rounds else "0"
+
+    @property
+    def numerics(self) -> str:
+        """A float mean may be an ulp from the interpreter's, so an audit must not expect its bits."""
+        is_float = DTYPES[self.output["dtype"]].is_floating_point
+        divides = is_float and self.description["reduce"] == "mean"
+        return f"{self.description['numerics']}{' with the Div of the 910B' if divides else ''}"
 
     @property
     def scalar(self) -> float | None:
@@ -124,6 +132,17 @@ class Case:
         wide = self.operands(lambda t: t.float() if t.is_floating_point() else t)
         result = self.in_torch(wide)().reshape(self.shape(self.output))
         return result.to(DTYPES[self.output["dtype"]])
+
+    def touched(self, tensor: Json) -> int:
+        """How many distinct elements the operation needs. An index may pick only a part of `x`."""
+        elements = math.prod(self.shape(tensor))
+        if tensor["serves_as"] != ["x"] or self.description["operation"] not in (
+            "gather",
+            "repeat",
+        ):
+            return elements
+        places = torch.arange(elements).reshape(self.shape(tensor))
+        return len(self.in_torch(self.operands(lambda each: each) | {"x": places})().unique())
 
     def axis_length(self) -> int:
         x = self.serving("x")

@@ -1,13 +1,16 @@
 """Checks this project's kernel against CPU torch on an Ascend board, and times it against torch_npu.
 
 Build the project first. With -o, the times go into a bundle that `tilex audit` reads.
+
+Results must be exact, but for float sums, products and means. Those must be within 1e-5 * (1 + |y|) in
+f32, and 1e-2 * (1 + |y|) in f16 and bf16. The chip's Div is not correctly rounded, so a float mean may
+also be one ulp from what tilex gives on a CPU.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-import math
 import sys
 import time
 from collections.abc import Callable
@@ -116,7 +119,8 @@ def arms_that_pass(case: Case, board: Board) -> list[Arm]:
     if case.has_indices:
         from_end = operands | {"index": operands["index"] - case.axis_length()}
         check(case, own_arm(case, from_end), expected, board)
-    print(f"{case.name}: agrees with CPU torch")
+    margin = "exactly" if case.tolerance == "0" else f"within {case.tolerance} * (1 + |y|)"
+    print(f"{case.name}: agrees with CPU torch {margin}")
     try:
         native = native_arm(case, operands)
         check(case, native, expected, board)
@@ -134,7 +138,7 @@ def describe(case: Case, arms: list[Arm], codes: dict[str, str], source: str) ->
             "dtype": each["dtype"],
             "role": each["role"],
             "shape": shape,
-            "touched": math.prod(shape),
+            "touched": case.touched(each),
             "fill": case.fills.get(name),
             "fingerprint": fingerprint(case.inputs[name]) if name in case.inputs else None,
             "tolerance": None if name in case.inputs else case.tolerance,
@@ -229,7 +233,8 @@ def run(texts: list[str], library: Path | None, folder: Path | None) -> None:
         bundle.cases.append(describe(case, arms[:count], codes, source))
         bundle.visits += measure(case, arms[:count], bundle.cases[-1], board)
     protocol = {"standard": False, "warmup_ms": 0, "batches": BATCHES, "batch_ms": 0}
-    versions = {"tilex": description["tilex"], "build": digest(Path(__file__).read_bytes())}
+    build = digest(Path(__file__).read_bytes())
+    versions = {"tilex": description["tilex"], "build": build, "numerics": cases[0].numerics}
     fields = {
         "name": description["name"],
         "definition": bundle.artifact(definition, "json"),

@@ -14,6 +14,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
+#include "torch_npu/csrc/core/npu/NPUFormat.h"
 #include "torch_npu/csrc/core/npu/NPUStream.h"
 
 #include <map>
@@ -60,12 +61,20 @@ void Expect(const char* name, at::IntArrayRef found, const Sizes& sizes) {
                       ", and must have ", at::IntArrayRef(sizes));
 }
 
+// Whether the storage is in one of torch_npu's base formats. In a private one, such as NZ, the strides
+// do not say where the elements are, and contiguous() does not mend that.
+bool HasBaseFormat(const at::Tensor& tensor) {
+    const int64_t format = at_npu::native::get_npu_format(tensor);
+    return format == ACL_FORMAT_ND || format == ACL_FORMAT_NCHW || format == ACL_FORMAT_NHWC ||
+           format == ACL_FORMAT_NCDHW;
+}
+
 // Makes the tensor dense. Shapes are checked here, and never values: that would wait for the device.
 at::Tensor Dense(const at::Tensor& tensor, const char* name, at::ScalarType dtype, at::Device device) {
     TORCH_CHECK_VALUE(tensor.device() == device, "@name@: ", name, " is on ", tensor.device(), ", not ", device);
     TORCH_CHECK_TYPE(tensor.scalar_type() == dtype, "@name@: ", name, " is ", tensor.scalar_type(),
                      ", and this kernel was compiled for ", dtype);
-    return tensor.contiguous();
+    return (HasBaseFormat(tensor) ? tensor : at_npu::native::npu_format_cast(tensor, ACL_FORMAT_ND)).contiguous();
 }
 
 @if indices
@@ -96,7 +105,8 @@ at::Tensor Call(@parameters@, const std::optional<at::Tensor>& out@check_paramet
     Raise(WorkspaceBytes(a, &bytes));
     const at::Tensor y = out ? *out : at::empty(ySizes, x.options().dtype(@y_dtype@));
     Expect("out", y.sizes(), ySizes);
-    TORCH_CHECK_VALUE(Dense(y, "out", @y_dtype@, x.device()).is_same(y), "@name@: out must be contiguous");
+    TORCH_CHECK_VALUE(Dense(y, "out", @y_dtype@, x.device()).is_same(y),
+                      "@name@: out must be contiguous, and not in a private format such as NZ");
     a.y = y.data_ptr();
     const at::Tensor workspace = bytes > 0 ? at::empty({int64_t(bytes)}, x.options().dtype(at::kByte)) : at::Tensor();
     void* scratch = bytes > 0 ? workspace.data_ptr() : nullptr;

@@ -86,6 +86,24 @@ def test_a_wrong_kernel_is_never_timed(project, tmp_path, capsys, phrase, spoil)
     assert phrase in capsys.readouterr().err and not (tmp_path / "results").exists()
 
 
+def test_a_mean_may_be_an_ulp_off(project, tmp_path, capsys):
+    def nudge(y):
+        y.copy_(y.nextafter(torch.tensor(9.0)))
+
+    main = project("scatter_reduce", "reduce=mean", spoil=nudge)
+    assert main(["-o", str(tmp_path / "results")]) == 0
+    assert "within 1e-5 * (1 + |y|)" in capsys.readouterr().out
+    verdict = json.loads(command("audit", tmp_path / "results", "--replay", "--json"))
+    assert verdict["ok"] and verdict["counts"]["interpreted"] == 0
+    assert sum("the Div of the 910B" in line for line in verdict["not_verified"]) == 2
+
+
+def test_only_what_an_index_picks_counts_as_moved(project, tmp_path):
+    assert project("take")(["--case", "A=100000,K=3", "-o", str(tmp_path / "results")]) == 0
+    (case,) = json.loads((tmp_path / "results" / "experiment.json").read_text())["cases"]
+    assert [tensor["touched"] for tensor in case["tensors"]] == [3, 3, 3]
+
+
 def test_mistakes_in_a_case(project, capsys):
     main = project("take")
     for case, phrase in [("A=3", "lacks the dim K"), ("B=3", "A, K"), ("A=x,K=1", "a number")]:

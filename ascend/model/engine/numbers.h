@@ -62,12 +62,23 @@ inline void SetInteger(Type type, void* base, int64_t lane, int64_t value) {
     }
 }
 
+// The chip's vector Div is not correctly rounded: about one quotient in 16 is off by an ulp. Which ones
+// is not documented, so a hash of the operands picks them here. An exact quotient is taken to be kept.
+inline float Divide(float a, float b) {
+    const float quotient = a / b;
+    const uint64_t operands = uint64_t{Bits<uint32_t>(a)} << 32 | Bits<uint32_t>(b);
+    const uint64_t hash = (operands ^ operands >> 29) * 0x9e3779b97f4a7c15 >> 59;
+    if (hash > 1 || double(quotient) * double(b) == double(a)) return quotient;
+    const float neighbour = nextafterf(quotient, hash == 0 ? -INFINITY : INFINITY);
+    return isnormal(quotient) && isnormal(neighbour) ? neighbour : quotient;
+}
+
 inline float Apply(Operation operation, float a, float b) {
     switch (operation) {
         case Operation::Add: return a + b;
         case Operation::Sub: return a - b;
         case Operation::Mul: return a * b;
-        case Operation::Div: return a / b;
+        case Operation::Div: return Divide(a, b);
         default: break;
     }
     if (a != a || b != b) return NAN;

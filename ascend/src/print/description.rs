@@ -63,6 +63,7 @@ pub fn description(program: &Program) -> String {
     let description = json!({
         "version": DESCRIPTION_VERSION,
         "tilex": env!("CARGO_PKG_VERSION"),
+        "numerics": tilex_abi::NUMERICS_VERSION,
         "name": program.name,
         "kernel": signature.name,
         "operation": kind,

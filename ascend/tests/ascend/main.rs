@@ -6,6 +6,7 @@ mod faults;
 mod host;
 mod modes;
 mod mutation;
+mod project;
 mod random;
 mod refusals;
 mod rules;

@@ -249,3 +249,25 @@ fn the_counters_count() {
     assert_eq!(counters.byte_balance(), (168.0 + 184.0) / (184.0 * 40.0));
     assert_eq!(counters.step_balance(), 2.0 / 40.0);
 }
+
+#[test]
+fn div_is_sometimes_an_ulp_off_as_on_the_chip() {
+    let kernel = "DataCopy(b, x, 32); SYNC(MTE2_V); Div(b, b, b[16], 16); SYNC(V_MTE3); \
+                  DataCopy(y, b, 16); return;";
+    let executable = build([kernel.into()].into_iter()).unwrap();
+    let (mut random, mut errors) = (fastrand::Rng::with_seed(1), Vec::new());
+    for _ in 0..32 {
+        let mut x: [f32; 256] = std::array::from_fn(|_| 0.5 + random.f32());
+        x[16..20].copy_from_slice(&[1.0, 2.0, 0.0, f32::INFINITY]);
+        let (input, mut y) = (x.map(f32::to_le_bytes), [0; 64]);
+        let (case, blocks) = (Word::Number(0), Word::Number(1));
+        let words = &mut [Word::Input(input.as_flattened()), Word::Output(&mut y), case, blocks];
+        executable.run(words, Options::default()).unwrap();
+        for (lane, &found) in y.as_chunks().0.iter().enumerate() {
+            let error = i32::from_le_bytes(found) - (x[lane] / x[16 + lane]).to_bits() as i32;
+            assert!(error.abs() <= i32::from(lane >= 4), "{} / {}", x[lane], x[16 + lane]);
+            errors.extend((error != 0).then_some(error));
+        }
+    }
+    assert!((10..50).contains(&errors.len()) && errors.contains(&1) && errors.contains(&-1));
+}

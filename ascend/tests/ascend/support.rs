@@ -201,7 +201,8 @@ impl Subject {
         }
     }
 
-    /// To the bit. Only where updates combine may a NaN be another NaN.
+    /// To the bit. Only where updates combine may a NaN be another NaN, and only a float mean, which
+    /// goes through `Div`, may be off by an ulp.
     pub fn assert_same(&self, found: &[u8], expected: &[u8], title: &str) {
         if found == expected {
             return;
@@ -210,8 +211,10 @@ impl Subject {
         let elements = found.chunks(dtype.size()).zip(expected.chunks(dtype.size()));
         for (at, (a, b)) in elements.enumerate().filter(|(_, (a, b))| a != b) {
             let (a, b) = (decode(dtype, a), decode(dtype, b));
+            let is_mean = dtype.is_float() && title.contains(r#"reduce="mean""#);
             assert!(
-                title.contains("reduce=") && a.same_as(b),
+                title.contains("reduce=") && a.same_as(b)
+                    || is_mean && a.bits().abs_diff(b.bits()) == 1,
                 "{title}: element {at} is {a}, not {b}"
             );
         }
