@@ -3,7 +3,9 @@
 use super::sizes::{Measured, axis_size, is_past_limit};
 use super::{Entries, Interface, Rejection, WORD, any, give, read, reject_if, write};
 use crate::packet::{Builder, Emit, Expr, Func, Function, Stmt, Ty, Val};
+use rustc_hash::FxHashSet;
 use tilex_abi::{Fault, Query, Role, WORKSPACE_ALIGN};
+use tilex_xir::basic::Prim;
 
 /// The last word of the record's reserved bytes says whether a task is writing the record.
 const CLAIM_WORD: usize = Fault::RESERVED_BYTES / WORD - 1;
@@ -118,33 +120,70 @@ fn check_pointers(b: &mut Builder, extents: &[Extent]) {
 }
 
 /// Gives whether any pair is in place.
+///
+/// Each written extent is held against every other. Spelled out, that code would grow with the square
+/// of the number of tensors, so loops walk a table instead. Its rows are the extents, the written ones
+/// last: an address, a size, and a bit for each earlier row that may be exactly this one.
 fn check_overlap(b: &mut Builder, interface: &Interface, extents: &[Extent]) -> Val {
-    let (mut clashes, mut in_place) = (Vec::new(), Vec::new());
-    for (position, output) in extents.iter().enumerate().filter(|(_, each)| each.is_written) {
-        let others = extents.iter().enumerate();
-        for (_, other) in others.filter(|&(index, each)| !each.is_written || index < position) {
-            // Differences, since an address may have its top bit set.
-            let ahead = b.sub(other.address, output.address);
-            let behind = b.sub(output.address, other.address);
-            let conditions = [
-                b.lt(ahead, output.bytes),
-                b.lt(behind, other.bytes),
-                b.ne(output.bytes, 0),
-                b.ne(other.bytes, 0),
-            ];
-            let mut meets = conditions.into_iter().reduce(|x, y| b.and(x, y)).expect("four");
-            let pair = other.parameter.zip(output.parameter);
-            if pair.is_some_and(|pair| interface.in_place.contains(&pair)) {
-                in_place.push(b.eq(ahead, 0));
-                let is_shifted = b.ne(ahead, 0);
-                meets = b.and(meets, is_shifted);
-            }
-            clashes.push(meets);
+    const ADDRESS: usize = 0;
+    const BYTES: usize = 1;
+    const ALLOWED: usize = 2;
+    const BITS: usize = i64::BITS as usize;
+
+    let mut rows = Vec::from_iter(extents);
+    rows.sort_by_key(|extent| extent.is_written);
+    let inputs = rows.partition_point(|extent| !extent.is_written);
+    let row_bytes = WORD * (ALLOWED + rows.len().div_ceil(BITS));
+    let table = b.define(Expr::Stack(rows.len() * row_bytes), Ty::Pointer);
+    let pairs = FxHashSet::from_iter(interface.in_place.iter().copied());
+    for (position, extent) in rows.iter().enumerate() {
+        let row = b.offset(table, position as i64, row_bytes);
+        write(b, row, ADDRESS, extent.address);
+        write(b, row, BYTES, extent.bytes);
+        let is_allowed = |other: &Extent| {
+            other.parameter.zip(extent.parameter).is_some_and(|pair| pairs.contains(&pair))
+        };
+        for (word, others) in
+            rows[..position].chunks(BITS).enumerate().filter(|_| extent.is_written)
+        {
+            let bits =
+                others.iter().rfold(0, |bits, other| bits << 1 | i64::from(is_allowed(other)));
+            let bits = b.int(bits);
+            write(b, row, ALLOWED + word, bits);
         }
     }
-    let clashes = any(b, clashes);
-    reject_if(b, clashes, Rejection::Overlap);
-    any(b, in_place)
+
+    let [zero, one, first, end] = [0, 1, inputs, rows.len()].map(|value| b.int(value as i64));
+    let in_place = b.variable(zero);
+    b.count(first, end, 1, |b, position| {
+        let output = b.offset(table, position, row_bytes);
+        let [address, bytes] = [ADDRESS, BYTES].map(|index| read(b, output, index));
+        b.count(zero, position, 1, |b, earlier| {
+            let other = b.offset(table, earlier, row_bytes);
+            let [other_address, other_bytes] = [ADDRESS, BYTES].map(|index| read(b, other, index));
+            // Differences, since an address may have its top bit set.
+            let (ahead, behind) = (b.sub(other_address, address), b.sub(address, other_address));
+            let conditions = [
+                b.lt(ahead, bytes),
+                b.lt(behind, other_bytes),
+                b.ne(bytes, 0),
+                b.ne(other_bytes, 0),
+            ];
+            let meets = conditions.into_iter().reduce(|x, y| b.and(x, y)).expect("four");
+            b.rarely(meets, |b| {
+                let (word, place) = (b.div(earlier, BITS as i64), b.and(earlier, BITS as i64 - 1));
+                let word = b.offset(output, word, WORD);
+                let (bits, bit) = (read(b, word, ALLOWED), b.apply(Prim::Shl, &[one, place]));
+                let allowed = b.and(bits, bit);
+                let flaws = [b.eq(allowed, 0), b.ne(ahead, 0)];
+                let clashes = any(b, flaws);
+                reject_if(b, clashes, Rejection::Overlap);
+                b.set(in_place, one);
+            });
+        });
+    });
+    let in_place = b.get(in_place);
+    b.ne(in_place, 0)
 }
 
 /// A task's items. Tasks take runs of whole grains in order, and the first ones take what is left

@@ -1,6 +1,6 @@
 //! Plans a kernel for tensors apart and for tensors in place, and puts both behind the C ABI.
 
-use crate::compile::{Job, Planning, Stages, param, pass};
+use crate::compile::{Job, Planning, Stages, pass};
 use crate::{ErrorKind, Kernel, Report, Result};
 use tilex_abi::{Addressing, Bindings};
 use tilex_backends::aot::{self, Interface, Symbol, Version};
@@ -33,7 +33,7 @@ pub fn assemble(
             let report = Report::new(kernel, bindings, job.planning, apart);
             notes.extend(report.notes().map(String::from));
         }
-        let mut pairs = pass("the in-place analysis", || in_place_pairs(apart, &job))?;
+        let mut pairs = pass("the in-place analysis", || in_place_pairs(apart))?;
         let in_place = match lower_in_place(xir, &job, &pairs) {
             Err(error) if error.kind() == ErrorKind::Plan => {
                 notes.push(format!("no output may be an input, since then {error}"));
@@ -65,13 +65,9 @@ fn version(stages: &Stages) -> Version {
     Version { module: stages.lowered.module.clone(), phases: stages.problem.phases.len() }
 }
 
-fn in_place_pairs(apart: &Stages, job: &Job) -> Vec<(usize, usize)> {
-    let all = || 0..job.signature.parameters.len();
-    let pairs = all().flat_map(|input| all().map(move |output| (input, output)));
-    let is_allowed = |&(input, output): &(usize, usize)| {
-        transform::allows_in_place(apart.xir, apart.problem.kernel, param(input), param(output))
-    };
-    pairs.filter(is_allowed).collect()
+fn in_place_pairs(apart: &Stages) -> Vec<(usize, usize)> {
+    let pairs = transform::in_place_pairs(apart.xir, apart.problem.kernel).into_iter();
+    pairs.map(|(input, output)| (input.as_u32() as usize, output.as_u32() as usize)).collect()
 }
 
 fn lower_in_place(

@@ -9,6 +9,8 @@ mod folder;
 mod headers;
 mod library;
 mod objects;
+mod overlap;
+mod protection;
 mod protocol;
 mod support;
 #[cfg(target_arch = "x86_64")]

@@ -5,6 +5,8 @@ use super::span::Span;
 use super::{Facts, Relation, relation};
 use crate::ir::{Block, Kernel, Op, Param, ParamKind, Subscript};
 use crate::sym::Sym;
+use rustc_hash::FxHashMap;
+use std::cell::OnceCell;
 use tilex_abi::Role;
 
 /// A load after more distinct stores than this is taken to meet one of them.
@@ -14,36 +16,84 @@ const MAX_STORES: usize = 32;
 /// of the input only what no other program writes. `phased` comes from
 /// [`phases`](crate::transform::phases), which accepts the pair if this does.
 pub(crate) fn allows_in_place(phased: &Kernel, input: Param, output: Param) -> bool {
-    if phased[input].kind != ParamKind::Tensor(Role::In)
-        || !matches!(phased[output].kind, ParamKind::Tensor(Role::Out | Role::InOut))
-        || phased[input].ty != phased[output].ty
-    {
-        return false;
-    }
-    let mut touching = phased[phased.body].insts.iter().filter_map(|&inst| {
-        let Op::Parallel { extents, body } = &phased[inst].op else { return None };
-        let mut touches = false;
-        phased.walk(*body, &mut |inst| {
-            if let Op::Load { tensor, .. } | Op::Store { tensor, .. } = phased[inst].op {
-                touches |= tensor == input || tensor == output;
-            }
-        });
-        touches.then_some((extents, *body))
-    });
-    let Some((extents, body)) = touching.next() else { return true };
-    if touching.next().is_some() || extents.len() > MAX_COUNTERS {
-        return false;
+    !outputs_in_place(phased, input, [output]).is_empty()
+}
+
+/// Those of `outputs` that [`allows_in_place`] accepts with `input`. They share most of the work.
+pub(crate) fn outputs_in_place(
+    phased: &Kernel,
+    input: Param,
+    outputs: impl IntoIterator<Item = Param>,
+) -> Vec<Param> {
+    let fits = |&output: &Param| {
+        phased[input].kind == ParamKind::Tensor(Role::In)
+            && matches!(phased[output].kind, ParamKind::Tensor(Role::Out | Role::InOut))
+            && phased[input].ty == phased[output].ty
+    };
+    let mut outputs = Vec::from_iter(outputs.into_iter().filter(fits));
+    if outputs.is_empty() {
+        return outputs;
     }
     let facts = &Facts::of(phased);
-    let region = Region::new(phased, facts, extents, &[body], &[(input, output)]);
-    let mut accesses = region.accesses.get(&output).cloned().unwrap_or_default();
-    if let Some(slab) = slab_to_snapshot(phased, facts, extents, body, (input, output)) {
-        let spans = Span::all(facts, &slab);
-        for load in accesses.iter_mut().filter(|access| access.tensor == input) {
-            load.spans.clone_from(&spans);
+    let phases = phased[phased.body].insts.iter().filter_map(|&inst| {
+        let Op::Parallel { extents, body } = &phased[inst].op else { return None };
+        let mut touched = FxHashMap::default();
+        phased.walk(*body, &mut |inst| match phased[inst].op {
+            Op::Load { tensor, .. } => _ = touched.entry(tensor).or_insert(false),
+            Op::Store { tensor, .. } => _ = touched.insert(tensor, true),
+            _ => {}
+        });
+        Some(Phase { extents, body: *body, touched, loads: OnceCell::new(), slab: OnceCell::new() })
+    });
+    let phases = Vec::from_iter(phases);
+    outputs.retain(|&output| {
+        let touches =
+            |phase: &&Phase| [input, output].iter().any(|each| phase.touched.contains_key(each));
+        let mut touching = phases.iter().filter(touches);
+        let Some(phase) = touching.next() else { return true };
+        touching.next().is_none()
+            && phase.extents.len() <= MAX_COUNTERS
+            && phase.keeps_apart(phased, facts, (input, output))
+    });
+    outputs
+}
+
+/// A phase, and what is known so far of one input's loads in it.
+struct Phase<'a> {
+    extents: &'a [Sym],
+    body: Block,
+    /// Whether each tensor that it touches is stored to.
+    touched: FxHashMap<Param, bool>,
+    /// Its region with the input overwritten, which is the same whichever output does that.
+    loads: OnceCell<(Region<'a>, Vec<Access>)>,
+    slab: OnceCell<Vec<Span>>,
+}
+
+impl<'a> Phase<'a> {
+    fn keeps_apart(&self, kernel: &'a Kernel, facts: &'a Facts, pair: (Param, Param)) -> bool {
+        let (Self { extents, body, .. }, (input, output)) = (self, pair);
+        if self.touched.get(&output) != Some(&true) {
+            return true;
         }
+        let accesses_to = |region: &Region, tensor| {
+            let accesses = region.accesses[&output].iter().filter(|each| each.tensor == tensor);
+            Vec::from_iter(accesses.cloned())
+        };
+        let (region, loads) = self.loads.get_or_init(|| {
+            let region = Region::new(kernel, facts, extents, &[*body], &[pair]);
+            let loads = accesses_to(&region, input);
+            (region, loads)
+        });
+        let mut accesses = loads.clone();
+        if loads_after_storing(kernel, facts, *body, pair) {
+            let spans = || Span::all(facts, &slab(kernel, facts, extents, *body, input));
+            let spans = self.slab.get_or_init(spans);
+            accesses.iter_mut().for_each(|load| load.spans.clone_from(spans));
+        }
+        accesses.extend(accesses_to(region, output));
+        accesses.sort_by_key(|access| access.inst);
+        region.keeps_apart(&accesses)
     }
-    region.keeps_apart(&accesses)
 }
 
 /// If a program of this phase might load elements of `input` after it stores to them through
@@ -56,9 +106,17 @@ pub(crate) fn slab_to_snapshot(
     body: Block,
     (input, output): (Param, Param),
 ) -> Option<Vec<Subscript>> {
-    if !loads_after_storing(kernel, facts, body, (input, output)) {
-        return None;
-    }
+    loads_after_storing(kernel, facts, body, (input, output))
+        .then(|| slab(kernel, facts, extents, body, input))
+}
+
+fn slab(
+    kernel: &Kernel,
+    facts: &Facts,
+    extents: &[Sym],
+    body: Block,
+    input: Param,
+) -> Vec<Subscript> {
     let region = Region::new(kernel, facts, extents, &[body], &[]);
     let mut loads: Vec<&[Subscript]> = Vec::new();
     kernel.walk(body, &mut |inst| match &kernel[inst].op {
@@ -88,7 +146,7 @@ pub(crate) fn slab_to_snapshot(
         let spans = loads.iter().map(|at| Span::of(facts, &at[axis]));
         hull(&region, spans, size).unwrap_or_else(|| Subscript::prefix(size.clone()))
     };
-    Some(kernel[input].ty.shape.iter().enumerate().map(axis).collect())
+    kernel[input].ty.shape.iter().enumerate().map(axis).collect()
 }
 
 /// A range within `0..size` that holds every position that one program reaches through `spans`.

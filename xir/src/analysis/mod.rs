@@ -17,7 +17,7 @@ mod varying;
 
 pub use coverage::outputs_to_zero;
 pub use elements::{Side, Threshold, is_nonpositive};
-pub(crate) use in_place::{allows_in_place, slab_to_snapshot};
+pub(crate) use in_place::{allows_in_place, outputs_in_place, slab_to_snapshot};
 pub(crate) use independence::are_independent_if_merged;
 pub use independence::{Independence, independence};
 pub use prover::End;

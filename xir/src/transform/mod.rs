@@ -6,7 +6,7 @@ mod phases;
 mod tidy;
 
 pub use index::Mode;
-pub use phases::{allows_in_place, phases};
+pub use phases::{allows_in_place, in_place_pairs, phases};
 pub use tidy::tidy;
 
 use crate::elementwise::Elementwise;

@@ -52,3 +52,15 @@ pub fn allows_in_place(kernel: &Kernel, apart: &Kernel, input: Param, output: Pa
         None => analysis::allows_in_place(apart, input, output),
     }
 }
+
+/// Every pair `(input, output)` that [`allows_in_place`] accepts.
+pub fn in_place_pairs(kernel: &Kernel, apart: &Kernel) -> Vec<(Param, Param)> {
+    let pairs_of = |input| {
+        let outputs = analysis::outputs_in_place(apart, input, kernel.params.keys());
+        outputs.into_iter().map(move |output| (input, output))
+    };
+    match index::updated_pair(kernel) {
+        Some(pair) => vec![pair],
+        None => kernel.params.keys().flat_map(pairs_of).collect(),
+    }
+}

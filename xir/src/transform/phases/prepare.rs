@@ -38,12 +38,17 @@ impl Rewrite for Snapshots {
         match &source[inst].op {
             Op::Parallel { extents, body } => {
                 let copied_extents = copier.open_programs(extents, &[*body]);
-                let snapshot = |&pair: &(Param, Param)| {
-                    let slab = slab_to_snapshot(source, &self.facts, extents, *body, pair)?;
-                    let load = Op::Load { tensor: pair.0, at: copier.subscripts(&slab) };
-                    Some((pair.0, slab, copier.builder.value(load)))
-                };
-                self.taken = source.in_place.iter().filter_map(snapshot).collect();
+                self.taken.clear();
+                for &pair in &source.in_place {
+                    // One snapshot of an input serves for all the outputs that it may be.
+                    if self.taken.iter().all(|taken| taken.0 != pair.0)
+                        && let Some(slab) =
+                            slab_to_snapshot(source, &self.facts, extents, *body, pair)
+                    {
+                        let load = Op::Load { tensor: pair.0, at: copier.subscripts(&slab) };
+                        self.taken.push((pair.0, slab, copier.builder.value(load)));
+                    }
+                }
                 copier.insts(*body, self);
                 copier.close_programs(copied_extents, source[inst].site);
             }

@@ -5,7 +5,7 @@ mod outputs;
 mod structure;
 
 use super::phases;
-use crate::analysis::{Facts, Independence, allows_in_place, independence};
+use crate::analysis::{Facts, Independence, allows_in_place, independence, outputs_in_place};
 use crate::elementwise::Elementwise;
 use crate::interp::{self, Argument};
 use crate::ir::{Inst, Kernel, Op, Param, ParamKind, Value};
@@ -131,8 +131,12 @@ fn assert_same_meaning(kernel: &Kernel, random: &mut Rng) -> usize {
     let apart = phases(kernel, &[]);
     let pairs = kernel.params.keys().flat_map(|a| kernel.params.keys().map(move |b| (a, b)));
     let allowed = pairs.filter(|&(input, output)| allows_in_place(&apart, input, output));
+    let allowed = Vec::from_iter(allowed);
+    let together = |input| outputs_in_place(&apart, input, kernel.params.keys());
+    let together = kernel.params.keys().flat_map(|a| together(a).into_iter().map(move |b| (a, b)));
+    assert!(together.eq(allowed.clone()), "outputs that share an analysis are judged as if alone");
     let mut completed = 0;
-    for phased in allowed.map(|pair| phases(kernel, &[pair])).chain([apart.clone()]) {
+    for phased in allowed.into_iter().map(|pair| phases(kernel, &[pair])).chain([apart.clone()]) {
         assert_phased_form(&phased);
         let mut copier = Copier::new(&phased);
         copier.insts(phased.body, &mut Backwards(Facts::of(&phased)));
