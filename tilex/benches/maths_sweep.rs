@@ -20,7 +20,7 @@ struct Function {
 }
 
 const FUNCTIONS: [Function; 7] = [
-    Function { name: "exp", allowed_ulps: 2.0, reference: |x| exp_both_ways(x).map(flushed) },
+    Function { name: "exp", allowed_ulps: 2.0, reference: exp_both_ways },
     Function { name: "log", allowed_ulps: 4.0, reference: log },
     Function { name: "tanh", allowed_ulps: 4.0, reference: tanh },
     Function { name: "sigmoid", allowed_ulps: 4.0, reference: sigmoid },
@@ -41,10 +41,6 @@ fn odd(value: f64) -> [f64; 2] {
     [value, -value]
 }
 
-fn flushed(value: f64) -> f64 {
-    if value < f32::MIN_POSITIVE.into() { 0.0 } else { value }
-}
-
 fn exp_both_ways(x: f64) -> [f64; 2] {
     let rising = match x {
         ..TINY => 1.0 + x,
@@ -56,7 +52,7 @@ fn exp_both_ways(x: f64) -> [f64; 2] {
 
 fn sigmoid(x: f64) -> [f64; 2] {
     let [rising, falling] = exp_both_ways(x);
-    [1.0 / (1.0 + falling), flushed(1.0 / (1.0 + rising))]
+    [1.0 / (1.0 + falling), 1.0 / (1.0 + rising)]
 }
 
 fn log(x: f64) -> [f64; 2] {

@@ -11,7 +11,7 @@ const LEN: usize = 37;
 /// Thresholds with their neighbours, any bits at all, and moderate sizes, in a random order.
 fn samples(dtype: DType, seed: u64) -> Array {
     const COUNT: usize = 200 * LEN;
-    const EDGES: [f64; 18] = [
+    const EDGES: [f64; 22] = [
         0.0,
         1e-310,
         1e-40,
@@ -23,6 +23,10 @@ fn samples(dtype: DType, seed: u64) -> Array {
         FRAC_PI_2,
         87.336_55,
         88.722_84,
+        95.0,
+        103.972_08,
+        176.0,
+        730.0,
         708.396_418_532_264_1,
         709.782_712_893_384,
         1_048_576.0,
@@ -69,6 +73,7 @@ macro_rules! expressions {
 
 expressions! {
     exp: "exp(x)",
+    shifted_exp: "exp(x - max(x, axis=1, keepdims=True))",
     log: "log(x)",
     tanh: "tanh(x)",
     sigmoid: "sigmoid(x)",

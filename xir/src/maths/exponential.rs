@@ -2,22 +2,29 @@
 //! rest, and none branches: they are the inner loops of softmax and the activations.
 
 use super::coefficients::*;
-use super::formula::{Format, Formula, Term, two_to};
+use super::formula::{Formula, Term, two_to};
 use crate::basic::Basic;
+use smallvec::SmallVec;
 use std::f64::consts::{LN_2, LOG2_E};
 
 /// The integer `n` nearest to a product.
 pub(super) struct Exponent<B: Basic> {
     pub n: Term<B>,
-    /// A float whose low bits are `n` plus the format's bias.
+    /// A float whose low bits are `n` plus the format's bias and the offset.
     biased: Term<B>,
 }
 
 impl<B: Basic> Exponent<B> {
     #[inline]
     pub fn nearest(f: &Formula<B>, x: Term<B>, factor: f64) -> Self {
+        Self::offset(f, x, factor, 0)
+    }
+
+    /// One whose [`power`](Self::power) is `2^(n + offset)`.
+    #[inline]
+    fn offset(f: &Formula<B>, x: Term<B>, factor: f64, offset: i64) -> Self {
         let format = f.format(x);
-        let shifter = format.shifter() + format.bias as f64;
+        let shifter = format.shifter() + (format.bias + offset) as f64;
         let biased = f.fma(x, factor, shifter);
         Self { n: f.sub(biased, shifter), biased }
     }
@@ -36,45 +43,49 @@ fn reduce<B: Basic>(f: &Formula<B>, x: Term<B>, n: Term<B>, sign: f64) -> Term<B
     f.fma(n, sign * low, f.fma(n, sign * high, x))
 }
 
-/// `exp(x) / 2^n`.
-#[inline]
-fn significand<B: Basic>(f: &Formula<B>, x: Term<B>, n: Term<B>) -> Term<B> {
-    f.polynomial(reduce(f, x, n, -1.0), f.format(x).pick(EXP_F32, EXP_F64))
-}
+/// A subnormal result needs a `2^n` below the normal range. So that is formed `2^HEADROOM` times too
+/// large, and the other factor as much too small.
+const HEADROOM: i64 = 64;
 
-/// The greatest argument whose exponential is below the normal range.
-fn last_flushed(format: Format) -> f64 {
-    format.pick((-87.33655_f32).into(), -708.3964185322642)
+/// `exp(x) / 2^n`, times `scale`, which is a power of two.
+#[inline]
+fn significand<B: Basic>(f: &Formula<B>, x: Term<B>, n: Term<B>, scale: f64) -> Term<B> {
+    let coefficients = f.format(x).pick(EXP_F32, EXP_F64).iter().map(|each| each * scale);
+    f.polynomial(reduce(f, x, n, -1.0), &coefficients.collect::<SmallVec<[f64; 16]>>())
 }
 
 pub(super) fn exp<B: Basic>(f: &Formula<B>, x: Term<B>) -> Term<B> {
     let format = f.format(x);
-    let low = last_flushed(format);
-    let x = f.min(format.pick(89.0, 710.0), f.max(low, x));
-    // `2^n` itself may be one past the largest exponent, so `n` is added to the result's instead.
-    let shifted = f.fma(x, LOG2_E, format.shifter());
-    let significand = significand(f, x, f.sub(shifted, format.shifter()));
-    let scaled = f.add(f.bits(significand), f.shl(f.bits(shifted), format.fraction_bits));
-    // One steep line settles all three special cases. It is 0 at the lower clamp, NaN for NaN,
-    // above `exp` in between, and infinite where an overflow left `scaled` with the bits of a NaN.
-    let slope = two_to(format.pick(121, 1014));
-    f.min(f.float(scaled), f.fma(x, slope, -low * slope))
+    // At the lower clamp both factors below are zero. Nothing underflows there, which is slow on
+    // some CPUs, and so a mask of -inf costs no more than any other number.
+    let least = -2.0 * format.bias as f64 * LN_2;
+    let x = f.min(format.pick(89.0, 710.0), f.max(least, x));
+    let Exponent { n, biased } = Exponent::offset(f, x, LOG2_E, format.bias);
+    // `2^n` may lie outside the normal range, but its two halves do not. Shifted one place short of
+    // the exponent field, `n` reads as `2^floor(n / 2)`, times 1.5 if `n` is odd.
+    let both = f.shl(f.bits(biased), format.fraction_bits - 1);
+    let lesser = f.float(f.and(both, !format.fraction_mask()));
+    let greater = f.fma(f.float(both), 2.0, f.neg(lesser));
+    f.mul(f.mul(significand(f, x, n, 1.0), greater), lesser)
 }
 
 pub(super) fn exp_nonpositive<B: Basic>(f: &Formula<B>, x: Term<B>) -> Term<B> {
-    let exponent = Exponent::nearest(f, x, LOG2_E);
-    let result = f.mul(significand(f, x, exponent.n), exponent.power(f));
-    f.select(f.le(x, last_flushed(f.format(x))), 0.0, result)
+    let exponent = Exponent::offset(f, x, LOG2_E, HEADROOM);
+    let result = f.mul(significand(f, x, exponent.n, two_to(-HEADROOM)), exponent.power(f));
+    f.select(f.le(x, f.format(x).pick(-105.0, -746.0)), 0.0, result)
 }
 
 pub(super) fn sigmoid<B: Basic>(f: &Formula<B>, x: Term<B>) -> Term<B> {
     let format = f.format(x);
-    let x = f.min(40.0, f.max(format.pick(-88.0, -709.0), x));
-    let exponent = Exponent::nearest(f, x, -LOG2_E);
+    // At the lower clamp the power is infinite, so the quotient is zero without an underflow.
+    let least = -((format.bias + 1 + HEADROOM) as f64) * LN_2;
+    let x = f.min(40.0, f.max(least, x));
+    let exponent = Exponent::offset(f, x, -LOG2_E, -HEADROOM);
     let rest = reduce(f, x, exponent.n, 1.0);
-    // Scaled by 4, the denominator overflows just when the result should be flushed.
+    // The polynomial is scaled by 4.
     let significand = f.polynomial(rest, format.pick(SIGMOID_F32, SIGMOID_F64));
-    f.div(4.0, f.fma(significand, exponent.power(f), 4.0))
+    let one = two_to(2 - HEADROOM);
+    f.div(one, f.fma(significand, exponent.power(f), one))
 }
 
 /// By the addition formula, from `tanh(n * ln(2) / 2) = (2^n - 1) / (2^n + 1)`.

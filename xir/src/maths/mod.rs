@@ -15,7 +15,7 @@ mod trigonometric;
 use crate::basic::Basic;
 use formula::{Formula, Term};
 
-/// `e^x`, with a subnormal result flushed to zero.
+/// `e^x`.
 pub fn exp<B: Basic>(b: &mut B, x: B::Value) -> B::Value {
     exponential::exp(&Formula::new(b), Term(x)).0
 }
@@ -34,7 +34,7 @@ pub fn tanh<B: Basic>(b: &mut B, x: B::Value) -> B::Value {
     exponential::tanh(&Formula::new(b), Term(x)).0
 }
 
-/// `1 / (1 + e^-x)`, with a subnormal result flushed to zero.
+/// `1 / (1 + e^-x)`.
 pub fn sigmoid<B: Basic>(b: &mut B, x: B::Value) -> B::Value {
     exponential::sigmoid(&Formula::new(b), Term(x)).0
 }

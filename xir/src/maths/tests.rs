@@ -24,6 +24,7 @@ fn by_libm(op: Elementwise, args: &[f64]) -> f64 {
         Exp => libm::exp(x),
         Log => libm::log(x),
         Tanh => libm::tanh(x),
+        Sigmoid if x < -40.0 => libm::exp(x),
         Sigmoid => 1.0 / (1.0 + libm::exp(-x)),
         Erf => libm::erf(x),
         Sin => libm::sin(x),
@@ -72,9 +73,7 @@ fn check(op: Elementwise, dtype: DType, args: &[f64]) {
         _ => (f64::MIN_POSITIVE, f64::EPSILON),
     };
     let got = run(op, dtype, &args);
-    let flushes = matches!(op, Exp | Sigmoid);
     let want = by_libm(op, &args);
-    let want = if flushes && want < least_normal { 0.0 } else { want };
     let rounded = Scalar::float(dtype, want);
     if want == 0.0 || !rounded.as_f64().is_finite() || args.iter().any(|x| !x.is_finite()) {
         assert!(Scalar::float(dtype, got).same_as(rounded), "{op:?}{args:?} = {got:?} in {dtype}");
@@ -157,6 +156,17 @@ fn thresholds_fall_on_the_right_float() {
 }
 
 #[test]
+fn subnormal_results_are_kept() {
+    for op in [Exp, Sigmoid] {
+        let got = [-88.0, -95.0, -103.0, -104.0].map(|x| run(op, F32, &[x]) as f32);
+        assert_eq!(got, [6.054601e-39, 5.521e-42, 1e-45, 0.0], "{op:?}");
+        (0..20_000).for_each(|step| check(op, F32, &[-86.0 - f64::from(step) / 200.0]));
+        (0..400).for_each(|step| check(op, F64, &[-707.0 - f64::from(step) / 10.0]));
+        [-754.1, -1417.5, -1418.2, -1419.0].into_iter().for_each(|x| check(op, F64, &[x]));
+    }
+}
+
+#[test]
 fn sin_and_cos_are_accurate_next_to_their_zeros() {
     // The floats nearest to a multiple of pi / 2.
     for (dtype, x) in
@@ -203,8 +213,10 @@ fn small_integer_powers_are_exact() {
 #[test]
 fn exp_nonpositive_gives_the_bits_of_exp() {
     let mut rng = Rng::with_seed(4);
-    for (dtype, flush) in [(F32, 126.0 * LN_2), (F64, 1022.0 * LN_2)] {
-        let numbers = (0..50_000).map(|_| sample(&mut rng, dtype)).chain(around(dtype, flush, 50));
+    for (dtype, last) in [(F32, 150.0 * LN_2), (F64, 1075.0 * LN_2)] {
+        let subnormal = (0..5_000).map(|step| f64::from(step) / 125.0 - 2.0 - last);
+        let numbers = (0..50_000).map(|_| sample(&mut rng, dtype)).chain(around(dtype, last, 50));
+        let numbers = numbers.chain(subnormal);
         let all = numbers.map(|x| Scalar::float(dtype, x)).chain(special_floats(dtype));
         for x in all.filter(|x| x.as_f64() <= 0.0 || x.as_f64().is_nan()) {
             assert!(exp_nonpositive(&mut Direct, x).same_as(exp(&mut Direct, x)), "{x} in {dtype}");
