@@ -104,3 +104,35 @@ fn temporary_memory_at_launch() {
         assert_eq!(run(1000).unwrap()[0].as_slice::<f32>().unwrap(), [1999.0]);
     }
 }
+
+/// Going over the whole tile for each update would take 10^12 steps.
+#[test]
+fn a_scatter_in_a_loop_touches_only_what_it_updates() {
+    const LEN: usize = 1 << 20;
+    let positions = Vec::from_iter((0..LEN as i64).map(|i| i / 2));
+    let cases = [
+        ("for r in parallel(1):", "f32", "1.0, reduce='sum'", 2.0),
+        ("for r in parallel(1):", "bf16", "1.0, reduce='sum'", 2.0),
+        ("for r in parallel(1):", "f32", "1.0, reduce='mean'", 0.75),
+        ("for r in parallel(1):", "f32", "gather(t, at) * 2 + 1", 3.0),
+        ("if True:", "f32", "1.0", 1.0),
+        ("if True:", "f16", "gather(t, at) + 1, reduce='sum'", 3.0),
+    ];
+    for (context, dtype, update, wanted) in cases {
+        let code = format!(
+            "def k(ids: i64[N], y: Out[f32[N]]):
+    {context}
+        t = zeros(N, {dtype})
+        for i in range(N):
+            at = ids[i:i + 1]
+            t = scatter(t, at, {update})
+        y[...] = t
+"
+        );
+        let kernel = Kernel::new(&text(&code), &Options::new()).unwrap();
+        let y = kernel.call().arg(View::new(&positions, &[LEN]).unwrap()).run().unwrap();
+        let (updated, rest) = y[0].as_slice::<f32>().unwrap().split_at(LEN / 2);
+        assert!(updated.iter().all(|&each| each == wanted), "{code}");
+        assert!(rest.iter().all(|&each| each == 0.0), "{code}");
+    }
+}

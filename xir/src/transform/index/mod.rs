@@ -119,6 +119,15 @@ impl Expander {
     /// Runs an index operation into a tile or a scratch tensor of its own.
     fn alone(&self, copier: &mut Copier<'_>, inst: Inst) -> Value {
         let result = copier.values[&copier.source[inst].results[0]];
+        if let Op::Scatter(scatter) = &copier.source[inst].op
+            && mode::is_carried(copier.source, scatter.tile)
+        {
+            let Op::Scatter(scatter) = copier.op(&copier.source[inst].op) else {
+                unreachable!("a scatter")
+            };
+            // The loop runs in order, and so is one program.
+            return Writer { b: &mut copier.builder, is_in_program: true }.update(scatter, result);
+        }
         let (ty, mut w) = (copier.builder.ty(result).clone(), self.writer(copier));
         let whole = Subscript::whole(&ty.shape);
         let canvas = match self.is_in_program {

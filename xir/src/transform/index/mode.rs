@@ -1,8 +1,9 @@
 //! How a CPU runs each route.
 
 use crate::analysis::{Pattern, Route};
-use crate::ir::{Kernel, Op};
+use crate::ir::{Kernel, Op, Scatter, Value};
 use crate::sym::Sym;
+use cranelift_entity::EntityRef;
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +26,20 @@ pub(super) fn lane_axis(shape: &[Sym]) -> usize {
     shape.iter().rposition(|len| !len.is(1)).unwrap_or(shape.len() - 1)
 }
 
+/// Whether `tile` is what a loop carries round, perhaps with some parts replaced.
+pub(super) fn is_carried(kernel: &Kernel, mut tile: Value) -> bool {
+    while let Some(inst) = kernel[tile].inst {
+        let position = tile.index() - kernel[inst].results[0].index();
+        tile = match &kernel[inst].op {
+            Op::Insert { tile, .. } | Op::Scatter(Scatter { tile, .. }) => *tile,
+            Op::For { carried, .. } => carried[position],
+            Op::If { otherwise, .. } => kernel[*otherwise].yields[position],
+            _ => return false,
+        };
+    }
+    true
+}
+
 impl Mode {
     /// `route` is one of those of `kernel`.
     pub fn of(kernel: &Kernel, route: &Route) -> Self {
@@ -42,6 +57,7 @@ impl Mode {
                 _ => Self::Runs,
             },
             _ if route.is_in_program => Self::InOrder,
+            (Op::Scatter(scatter), _) if is_carried(kernel, scatter.tile) => Self::InOrder,
             _ if !has_rows => Self::OwnedRows,
             (_, Pattern::IndexAdd) => Self::Buckets,
             _ => Self::OwnedColumns,
@@ -67,7 +83,9 @@ impl Mode {
                 "an update is a whole row, so the index is sorted once into blocks of the output, \
                  and each program owns a block"
             }
-            Self::InOrder => "it lies within a program, which applies the updates in order",
+            Self::InOrder => {
+                "it lies within a program or a loop, which applies the updates in order"
+            }
             Self::Pairs => "each element comes twice, so a packet is interleaved with itself",
             Self::Runs => "each position fills its own run of the result",
             Self::PrefixSum => {

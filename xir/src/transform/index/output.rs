@@ -24,12 +24,13 @@ pub(super) struct Output {
 }
 
 impl Output {
-    /// The part `at` of the canvas, if the result goes there as it is and that is a tensor.
+    /// The part `at` of the canvas, if the result goes there as it is and that has a place.
     pub fn memory(&self, at: &[Subscript]) -> Option<Canvas> {
         match &self.canvas {
             Canvas::Tensor { tensor, at: outer } if self.work.is_empty() => {
                 Some(Canvas::Tensor { tensor: *tensor, at: Subscript::compose(outer, at) })
             }
+            Canvas::Value(_) if self.is_in_place => Some(self.canvas.clone()),
             _ => None,
         }
     }

@@ -7,7 +7,7 @@ use super::mode::lane_axis;
 use super::output::{Canvas, Output};
 use super::writer::{Share, Writer, ends, renumber, with};
 use crate::elementwise::Elementwise::{Add, Div, FloorDiv, Lt};
-use crate::ir::{Combine, Indices, Scatter, Subscript, Type, Value};
+use crate::ir::{Combine, Indices, Op, Scatter, Subscript, Type, Value};
 use crate::sym::Sym;
 use tilex_abi::{DType, Scalar};
 
@@ -50,6 +50,49 @@ impl<'b> Writer<'b> {
             let bucket = buckets.as_ref().zip(coordinates.last().copied());
             w.slab(&mut Slab { op, at, bucket, check }, output);
         });
+    }
+
+    /// A scatter into a tile that a loop carries, in time that does not depend on the tile's size.
+    pub fn update(&mut self, mut op: Scatter, result: Value) -> Value {
+        // If they were computed on demand, the old tile would have to be kept, as a copy.
+        for operand in [&mut op.index, &mut op.updates] {
+            if self.may_read(*operand, op.tile) {
+                *operand = self.materialised(*operand);
+            }
+        }
+        let (canvas, whole) = (Canvas::Value(op.tile), Subscript::whole(&self.shape(op.tile)));
+        let mut output = Output { canvas, result, work: Vec::new(), is_in_place: true };
+        self.slab(&mut Slab { op: &op, at: &whole, bucket: None, check: None }, &mut output);
+        self.read(&output.canvas, &whole)
+    }
+
+    /// Whether computing the elements of `value` may read those of `tile`.
+    fn may_read(&self, value: Value, tile: Value) -> bool {
+        const MOST_VISITED: usize = 256;
+        let (kernel, mut pending) = (self.b.kernel(), vec![value]);
+        for _ in 0..MOST_VISITED {
+            match pending.pop() {
+                None => return false,
+                Some(value) if value == tile => return true,
+                Some(value) if value < tile || kernel.ty(value).is_scalar() => {}
+                Some(value) => {
+                    pending.extend(kernel.definition(value).into_iter().flat_map(Op::uses))
+                }
+            }
+        }
+        true
+    }
+
+    /// A copy of `value` in a temporary.
+    fn materialised(&mut self, value: Value) -> Value {
+        let ty = self.b.ty(value).clone();
+        let mut copy = [self.blank(ty.clone())];
+        self.nest(&ty.shape, &mut copy, &mut |w, counters, copy| {
+            let at: Vec<_> = counters.iter().cloned().map(Subscript::Point).collect();
+            let element = w.part(value, &at);
+            w.write(&mut copy[0], &at, element);
+        });
+        self.read(&copy[0], &Subscript::whole(&ty.shape))
     }
 
     fn slab(&mut self, slab: &mut Slab, output: &mut Output) {
@@ -100,14 +143,21 @@ impl<'b> Writer<'b> {
             }
         });
 
-        if let Some(memory) = sparse {
-            self.each_update(slab, &mut [memory], &mut |w, _, to, memory| {
+        let updated = if let Some(memory) = sparse {
+            let mut memory = [memory];
+            self.each_update(slab, &mut memory, &mut |w, _, to, memory| {
                 let result = w.result(&canvases, to, own);
                 w.write(&mut memory[0], to, result);
             });
-        } else if direct.is_none() {
+            memory[0].clone()
+        } else if direct.is_some() {
+            canvases[0].clone()
+        } else {
             let result = self.result(&canvases, &whole, own);
-            self.put(output, slab.at, result);
+            return self.put(output, slab.at, result);
+        };
+        if let Canvas::Value(_) = updated {
+            output.canvas = updated;
         }
     }
 
