@@ -21,6 +21,8 @@ pub enum FaultKind {
     CountMismatch = 7,
     /// Along the axis `position`, an index of length `value` is longer than the `limit` of its tile.
     IndexTooLong = 8,
+    /// An `assert` failed. If `position` is 1, it compared the integers `value` and `limit`.
+    Assertion = 9,
 }
 
 /// The record that failing code leaves at the start of its workspace. Unused fields are zero.

@@ -66,6 +66,24 @@ impl Affine {
 }
 
 impl Signature {
+    /// The dtype in which `parameter` is passed, given the dtype of each variable. Beside an `f64`
+    /// parameter, an `f32` scalar is passed as `f64`, so that 0.1 is not rounded on its way there.
+    #[inline]
+    pub fn dtype(&self, parameter: usize, variable: impl Fn(usize) -> DType) -> DType {
+        let declared = |parameter: &Parameter| match parameter.dtype {
+            DTypeSpec::Fixed(dtype) => dtype,
+            DTypeSpec::Variable(index) => variable(index),
+        };
+        match &self.parameters[parameter] {
+            Parameter {
+                dtype: DTypeSpec::Fixed(DType::F32),
+                kind: ParameterKind::Scalar { .. },
+                ..
+            } if self.parameters.iter().any(|other| declared(other) == DType::F64) => DType::F64,
+            parameter => declared(parameter),
+        }
+    }
+
     /// The `*B` dim that `shape` starts with.
     #[inline]
     pub fn batch_of(&self, shape: &[Affine]) -> Option<usize> {

@@ -5,6 +5,7 @@ use crate::fenced::Fenced;
 use crate::parameter::{Parameter, Purpose};
 use crate::random::Random;
 use crate::values::Flavour;
+use tilex::Options;
 use tilex_abi::{DType, Role, Scalar};
 
 /// Elements on each side of an output that nothing may change.
@@ -159,6 +160,24 @@ impl<'a> Arguments<'a> {
         (result, memory.into_iter().map(Fenced::into_bytes).collect())
     }
 
+    /// `options`, with each scalar bound to the value that a run passes.
+    pub fn bind_scalars(&self, mut options: Options) -> Options {
+        for (parameter, placement) in self.parameters.iter().zip(&self.placements) {
+            let name = &parameter.name;
+            options = match parameter.is_scalar().then(|| self.scalar(placement)) {
+                None => options,
+                Some(value) if value.dtype() == DType::Bool => options.set(name, value.bits() != 0),
+                Some(value) if value.dtype().is_float() => options.set(name, value.as_f64()),
+                Some(value) => options.set(name, value.as_i64()),
+            };
+        }
+        options
+    }
+
+    fn scalar(&self, &Placement { buffer, first, .. }: &Placement) -> Scalar {
+        self.buffers[buffer].element(&self.buffers[buffer].bytes, first)
+    }
+
     fn call<'m>(
         &self,
         kernel: &'m tilex::Kernel,
@@ -168,7 +187,7 @@ impl<'a> Arguments<'a> {
         for (parameter, placement) in self.parameters.iter().zip(&self.placements) {
             let Placement { buffer, first, ref shape, ref strides } = *placement;
             if parameter.is_scalar() {
-                let value = self.buffers[buffer].element(&self.buffers[buffer].bytes, first);
+                let value = self.scalar(placement);
                 match value.dtype() {
                     DType::Bool => call.arg(value.bits() != 0),
                     dtype if dtype.is_float() => call.arg(value.as_f64()),

@@ -1,7 +1,8 @@
-//! Runs a case in this process, and holds each back end to the interpreter.
+//! Runs a case in this process. The reference is the interpreter with every dim open, and each back
+//! end and each binding is held to that.
 
 use crate::arguments::Arguments;
-use crate::case::{Case, Trial};
+use crate::case::{Case, Inputs, Trial};
 use crate::parameter::Parameter;
 use crate::plans;
 use crate::random::Random;
@@ -81,16 +82,22 @@ pub fn judge(case: &Case) -> Verdict {
 fn compare(case: &Case) -> Result<Verdict, Verdict> {
     let parameters = Parameter::all(&case.source).map_err(Verdict::Skipped)?;
     let source = Source::text("case.tile", &case.source);
-    let mut options = Options::new();
-    for dim in &case.setup.bound {
-        options = options.set(dim, case.inputs[0].evaluate(dim).map_err(Verdict::Skipped)?);
-    }
-    let interpreter = Kernel::new(&source, &options.clone().backend(Backend::Interp))?;
+    let options = bind(&case.setup.bound, &case.inputs[0])?;
+    let interpreted = |options: Options| Kernel::new(&source, &options.backend(Backend::Interp));
+    let open = interpreted(Options::new());
     let mut references = Vec::new();
     for inputs in &case.inputs {
         let arguments =
             Arguments::new(&parameters, &case.setup, inputs).map_err(Verdict::Skipped)?;
-        let expected = launch(&interpreter, &arguments)?;
+        let is_dim = |name: &&String| parameters.iter().any(|each| each.mentions(name));
+        let bound = arguments.bind_scalars(bind(inputs.sizes.keys().filter(is_dim), inputs)?);
+        let (open, bound) = both_or_neither(open.as_ref(), interpreted(bound))?;
+        let expected = launch(open, &arguments)?;
+        if let Some((symptom, what)) =
+            difference(&arguments, &expected, &launch(&bound, &arguments)?)
+        {
+            return Err(Verdict::failed(symptom, format!("with everything bound: {what}")));
+        }
         references.push((arguments, expected));
     }
 
@@ -101,6 +108,7 @@ fn compare(case: &Case) -> Result<Verdict, Verdict> {
             return Err(Verdict::Skipped(format!("there is no back end `{}`", trial.backend)));
         };
         let options = options.clone().backend(backend).threads(trial.threads);
+        both_or_neither(open.as_ref(), Kernel::new(&source, &options))?;
         let kernel = Kernel::new(&source, &planned(&source, options, trial)?)?;
         for (arguments, expected) in &references {
             if let Some((symptom, what)) =
@@ -113,6 +121,29 @@ fn compare(case: &Case) -> Result<Verdict, Verdict> {
         }
     }
     Ok(Verdict::Agreed { launches, faults })
+}
+
+fn bind<'a>(dims: impl IntoIterator<Item = &'a String>, to: &Inputs) -> Result<Options, Verdict> {
+    dims.into_iter().try_fold(Options::new(), |options, dim| {
+        Ok(options.set(dim, to.evaluate(dim).map_err(Verdict::Skipped)?))
+    })
+}
+
+/// A source is accepted with bindings just when it is without, and is refused in the same words.
+fn both_or_neither<'a>(
+    open: Result<&'a Kernel, &tilex::Error>,
+    bound: tilex::Result<Kernel>,
+) -> Result<(&'a Kernel, Kernel), Verdict> {
+    match (open, bound) {
+        (Ok(open), Ok(bound)) => Ok((open, bound)),
+        (Err(open), Err(bound)) if open.to_string() == bound.to_string() => Err(bound.into()),
+        (open, bound) => {
+            let [open, bound] = [open.err(), bound.as_ref().err()]
+                .map(|error| error.map_or("no error".into(), ToString::to_string));
+            let what = format!("bound: {bound}\nbut open: {open}");
+            Err(Verdict::failed(Symptom::WrongError, what))
+        }
+    }
 }
 
 /// `options` with the trial's plan. A varied plan that is illegal gives way to the plain one.

@@ -57,6 +57,10 @@ impl Parameter {
         self.role == Role::In && self.axes.is_empty()
     }
 
+    pub fn mentions(&self, dim: &str) -> bool {
+        self.axes.iter().any(|axis| mentions(axis, dim))
+    }
+
     pub fn batch(&self) -> Option<&str> {
         self.axes.first()?.strip_prefix('*')
     }

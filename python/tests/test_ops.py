@@ -142,8 +142,9 @@ def rotated(a, b, c, s):
 
 
 def causal(x):
-    rows = torch.arange(x[..., 0].numel()).reshape(*x.shape[:-1], 1) % x.shape[-1]
-    return x.masked_fill(torch.arange(x.shape[-1]) > rows, -torch.inf).softmax(-1)
+    rows = torch.arange(x.shape[-2] if x.ndim > 1 else 1)[:, None]
+    hidden = torch.arange(x.shape[-1]) > (rows if x.ndim > 2 else rows % x.shape[-1])
+    return x.masked_fill(hidden if x.ndim > 1 else hidden[0], -torch.inf).softmax(-1)
 
 
 def routed(logits, count):

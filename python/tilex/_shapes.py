@@ -121,7 +121,7 @@ class Shapes:
         if "keepdim" in self.bound:
             given["keepdim"] = self.bound["keepdim"] in ("True", "true", "1")
         x = given.pop("x")
-        if self.name == "softmax" or "src" in given or "source" in given:
+        if self.name.endswith("softmax") or "src" in given or "source" in given:
             return x.new_empty(x.shape)
         if "index" in given:
             given["index"] = given["index"].long()

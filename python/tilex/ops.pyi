@@ -46,6 +46,12 @@ class _Softmax(Kernel):
     ) -> _A: ...
 
 @type_check_only
+class _CausalSoftmax(Kernel):
+    def __call__(
+        self, x: _A, offset: int = 0, *, y: _A | None = None, out: _A | None = None
+    ) -> _A: ...
+
+@type_check_only
 class _LogSoftmax(Kernel):
     def __call__(self, x: _A, *, y: _A | None = None, out: _A | None = None) -> _A: ...
 
@@ -178,7 +184,7 @@ layernorm: _Layernorm
 add_rmsnorm: _AddRmsnorm
 softmax: _Softmax
 log_softmax: _LogSoftmax
-causal_softmax: _LogSoftmax
+causal_softmax: _CausalSoftmax
 gelu_erf: _LogSoftmax
 gelu: _LogSoftmax
 gelu_tanh: _LogSoftmax

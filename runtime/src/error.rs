@@ -84,5 +84,9 @@ fn describe(&Fault { kind, value, limit, position, .. }: &Fault) -> String {
         FaultKind::IndexTooLong => format!(
             "the index has length {value} on axis {position}, where what it indexes has only {limit}"
         ),
+        FaultKind::Assertion if position == 1 => {
+            format!("this assertion failed: its left side is {value}, and its right side {limit}")
+        }
+        FaultKind::Assertion => "this assertion failed".into(),
     }
 }

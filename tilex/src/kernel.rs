@@ -86,12 +86,16 @@ impl Kernel {
             Ok(target) => Ok(options.calibration.apply(target)?),
             Err(error) => Err(error.clone()),
         };
+        let mut planning = options.planning()?;
+        if let Planning::Given(plan) = &mut planning {
+            crate::library::migrate(plan, source, &signature.name);
+        }
         let kernel = Self {
             doc: declared.docstring.clone(),
             parameters: signature.parameters.iter().map(describe).collect(),
             bindings: options.bindings(&signature)?,
             origin: Origin { source: source.clone(), position, signature, disk },
-            planning: options.planning()?,
+            planning,
             backend: options.backend,
             is_for_ascend: options.is_for_ascend(),
             export_target: match options.calibration {

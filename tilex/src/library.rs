@@ -3,6 +3,7 @@
 use crate::operations::{DEFINITIONS, Definition};
 use crate::wording::alternatives;
 use crate::{Error, ErrorKind, Result, Source};
+use tilex_planner::Plan;
 
 macro_rules! embed {
     ($($path:literal),*) => {
@@ -21,12 +22,32 @@ const FILES: &[(&str, &str)] = embed![
 /// The source of the [operations](crate::operations).
 pub(crate) const OPERATIONS: (&str, &str) = embed!["kernels/index.tile"][0];
 
+/// Stored plans name values by their place in the source. These are the values of the library that
+/// have moved since a release: the kernel, the old place and the new one.
+const MOVED: &[(&str, &str, &str)] = &[("layernorm", "12:31-12:44", "32:24-32:35")];
+
+/// Brings a stored plan up to date, if it is for a kernel of the library.
+pub(crate) fn migrate(plan: &mut Plan, source: &Source, kernel: &str) {
+    let is_ours = || FILES.iter().any(|&(_, code)| code == source.code());
+    for &(_, old, new) in MOVED.iter().filter(|(name, ..)| *name == kernel && is_ours()) {
+        for choice in plan.phases.iter_mut().flat_map(|phase| &mut phase.choices) {
+            if choice.snapshots.remove(old) {
+                choice.snapshots.insert(new.into());
+            }
+            if let Some(layout) = choice.layouts.remove(old) {
+                choice.layouts.insert(new.into(), layout);
+            }
+        }
+    }
+}
+
 /// The names that [`Source::library`] takes.
 pub fn library() -> Vec<String> {
     let kernels = |&(name, code): &(&str, &str)| {
         Source::text(name, code).kernels().expect("the tests parse the library")
     };
     let mut names: Vec<String> = FILES.iter().flat_map(kernels).collect();
+    names.retain(|name| !name.starts_with('_'));
     for Definition { name, .. } in DEFINITIONS {
         if names.iter().all(|known| known != name) {
             names.push((*name).into());

@@ -5,7 +5,7 @@ use crate::{DType, Error, ErrorKind, Tensor, View};
 use std::fmt;
 use std::str::FromStr;
 use tilex_abi::Number;
-use tilex_runtime as runtime;
+use tilex_runtime::{self as runtime, with_default_floats};
 
 /// What a [`Call`](crate::Call) takes: a [`View`], a `&`[`Tensor`], a number, a `bool`, or a
 /// word such as `"amax"`. The default leaves the parameter out, as Python's `None` does.
@@ -74,7 +74,7 @@ numbers! {
     i64 => Number::Int;
     // Past `i64::MAX` it must not wrap to something that an integer parameter would accept.
     usize => |value| i64::try_from(value).map_or(Number::Float(value as f64), Number::Int);
-    f32 => |value| Number::Float(f64::from(value));
+    f32 => |value| Number::Float(with_default_floats(|| f64::from(value)));
     f64 => Number::Float;
 }
 
@@ -86,7 +86,7 @@ impl FromStr for Setting {
             "True" | "true" => Some(true.into()),
             "False" | "false" => Some(false.into()),
             text => (text.parse::<i64>().map(Self::from).ok())
-                .or_else(|| text.parse::<f64>().map(Self::from).ok())
+                .or_else(|| with_default_floats(|| text.parse::<f64>()).map(Self::from).ok())
                 .or_else(|| text.parse::<DType>().map(Self::from).ok())
                 .or_else(|| {
                     let (word, _) = REDUCTIONS.into_iter().find(|&(word, _)| word == text)?;

@@ -476,18 +476,6 @@ impl Op {
         uses
     }
 
-    /// A copy that refers to other values.
-    pub fn rename(&self, rename: &mut dyn FnMut(Value) -> Value) -> Op {
-        let mut op = self.clone();
-        for operand in op.operands_mut() {
-            match operand {
-                OperandMut::Value(value) => *value = rename(*value),
-                OperandMut::Sym(sym) => *sym = sym.rename(rename),
-            }
-        }
-        op
-    }
-
     pub fn blocks(&self) -> Vec<Block> {
         match *self {
             Self::For { body, .. } | Self::Parallel { body, .. } => vec![body],

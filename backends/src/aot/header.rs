@@ -4,7 +4,7 @@
 use super::{Argument, Interface, Rejection};
 use tilex_abi::{DType, FaultKind, ParameterKind, Role, WORKSPACE_ALIGN};
 
-const CODES: [(&str, i32, &str); 13] = [
+const CODES: [(&str, i32, &str); 14] = [
     ("INDEX_OUT_OF_RANGE", FaultKind::IndexOutOfRange as i32, "value is not in -limit..limit"),
     ("ZERO_DIVISOR", FaultKind::ZeroDivisor as i32, "an integer // or % by zero"),
     ("EMPTY_REDUCTION", FaultKind::EmptyReduction as i32, "max, argmax or the like of nothing"),
@@ -13,6 +13,7 @@ const CODES: [(&str, i32, &str); 13] = [
     ("NEGATIVE_COUNT", FaultKind::NegativeCount as i32, "value is a negative count of a repeat"),
     ("COUNT_MISMATCH", FaultKind::CountMismatch as i32, "the counts add up to value, not to limit"),
     ("INDEX_TOO_LONG", FaultKind::IndexTooLong as i32, "on axis position, length value > limit"),
+    ("ASSERTION", FaultKind::Assertion as i32, "the assert at this line failed"),
     ("OVERLAP", Rejection::Overlap as i32, "an output or the workspace overlaps a tensor"),
     ("BAD_DIM", Rejection::Dim as i32, "a dim or a size is negative or too large"),
     ("BAD_POINTER", Rejection::Pointer as i32, "a tensor or the workspace is null or misaligned"),

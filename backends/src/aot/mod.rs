@@ -17,8 +17,7 @@ use crate::Target;
 use crate::packet::{Builder, Emit, Expr, Func, Function, Module, Rewriter, Stmt, Ty, Val};
 use cranelift_entity::PrimaryMap;
 use tilex_abi::{
-    Addressing, Affine, Bindings, DType, DTypeSpec, ParameterKind, Role, Scalar, Signature, Slots,
-    symbols,
+    Addressing, Affine, Bindings, DType, ParameterKind, Role, Scalar, Signature, Slots, symbols,
 };
 
 /// All that the C functions and their header depend on.
@@ -145,12 +144,8 @@ impl Interface<'_> {
     }
 
     fn dtype(&self, parameter: usize) -> DType {
-        match self.signature.parameters[parameter].dtype {
-            DTypeSpec::Fixed(dtype) => dtype,
-            DTypeSpec::Variable(variable) => {
-                self.bindings.dtype_variables[variable].expect("every dtype variable is bound")
-            }
-        }
+        let bound = |variable: usize| self.bindings.dtype_variables[variable];
+        self.signature.dtype(parameter, |each| bound(each).expect("every dtype variable is bound"))
     }
 
     fn tensors(&self) -> impl Iterator<Item = (usize, Role, &[Affine])> {

@@ -11,7 +11,10 @@ impl Writer<'_> {
         match self.random.between(0..=4) {
             0..=1 => self.gather(sort, shape, axis, depth),
             2 if !shape[axis].is_part() => self.repeat(sort, shape, axis, depth),
-            _ => self.scatter(sort, shape, axis, depth),
+            _ => {
+                let x = self.expression(sort, shape, depth);
+                self.scatter(&x, sort, shape, depth)
+            }
         }
     }
 
@@ -21,10 +24,16 @@ impl Writer<'_> {
         format!("gather({x}, {}, axis={axis})", self.index(shape, axis, &size))
     }
 
-    fn scatter(&mut self, sort: Sort, shape: &[Length], axis: usize, depth: usize) -> String {
+    pub(super) fn scatter(
+        &mut self,
+        x: &str,
+        sort: Sort,
+        shape: &[Length],
+        depth: usize,
+    ) -> String {
+        let axis = self.random.between(0..=shape.len() - 1);
         let updates = resized(shape, axis, &self.length());
-        let (x, index) =
-            (self.expression(sort, shape, depth), self.index(&updates, axis, &shape[axis]));
+        let index = self.index(&updates, axis, &shape[axis]);
         let src = self.expression(sort, &updates, depth);
         let options = match self.random.pick(&["", "", "sum", "sum", "prod", "mean", "max", "min"])
         {

@@ -138,8 +138,7 @@ impl Writer<'_> {
     fn finish(mut self) -> Generated {
         let mut dims = Vec::new();
         for dim in DIMS {
-            let is_declared = |each: &Parameter| each.axes.iter().any(|axis| mentions(axis, dim));
-            let mut is_known = self.parameters.iter().any(is_declared);
+            let mut is_known = self.parameters.iter().any(|each| each.mentions(dim));
             if !is_known && mentions(&self.body, dim) {
                 self.declare(Role::In, Sort::Bool, vec![Length::Dim(dim)], Purpose::Data);
                 is_known = true;

@@ -33,6 +33,12 @@ impl Writer<'_> {
             (0..=15, _) if can_nest => self.range(),
             (16..=27, _) if can_nest => self.branch(),
             (28..=34, _) if can_nest => self.new_length(),
+            (35..=37, _) if self.random.percent(self.daring) => {
+                let form =
+                    self.random.pick(&["N != 3", "N + 30 > M", "? % 29 != 1", "? < 1 << 62"]);
+                let condition = form.replace('?', &format!("i64({})", self.varying()));
+                self.line(format!("assert {condition}"));
+            }
             (35..=57, _) => self.store(),
             (58..=66 | 100..=119, Some(variable)) => self.reassign(&variable),
             (67..=78 | 120..=131, Some(_)) => self.assign_part(),
@@ -140,7 +146,20 @@ impl Writer<'_> {
             &[&[":n"], &[":n", "d - n:"], &["n:"], &["n:n + 3"], &["n::-1"], &["::n + 1"]];
         const FIXED: &[&[&str]] =
             &[&["1:", ":-1"], &["::2", "::-2"], &["1::2"], &[":5"], &["2:-1:3"]];
-        let slices = self.random.pick(if is_computed { COMPUTED } else { FIXED });
+        // These agree at some sizes only, and at others one of them has the length 1.
+        const UNEQUAL: &[&[&str]] = &[
+            &[":", ":M"],
+            &[":", "3:"],
+            &[":", ":1"],
+            &["1:", "::2"],
+            &[":2", "-3:"],
+            &["4:", ":"],
+        ];
+        let slices = self.random.pick(match is_computed {
+            _ if self.random.percent(self.daring) => UNEQUAL,
+            true => COMPUTED,
+            false => FIXED,
+        });
         let name = self.name("n");
         if is_computed {
             // A dim alone, or a counter too, decides whether programs can share a packet.
@@ -198,6 +217,9 @@ impl Writer<'_> {
         // Paths must provably agree on a shape, which two spellings of one part may not.
         if axes.iter().any(Length::is_part) {
             self.assign(&format!("{name}[...]"), *sort, axes);
+        } else if !axes.is_empty() && self.random.percent(self.indexing) {
+            let value = self.scatter(name, *sort, axes, self.depth().min(1));
+            self.line(format!("{name} = {value}"));
         } else if self.random.percent(50) {
             let value = self.operand(*sort, axes, self.depth());
             self.line(format!("{name} {} {value}", self.update(*sort)));

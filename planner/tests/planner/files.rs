@@ -14,7 +14,8 @@ fn a_plan_survives_json_with_a_byte_order_mark_and_crlf() {
 fn a_plan_made_at_one_size_serves_another() {
     let plan = searched(SOFTMAX, &[17, 65], "").plan;
     with_problem(SOFTMAX, &[], |problem| {
-        assert_eq!(resolve(problem, &plan).unwrap().phases[0].variants[0].schedule.temps.len(), 1)
+        let temps = resolve(problem, &plan).unwrap().phases[0].variants[0].schedule.temps.len();
+        assert!(temps > 0 && temps == plan.phases[0].choices[0].snapshots.len());
     });
 }
 

@@ -59,10 +59,7 @@ impl<'a> Call<'a> {
 
     #[inline]
     pub fn dtype(&self, parameter: usize) -> DType {
-        match self.signature.parameters[parameter].dtype {
-            DTypeSpec::Fixed(dtype) => dtype,
-            DTypeSpec::Variable(variable) => self.dtypes[variable],
-        }
+        self.signature.dtype(parameter, |variable| self.dtypes[variable])
     }
 
     /// The shape that the output `parameter` must have. A caller with its own allocator makes the

@@ -1,6 +1,7 @@
 //! Which kernel an operation needs, and its source.
 
 use super::arguments::Arguments;
+use super::causal;
 use crate::values::Constant;
 use crate::wording::list;
 use crate::{Error, ErrorKind, Options, Result, Source, library};
@@ -68,6 +69,9 @@ impl Form {
         };
         let default = (arguments.operation() == "softmax").then_some(-1);
         let dim = arguments.whole_number("dim")?.or(default);
+        if arguments.whole_number("offset")?.is_some() {
+            return Ok(Self { kernel: causal::BY_MATRIX, ..Self::new(arguments, dtype)? });
+        }
         Ok(Self {
             outer: usize::from(dim != Some(0)),
             inner: usize::from(dim != Some(-1)),
@@ -84,8 +88,9 @@ impl Form {
     }
 
     pub fn source(self) -> Source {
-        if self.kernel == "softmax" && self.inner == 0 {
-            return library::plain(self.kernel).expect("it is in the library");
+        let is_along_rows = self.kernel != "softmax" || self.inner == 0;
+        if let Some(plain) = library::plain(self.kernel).filter(|_| is_along_rows) {
+            return plain;
         }
         // The other lines stay empty, so that a message points into the file as it is.
         let (heading, mut is_wanted) = (format!("def {}(", self.kernel), false);

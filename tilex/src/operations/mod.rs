@@ -5,6 +5,7 @@
 
 mod arguments;
 mod axes;
+mod causal;
 mod form;
 mod indexed;
 mod repeat;

@@ -1,7 +1,7 @@
 //! The operations and their signatures. Names and the order of the inputs are PyTorch's.
 
 use super::arguments::Arguments;
-use super::{Request, indexed, repeat};
+use super::{Request, causal, indexed, repeat};
 use crate::ParameterKind::{self, In, Out, Scalar, ScalarOrIn, Word};
 use crate::{Parameter, Result};
 use tilex_runtime as runtime;
@@ -40,6 +40,7 @@ macro_rules! definitions {
 
 pub const DEFINITIONS: &[Definition] = definitions! {
     "softmax", indexed::softmax, &[X, Y, Declared("dim", Scalar, "i64", Some("-1"))];
+    "causal_softmax", causal::request, &[X, Y, Declared("offset", Scalar, "i64", Some("0"))];
     "take", indexed::take, &[X, INDEX, Y];
     "gather", indexed::gather, &[X, DIM, INDEX, Y];
     "index_select", indexed::select, &[X, DIM, SHARED_INDEX, Y];

@@ -127,6 +127,7 @@ fn cc_chooses_the_linker_and_an_object_needs_none() {
     assert_eq!(folder.listing(), before);
 
     assert_eq!(compile("obj", "PATH", "/nowhere").status, Some(0));
+    std::fs::remove_file(folder.path("k; x.out")).unwrap();
     assert_eq!(compile("so", "CC", "cc -Wl,-soname,chosen").status, Some(0));
     assert_contains(&text_of(llvm(&folder, "llvm-readelf").args(["-d", "k; x.out"])), &["chosen"]);
 }

@@ -59,7 +59,7 @@ fn norms() {
     let (w_view, b_view) = (View::new(&w, &[N]).unwrap(), View::new(&b, &[N]).unwrap());
     let rms = |row: &[f64]| -> Vec<f64> {
         let mean_square = row.iter().map(|v| v * v).sum::<f64>() / N as f64;
-        row.iter().zip(&w).map(|(v, w)| v / (mean_square + f64::from(1e-5f32)).sqrt() * w).collect()
+        row.iter().zip(&w).map(|(v, w)| v / (mean_square + 1e-5).sqrt() * w).collect()
     };
     let y = kernel("rmsnorm").call().arg(rows(&x)).arg(w_view).run().unwrap();
     assert_close(&y[0], x.chunks(N).flat_map(rms));
@@ -185,6 +185,6 @@ fn routing_never_repeats_an_expert() {
     assert_eq!(outputs[0].as_slice::<f32>().unwrap()[..6], [1.0, 0.0, 0.0, 0.5, 0.5, 0.0]);
 
     let error = route.call().arg(logits).named("K", 5).run().unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Index);
+    assert_eq!(error.kind(), ErrorKind::Value);
     assert!(error.to_string().contains("K > E: there are more picks than experts"), "{error}");
 }

@@ -151,6 +151,24 @@ fn a_plan_of_format_version_1_still_runs() {
 }
 
 #[test]
+fn plans_outlive_changes_to_the_library() {
+    let folder = Folder::new();
+    for (dtype, plan) in [
+        ("f32", include_str!("version1/layernorm-f32.json")),
+        ("bf16", include_str!("version1/layernorm-bf16.json")),
+    ] {
+        folder.write("plan.json", plan);
+        let report =
+            folder.tilex(&format!("plan layernorm --set T={dtype} --plan plan.json --json"));
+        let [stored, followed] = [json(plan), json(&report.ok())["plan"].take()].map(|plan| {
+            let choice = &plan["phases"][0]["choices"][0];
+            (choice["local_lanes"].clone(), choice["snapshots"].as_array().unwrap().len())
+        });
+        assert!(stored == followed && stored.1 > 0, "{stored:?} became {followed:?}");
+    }
+}
+
+#[test]
 fn a_plan_file_is_strict() {
     let folder = Folder::new();
     folder.write("k.tile", SAVED_KERNEL);

@@ -3,7 +3,7 @@
 use crate::support::{Arguments, Array, Variant, compare, contrasting_variants, for_each};
 use crate::support::{holds_after_fork, interpreter, launch, library, text};
 use std::process::Command;
-use tilex::DType::{self, BF16, Bool, F32, I32, I64};
+use tilex::DType::{self, BF16, Bool, F16, F32, F64, I32, I64};
 use tilex::{ErrorKind, Kernel, Options, Source, View};
 
 const LENGTHS: [usize; 2] = [33, 513];
@@ -139,6 +139,117 @@ fn layernorm_does_not_cancel() {
         case(len, &deviations.map(|d| centre + d), centre, &deviations.map(|d| d / spread))
     });
     check(&library("layernorm"), 1e-6, stretched.into_iter().chain([reported]));
+}
+
+fn unweighted(x: Array) -> Arguments {
+    let [w, b] = [1.0, 0.0].map(|value| filled(x.dtype, &x.shape[1..], value));
+    Arguments::of([("x", x), ("w", w), ("b", b)])
+}
+
+#[test]
+fn layernorm_of_a_constant_row_is_zero() {
+    let case = |(dtype, len, huge): (DType, usize, f64)| {
+        let constants = [1234.567, -0.1, 1e-7, 333.3, huge, -huge];
+        let rows = Array::from_fn(dtype, &[constants.len(), len], |at| constants[at / len]);
+        (unweighted(rows), vec![filled(dtype, &[constants.len(), len], 0.0)])
+    };
+    let cases = [(F32, 768, 3e38), (F32, 7, 1e30), (F64, 4097, 1e308), (F16, 4097, 6e4)];
+    check(&library("layernorm"), f64::MIN_POSITIVE, cases.map(case));
+}
+
+#[test]
+fn layernorm_resolves_a_mean_that_falls_between_two_floats() {
+    let case = |(len, centre, step): (usize, f64, f64)| {
+        let (share, pattern) = (3.0 / len as f64, [centre + step; 3]);
+        let spread = (share * (1.0 - share) * step * step + 1e-5).sqrt();
+        let [high, low] = [1.0 - share, -share].map(|part| part * step / spread);
+        (unweighted(moving(F32, len, &pattern, centre)), vec![moving(F32, len, &[high; 3], low)])
+    };
+    check(&library("layernorm"), 1e-5, [(33, 1234.5, 2f64.powi(-13)), (513, 1e7, 1.0)].map(case));
+}
+
+#[test]
+fn an_outlier_does_not_round_a_layernorms_other_values_away() {
+    let (len, outlier) = (513, 1e6);
+    let (share, step) = (1.0 / len as f64, outlier - 0.25);
+    let spread = (share * (1.0 - share)).sqrt() * step;
+    let y = moving(F32, len, &[(1.0 - share) * step / spread], -share * step / spread);
+    check(&library("layernorm"), 1e-6, [(unweighted(moving(F32, len, &[outlier], 0.25)), vec![y])]);
+}
+
+#[test]
+fn eps_reaches_an_f64_norm_unrounded() {
+    let x = [1e-3, 3e-3];
+    let arguments = Arguments::of([("x", Array::new(F64, &[2], x)), ("w", filled(F64, &[2], 1.0))]);
+    let y = Array::new(F64, &[2], x.map(|x| x / 1.5e-5f64.sqrt()));
+    check(&library("rmsnorm"), 1e-15, [(arguments, vec![y])]);
+
+    for name in ["rmsnorm", "layernorm"] {
+        let kernel = Kernel::new(&library(name), &Options::new()).unwrap();
+        let (zeros, mut call) = (View::new(&[0f64; 2], &[2]).unwrap(), kernel.call());
+        for input in ["x", "w", "b"].into_iter().take(if name == "rmsnorm" { 2 } else { 3 }) {
+            call.named(input, zeros);
+        }
+        assert_eq!(call.named("eps", 1e-50).run().unwrap()[0].as_slice::<f64>().unwrap(), [0.0; 2]);
+    }
+}
+
+#[test]
+fn softmax_keeps_subnormal_probabilities() {
+    let case = |len| {
+        let y = moving(F32, len, &[1.0, 6.054_601e-39, 5.521e-42, 1.4e-45], 0.0);
+        (x(moving(F32, len, &[0.0, -88.0, -95.0, -103.0], -104.0)), vec![y])
+    };
+    check(&library("softmax"), 0.0, [5, 33].map(case));
+}
+
+#[test]
+fn every_head_has_the_same_causal_mask() {
+    let case = |(shape, offset): (&[usize], i64)| {
+        let (rows, len) = (shape.iter().rev().nth(1).map_or(1, |&m| m), shape[shape.len() - 1]);
+        let y = Array::from_fn(F32, shape, |at| {
+            let kept = offset.saturating_add((at / len % rows + 1) as i64).clamp(0, len as i64);
+            if ((at % len) as i64) < kept { 1.0 / kept as f64 } else { 0.0 }
+        });
+        (x(filled(F32, shape, 0.0)).with_signed("offset", offset), vec![y])
+    };
+    let cases: [(&[usize], i64); 10] = [
+        (&[2, 2, 4], 0),
+        (&[2, 3, 5, 3], 0),
+        (&[3, 33, 33], 0),
+        (&[2, 2, 4], 2),
+        (&[3, 7, 70], 63),
+        (&[2, 5, 3], -2),
+        (&[2, 6], 4),
+        (&[7], 6),
+        (&[2, 3, 4], i64::MAX),
+        (&[2, 3, 4], i64::MIN),
+    ];
+    check(&library("causal_softmax"), 1e-7, cases.map(case));
+
+    let stacked = Array::new(F32, &[4, 2], [1.0, 0.0, 0.5, 0.5].repeat(2));
+    check(&library("causal_softmax"), 0.0, [(x(filled(F32, &[4, 2], 0.0)), vec![stacked])]);
+}
+
+#[test]
+fn more_picks_than_experts_are_refused_before_the_first() {
+    // Picking first would take 10^12 steps.
+    let logits = Arguments::of([("logits", filled(F32, &[1, 1_000_000], 0.0))]);
+    let kernel = Kernel::new(&library("route_topk"), &Options::new()).unwrap();
+    let error = launch(&kernel, &logits.with("K", 1_000_001)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Value);
+    for words in ["is 1000001", "side 1000000", "K > E: there are more picks"] {
+        assert!(error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
+fn a_product_of_dims_past_the_limit_is_an_error() {
+    let source =
+        text("def f(x: u8[A, B], y: Out[i64]):\n    y[...] = len(arange(A * A * A * 3))\n");
+    let mut outcomes = agreed(&source, &[5, 1 << 20].map(|a| x(filled(DType::U8, &[a, 0], 0.0))));
+    assert_eq!(outcomes.pop().unwrap().unwrap_err().kind(), ErrorKind::Value);
+    assert_eq!(outcomes.pop().unwrap().unwrap(), [filled(I64, &[], 375.0)]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use crate::support::{Arguments, Draw, Subject, Types, library};
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 use tilex::DType;
 
-const EPS: f64 = 1e-5f32 as f64;
+const EPS: f64 = 1e-5;
 
 fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
     let len = values.len() as f64;

@@ -16,7 +16,7 @@ def smooth(x: T[*R, N], y: Out[T[*R, N]], rate: f32 = 0.1):
 ";
     Subject::new(text(CODE), |a| {
         let step = |average: &mut f64, x: &f64| {
-            *average += f64::from(0.1f32) * (x - *average);
+            *average += 0.1 * (x - *average);
             Some(*average)
         };
         by_row(a, |_, x| x.iter().scan(0.0, step).collect())

@@ -1,5 +1,6 @@
 //! Side tables and questions about a kernel. None of them changes it.
 
+mod checks;
 mod coverage;
 mod elements;
 mod in_place;
@@ -24,5 +25,6 @@ pub use prover::End;
 pub use ranges::Facts;
 pub use relation::{Relation, relation};
 pub use route::{Pattern, Route, routes};
+pub(crate) use span::are_always_apart;
 pub use uses::{User, Uses};
 pub use varying::Varying;

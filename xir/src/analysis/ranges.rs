@@ -164,9 +164,18 @@ impl Facts {
         })
     }
 
+    /// As [`Facts::expand`], with formulas that are right only modulo 2^64 too.
+    pub(crate) fn expand_wrapping(&self, sym: &Sym) -> Sym {
+        sym.substitute(&mut |atom| match atom {
+            Atom::Value(value) => Some(self.wrapping(*value)),
+            _ => None,
+        })
+    }
+
     /// Whether `sym` is so far from overflow that sums of a few such formulas are exact too.
     pub fn is_moderate(&self, sym: &Sym) -> bool {
-        let below_a_dim = || self.dims.iter().any(|&dim| self.is_at_most(sym, &dim.into()));
+        let mut dims = self.dims.iter().map(|&dim| dim.into()).chain([limits::DIM.into()]);
+        let mut below_a_dim = || dims.any(|dim| self.is_at_most(sym, &dim));
         self.magnitude(sym) < SAFE_MAGNITUDE || self.is_nonnegative(sym) && below_a_dim()
     }
 

@@ -81,6 +81,19 @@ impl Span {
     }
 }
 
+/// Whether two sets of subscripts take different elements, whatever values each of them meets.
+pub(crate) fn are_always_apart(facts: &Facts, a: &[Subscript], b: &[Subscript]) -> bool {
+    let interleave = |a: &Span, b: &Span| {
+        let gap = (&a.start - &b.start).as_constant().filter(|_| a.start.is_static());
+        let step = a.step.as_constant().filter(|_| a.step == b.step);
+        gap.zip(step).is_some_and(|(gap, step)| gap.checked_rem(step).is_some_and(|rest| rest != 0))
+    };
+    a.iter().zip(b).filter(|(a, b)| a != b).any(|(a, b)| {
+        let [a, b] = [a, b].map(|subscript| Span::of(facts, subscript));
+        interleave(&a, &b) || a.is_apart(&b, facts, &|_| true)
+    })
+}
+
 /// The absolute value, if the sign is known.
 pub(super) fn absolute(facts: &Facts, sym: &Sym) -> Option<Sym> {
     [sym.clone(), -sym].into_iter().find(|sym| facts.is_nonnegative(sym))

@@ -189,7 +189,7 @@ fn the_hot_expansions_stay_short() {
     };
     let (x, zero) = (Scalar::float(F32, 0.3), Scalar::float(F32, 0.0));
     // These counts include bitcasts and negations, which cost no instruction.
-    assert_eq!([Exp, Sigmoid, Tanh, Erf].map(|op| cost(op, &[x], None)), [18, 16, 18, 15]);
+    assert_eq!([Exp, Sigmoid, Tanh, Erf].map(|op| cost(op, &[x], None)), [20, 16, 18, 15]);
     assert_eq!(cost(Maximum, &[x, zero], Some(1)), 2);
     assert_eq!(cost(Minimum, &[x, x], Some(1)), 1);
     assert_eq!(cost(Pow, &[x, Scalar::float(F32, 2.0)], Some(1)), 1);

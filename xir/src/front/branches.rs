@@ -54,7 +54,7 @@ impl<'m> Elaborator<'m> {
             match self.at(condition.site, |this| this.condition(condition))? {
                 Operand::Weak(Number::Bool(true)) => return self.block(body),
                 Operand::Weak(_) => {}
-                Operand::Typed(value) => {
+                Operand::Typed(value) | Operand::Precise(value) => {
                     let side = |this: &mut Self, is_taken| match is_taken {
                         true => this.block(body),
                         false => this.if_statement(&arms[index + 1..], otherwise),
@@ -68,6 +68,10 @@ impl<'m> Elaborator<'m> {
 
     fn condition(&mut self, expr: &'m Expr) -> Result<Operand> {
         let operand = self.operand(expr)?;
+        self.scalar_truth(operand)
+    }
+
+    pub fn scalar_truth(&mut self, operand: Operand) -> Result<Operand> {
         if self.shape(operand).is_empty() {
             return Ok(self.truth(operand));
         }
@@ -165,7 +169,7 @@ impl<'m> Elaborator<'m> {
         let condition = self.operand(condition)?;
         let condition = match self.truth(condition) {
             Operand::Weak(known) => return self.expression(side(known == Number::Bool(true))),
-            Operand::Typed(value) => value,
+            Operand::Typed(value) | Operand::Precise(value) => value,
         };
         if !self.builder.ty(condition).is_scalar() {
             let (a, b) = (self.operand(then)?, self.operand(otherwise)?);
@@ -199,7 +203,7 @@ impl<'m> Elaborator<'m> {
             Operand::Weak(known) if known == Number::Bool(decisive) => return Ok(left),
             Operand::Weak(_) => return right(self),
             Operand::Typed(value) if !self.builder.ty(value).is_scalar() => right(self)?,
-            Operand::Typed(value) => {
+            Operand::Typed(value) | Operand::Precise(value) => {
                 let (fork, sides) =
                     self.fork(value, |this, is_true| match is_true == decisive {
                         true => Ok(decisive.into()),
@@ -263,7 +267,8 @@ impl<'m> Elaborator<'m> {
         }
         let mut leaves = Vec::new();
         for (a, b) in first.leaves().into_iter().zip(second.leaves()) {
-            let is_inner = matches!(a, Item::Operand(Operand::Typed(value)) if value >= fork.inner);
+            let is_inner = matches!(a, Item::Operand(Operand::Typed(value) | Operand::Precise(value))
+                if value >= fork.inner);
             if a.is(&b) && !is_inner {
                 leaves.push(Leaf::Same(a));
                 continue;

@@ -79,32 +79,6 @@ builtins! {
     "repeat" => Repeat,
 }
 
-/// What to write in place of a name that Python, NumPy or PyTorch has.
-pub fn advice(name: &str) -> Option<&'static str> {
-    Some(match name {
-        "range" | "parallel" => "it can only follow `in`; for a tile of integers, use `arange`",
-        "int" | "int64" | "int32" => "the integer types are `i8`, `u8`, `i16`, `i32` and `i64`",
-        "float" | "float32" | "float64" | "float16" | "bfloat16" => {
-            "the float types are `f16`, `bf16`, `f32` and `f64`"
-        }
-        "pow" | "power" | "square" => "write `x ** y`",
-        "clip" => "write `clamp(x, low, high)`",
-        "relu" => "write `maximum(x, 0)`",
-        "dot" => "write `sum(a * b)`",
-        "ones" => "write `full(shape, 1, dtype)`",
-        "empty" | "zeros_like" | "empty_like" => "write `zeros(x.shape, x.dtype)`",
-        "take" | "take_along_axis" | "index_select" => "write `gather(x, index, axis=...)`",
-        "scatter_add" | "scatter_reduce" | "index_add" | "index_copy" | "put_along_axis" => {
-            "write `scatter(x, index, src, axis=..., reduce=...)`"
-        }
-        "repeat_interleave" => "write `repeat(x, counts, axis=...)`",
-        "isinf" => "write `abs(x) == inf`",
-        "pi" => "define a constant: `PI = 3.141592653589793`",
-        "print" => "store the value in an `Out` parameter to see it",
-        _ => return None,
-    })
-}
-
 impl Builtin {
     pub fn named(name: &str) -> Option<&'static Self> {
         ALL.iter().find(|builtin| builtin.name == name)

@@ -79,10 +79,6 @@ impl Defaults {
         self.variables.iter().map(|variable| variable.choice.dtype()).collect()
     }
 
-    pub fn is_unset(&self, parameter: usize) -> bool {
-        self.of_parameter[parameter].is_some_and(|index| self.is_default(index))
-    }
-
     fn is_default(&self, variable: usize) -> bool {
         !matches!(self.variables[variable].choice, Choice::Set(_))
     }

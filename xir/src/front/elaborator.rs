@@ -1,6 +1,7 @@
 //! The state of one elaboration, and the limits on it.
 
 use super::Module;
+use super::contraction::Products;
 use super::defaults::Defaults;
 use super::loops::Solutions;
 use super::repeats::Lengths;
@@ -12,6 +13,7 @@ use crate::elementwise::Elementwise;
 use crate::ir::{Block, Check, Op, Site, Type, Value};
 use crate::sym::{Atom, Sym};
 use crate::syntax::{Result, too_deep, with_stack};
+use crate::transform::Constants;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilex_abi::{DType, limits};
 
@@ -34,8 +36,9 @@ pub struct Elaborator<'m> {
     pub repeat_lengths: Lengths,
     /// Stand-ins for literals whose type a loop has yet to settle. They promote as literals do.
     pub unsettled: FxHashSet<Value>,
-    /// Whether a constant size may have come from a binding rather than from the source.
-    pub has_bound_sizes: bool,
+    pub products: Products,
+    /// Only for the capacity of a tile whose length has no other bound.
+    pub constants: Constants,
     pub is_in_parallel: bool,
     /// The counter of the innermost loop.
     pub counter: Option<Value>,
@@ -63,7 +66,8 @@ impl<'m> Elaborator<'m> {
             solutions: Solutions::default(),
             repeat_lengths: Lengths::default(),
             unsettled: FxHashSet::default(),
-            has_bound_sizes: false,
+            products: Products::default(),
+            constants: Constants::default(),
             is_in_parallel: false,
             counter: None,
             guards: 0,
@@ -170,8 +174,11 @@ impl<'m> Elaborator<'m> {
         }
     }
 
+    /// Appends `check`, unless it cannot fail.
     pub fn check(&mut self, check: Check) {
-        self.push(Op::Check(check));
+        if !self.facts().proves(self.builder.kernel(), &check) {
+            self.push(Op::Check(check));
+        }
     }
 }
 

@@ -34,7 +34,7 @@ impl<'m> Elaborator<'m> {
         self.at(expr.site, |this| this.integer(operand, what))
     }
 
-    /// `expr` as an operand of an addition, which a product written there fuses with.
+    /// `expr` as an operand of an addition, which a product written there contracts with.
     pub fn addend(&mut self, expr: &'m Expr) -> Result<Addend> {
         match &expr.kind {
             ExprKind::Chain(first, rest)
@@ -125,7 +125,7 @@ impl<'m> Elaborator<'m> {
         for (op, next) in rest {
             let right = self.operand_for(*op, next)?;
             let site = span(first.site, next.site);
-            left = Addend::Plain(self.at(site, |this| this.fuse(*op, left, right))?);
+            left = Addend::Plain(self.at(site, |this| this.contract(*op, left, right))?);
         }
         self.round(left)
     }

@@ -93,15 +93,13 @@ impl<'m> Elaborator<'m> {
         for other in (0..sizes.len()).filter(|&other| other != axis) {
             let (len, size) = (lengths[other].clone(), sizes[other].clone());
             self.spend_on_proofs([&len, &size])?;
-            if self.guards == 0 && !self.has_bound_sizes && self.facts().is_less(&size, &len) {
+            if self.guards == 0 && self.facts().is_less(&size, &len) {
                 return refusal(
                     self,
                     format!("it may be longer than the tile on axis {axis} only"),
                 );
             }
-            if !self.facts().is_at_most(&len, &size) {
-                self.check(Check::Fits { len, size, axis: other });
-            }
+            self.check(Check::Fits { len, size, axis: other });
         }
         Ok(index)
     }

@@ -15,6 +15,9 @@ pub enum Operand {
     /// A literal, which takes the type that it meets.
     Weak(Number),
     Typed(Value),
+    /// An `f32` scalar parameter, or what comes of such and of literals, held as an `f64`. It
+    /// promotes as `f32`, but is not rounded on its way to `f64`.
+    Precise(Value),
 }
 
 #[derive(Clone)]
@@ -71,7 +74,7 @@ impl Item<'_> {
 
     pub fn describe(&self) -> String {
         match self {
-            Self::Operand(Operand::Weak(_)) => "a number".into(),
+            Self::Operand(Operand::Weak(_) | Operand::Precise(_)) => "a number".into(),
             Self::Operand(Operand::Typed(_)) => "a number or a tile".into(),
             Self::Tensor(_) => "a tensor".into(),
             Self::Tuple(items) => format!("a tuple of {}", items.len()),
@@ -84,13 +87,14 @@ impl Item<'_> {
 
     /// Whether two items that are not tuples are one and the same.
     pub fn is(&self, other: &Self) -> bool {
-        use Operand::{Typed, Weak};
+        use Operand::{Precise, Typed, Weak};
         match (self, other) {
             (Self::Operand(Weak(Number::Float(a))), Self::Operand(Weak(Number::Float(b)))) => {
                 a.to_bits() == b.to_bits()
             }
             (Self::Operand(Weak(a)), Self::Operand(Weak(b))) => a == b,
-            (Self::Operand(Typed(a)), Self::Operand(Typed(b))) => a == b,
+            (Self::Operand(Typed(a)), Self::Operand(Typed(b)))
+            | (Self::Operand(Precise(a)), Self::Operand(Precise(b))) => a == b,
             (Self::Tensor(a), Self::Tensor(b)) => a.param == b.param,
             (Self::DType(a), Self::DType(b)) => a == b,
             (Self::Function(a), Self::Function(b)) => std::ptr::eq(*a, *b),

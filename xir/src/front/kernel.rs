@@ -1,5 +1,6 @@
 //! Elaborates a whole kernel: binds its parameters, runs its body and tidies the result.
 
+use super::contraction::Products;
 use super::defaults::Defaults;
 use super::elaborator::Elaborator;
 use super::items::{Item, Operand};
@@ -13,7 +14,7 @@ use crate::ir::{Dim, Kernel, Op, Param, ParamData, ParamKind, Type};
 use crate::sym::Sym;
 use crate::syntax::Result;
 use crate::syntax::ast::{Expr, Function};
-use crate::transform::tidy;
+use crate::transform::{Constants, specialise, tidy};
 use cranelift_entity::{EntityRef, PrimaryMap};
 use tilex_abi::{Affine, Bindings, DType, DTypeSpec, Number, ParameterKind, Signature, limits};
 
@@ -34,49 +35,59 @@ pub fn constant(module: &Module, expr: &Expr, work: &mut usize) -> Result<Number
 }
 
 pub fn elaborate(module: &Module, declared: &Declaration, bindings: &Bindings) -> Result<Kernel> {
-    let mut defaults = Defaults::new(&declared.signature, bindings);
-    let mut work = 0;
-    // A bound scalar folds away, and would leave no trace of having served as an index.
-    let mut with_open_scalars = bindings.clone();
-    for (parameter, bound) in with_open_scalars.parameters.iter_mut().enumerate() {
-        bound.take_if(|_| defaults.is_unset(parameter));
-    }
-    let count_bound = |bindings: &Bindings| bindings.parameters.iter().flatten().count();
-    if count_bound(&with_open_scalars) < count_bound(bindings) {
-        // Only the dtypes that it chooses matter. The binding may well cure any error.
-        let _ = attempts(module, declared, &with_open_scalars, &mut defaults, &mut work);
-    }
-    let kernel = attempts(module, declared, bindings, &mut defaults, &mut work)?;
+    refuse_bad_dims(declared, &module.functions[declared.function], bindings)?;
+    let (kernel, constants) = attempts(module, declared, bindings)?;
     stacker::maybe_grow(STACK_FOR_PASSES, STACK_FOR_PASSES, || {
         let kernel = tidy(&kernel);
-        refuse_conflicts(&kernel).map(|()| kernel)
+        refuse_conflicts(&kernel)?;
+        let mut scalars = bindings.parameters.iter().zip(&constants.scalars).zip(&kernel.params);
+        if let Some(((Some(number), _), (_, param))) =
+            scalars.find(|((bound, scalar), _)| bound.is_some() && scalar.is_none())
+        {
+            let (name, dtype) = (&param.name, param.ty.dtype);
+            let message = format!("`{name}` is {number}, which does not fit in {dtype}");
+            return Err(Diagnostic::new(param.site, message));
+        }
+        let is_open = constants.dims.iter().all(Option::is_none)
+            && constants.scalars.iter().all(Option::is_none);
+        Ok(if is_open { kernel } else { specialise(&kernel, &constants) })
     })
 }
 
-/// Elaborates the kernel until `defaults` has no other dtypes to try, and each `repeat` has a length.
+/// Elaborates the kernel until `defaults` has no other dtypes to try, each `repeat` has a length,
+/// and no product that it computes twice contracts.
 fn attempts(
     module: &Module,
     declared: &Declaration,
     bindings: &Bindings,
-    defaults: &mut Defaults,
-    work: &mut usize,
-) -> Result<Kernel> {
+) -> Result<(Kernel, Constants)> {
     let (function, signature) = (&module.functions[declared.function], &declared.signature);
-    let dims = dims(declared, bindings)?;
-    let mut lengths = Lengths::default();
+    let mut defaults = Defaults::new(signature, bindings);
+    let (mut lengths, mut products, mut work) = (Lengths::default(), Products::default(), 0);
     loop {
-        let builder = builder(function, signature, &dims, defaults.dtypes())?;
-        let mut elaborator = Elaborator::new(module, builder, std::mem::take(defaults), *work);
-        elaborator.repeat_lengths = lengths;
-        let outcome = elaborator.kernel(function, signature, bindings, &dims);
-        (*defaults, *work) = (elaborator.defaults, elaborator.work);
-        lengths = elaborator.repeat_lengths;
-        let (kernel, settled) = (elaborator.builder.finish(), lengths.settle());
+        let builder = builder(function, signature, &defaults.dtypes());
+        let params = bindings.parameters.iter().zip(builder.kernel().params.values());
+        let scalars = params.map(|(bound, param)| (*bound)?.to_scalar(param.ty.dtype)).collect();
+        let mut elaborator = Elaborator::new(module, builder, defaults, work);
+        elaborator.constants = Constants { dims: bindings.dims.clone(), scalars };
+        (elaborator.repeat_lengths, elaborator.products) = (lengths, products);
+        let outcome = elaborator.kernel(function, signature);
+        let Elaborator { builder, constants, work: spent, .. } = elaborator;
+        (defaults, lengths) = (elaborator.defaults, elaborator.repeat_lengths);
+        products = elaborator.products;
+
+        let settled = lengths.settle();
         if settled == Ok(false) {
             defaults.discard_attempt();
-        } else if defaults.accept(&kernel, outcome.and(settled.map(drop)))? {
-            return Ok(kernel);
+        } else if defaults.accept(builder.kernel(), outcome.and(settled.map(drop)))? {
+            if products.settle(builder.kernel(), builder.facts()) {
+                return Ok((builder.finish(), constants));
+            }
+            // The same work over again does not count towards the limit.
+            continue;
         }
+        products.truncate(0);
+        work = spent;
     }
 }
 
@@ -102,36 +113,21 @@ fn refuse_conflicts(kernel: &Kernel) -> Result<()> {
     Ok(())
 }
 
-/// Each dim's value: a constant where it is bound.
-fn dims(declared: &Declaration, bindings: &Bindings) -> Result<Vec<Sym>> {
-    let value = |(index, bound): (usize, &Option<i64>)| match *bound {
-        None => Ok(Dim::new(index).into()),
-        Some(size @ 0..=limits::DIM) => Ok(size.into()),
-        Some(size) => {
-            let (name, bits) = (&declared.signature.dims[index].name, limits::DIM.ilog2());
+/// Bound dims have to be within the limits, and so do the axes that they make.
+fn refuse_bad_dims(declared: &Declaration, function: &Function, bindings: &Bindings) -> Result<()> {
+    let signature = &declared.signature;
+    for (dim, size) in signature.dims.iter().zip(&bindings.dims) {
+        if let Some(size) = size.filter(|size| !(0..=limits::DIM).contains(size)) {
+            let (name, bits) = (&dim.name, limits::DIM.ilog2());
             let message = format!("`{name}` is {size}, outside the limits of a dim, 0 to 2^{bits}");
-            Err(Diagnostic::new(declared.site, message))
+            return Err(Diagnostic::new(declared.site, message));
         }
-    };
-    bindings.dims.iter().enumerate().map(value).collect()
-}
-
-fn builder(
-    function: &Function,
-    signature: &Signature,
-    dims: &[Sym],
-    dtypes: Vec<DType>,
-) -> Result<Builder> {
-    let mut params = PrimaryMap::new();
+    }
     for (parameter, source) in signature.parameters.iter().zip(&function.parameters) {
-        let (name, site) = (parameter.name.clone(), source.name.site);
-        let dtype = match parameter.dtype {
-            DTypeSpec::Fixed(dtype) => dtype,
-            DTypeSpec::Variable(index) => dtypes[index],
-        };
-        let size = |axis: &Affine| {
-            let add = |size: Sym, &(dim, times): &(usize, i64)| size + &(&dims[dim] * times);
-            let size = axis.terms.iter().fold(axis.constant.into(), add);
+        let ParameterKind::Tensor { shape, .. } = &parameter.kind else { continue };
+        let (name, site) = (&parameter.name, source.name.site);
+        for axis in shape {
+            let size = size(axis, |dim| bindings.dims[dim].map_or(Dim::new(dim).into(), Sym::from));
             let constant = size.terms().first().filter(|term| term.atoms.is_empty());
             if constant.is_some_and(|term| term.coefficient.abs() > limits::DIM.into()) {
                 return Err(signature::too_large(site));
@@ -141,43 +137,50 @@ fn builder(
                     format!("with the dims as bound, `{name}` has an axis of size {size}");
                 return Err(Diagnostic::new(site, message));
             }
-            Ok(size)
-        };
+        }
+    }
+    Ok(())
+}
+
+fn size(axis: &Affine, dim: impl Fn(usize) -> Sym) -> Sym {
+    let add = |size: Sym, &(index, times): &(usize, i64)| size + &(dim(index) * times);
+    axis.terms.iter().fold(axis.constant.into(), add)
+}
+
+fn builder(function: &Function, signature: &Signature, dtypes: &[DType]) -> Builder {
+    let mut params = PrimaryMap::new();
+    for (index, (parameter, source)) in
+        signature.parameters.iter().zip(&function.parameters).enumerate()
+    {
         let (kind, shape) = match &parameter.kind {
             ParameterKind::Scalar { .. } => (ParamKind::Scalar, Vec::new()),
             ParameterKind::Tensor { role, shape } => {
-                (ParamKind::Tensor(*role), shape.iter().map(size).collect::<Result<_>>()?)
+                let sizes = shape.iter().map(|axis| size(axis, |dim| Dim::new(dim).into()));
+                (ParamKind::Tensor(*role), sizes.collect())
             }
         };
-        params.push(ParamData { name, kind, ty: Type { dtype, shape }, site });
+        let ty = Type { dtype: signature.dtype(index, |variable| dtypes[variable]), shape };
+        params.push(ParamData { name: parameter.name.clone(), kind, ty, site: source.name.site });
     }
     let names = signature.dims.iter().map(|dim| dim.name.clone()).collect();
-    Ok(Builder::new(signature.name.clone(), names, params))
+    Builder::new(signature.name.clone(), names, params)
 }
 
 impl<'m> Elaborator<'m> {
-    fn kernel(
-        &mut self,
-        function: &'m Function,
-        signature: &'m Signature,
-        bindings: &Bindings,
-        dims: &[Sym],
-    ) -> Result<()> {
+    fn kernel(&mut self, function: &'m Function, signature: &'m Signature) -> Result<()> {
         self.frame = Frame::of(function, 0);
-        self.has_bound_sizes = bindings.dims.iter().any(Option::is_some)
-            || bindings.parameters.iter().any(Option::is_some);
         self.builder.site = function.name.site;
         for (name, dtype) in signature.dtype_variables.iter().zip(self.defaults.dtypes()) {
             self.frame.assign(name, Item::DType(dtype));
         }
-        for (dim, size) in signature.dims.iter().zip(dims) {
-            let size = self.size(size);
+        for (index, dim) in signature.dims.iter().enumerate() {
+            let size = self.size(&Dim::new(index).into());
             self.frame.assign(&dim.name, size.into());
         }
         for (index, source) in function.parameters.iter().enumerate() {
             let item = self.at(source.name.site, |this| {
                 this.spend(Self::OPERATION)?;
-                this.parameter(Param::new(index), bindings.parameters[index])
+                Ok(this.parameter(Param::new(index), signature.parameters[index].dtype))
             })?;
             self.frame.assign(&source.name.text, item);
         }
@@ -185,22 +188,16 @@ impl<'m> Elaborator<'m> {
         self.spend(0)
     }
 
-    fn parameter(&mut self, param: Param, bound: Option<Number>) -> Result<Item<'m>> {
+    fn parameter(&mut self, param: Param, declared: DTypeSpec) -> Item<'m> {
         let ParamData { name, kind, ty, .. } = self.builder.kernel()[param].clone();
         if kind != ParamKind::Scalar {
-            return Ok(Item::tensor(param, ty.shape, kind.is_writable()));
+            return Item::tensor(param, ty.shape, kind.is_writable());
         }
-        let Some(number) = bound else {
-            let value = self.value(Op::Arg(param));
-            self.builder.name(value, &name);
-            return Ok(value.into());
-        };
-        match number.to_scalar(ty.dtype) {
-            Some(scalar) => Ok(self.value(Op::Const(scalar)).into()),
-            None => {
-                let message = format!("`{name}` is {number}, which does not fit in {}", ty.dtype);
-                Err(self.error(message))
-            }
+        let value = self.value(Op::Arg(param));
+        self.builder.name(value, &name);
+        match (declared, ty.dtype) {
+            (DTypeSpec::Fixed(DType::F32), DType::F64) => Operand::Precise(value).into(),
+            _ => value.into(),
         }
     }
 }

@@ -161,7 +161,7 @@ impl<'m> Elaborator<'m> {
             let (params, kept) = (kernel.params.len(), kernel.insts.len() - self.discarded);
             let types: Vec<Type> =
                 carried.iter().flat_map(Carried::outlines).map(Outline::ty).collect();
-            let mark = self.frame.mark();
+            let (mark, products) = (self.frame.mark(), self.products.count());
             let (block, ()) =
                 self.in_block(std::slice::from_ref(count), &types, |this, params| {
                     this.enter(&carried, &params[1..]);
@@ -180,6 +180,7 @@ impl<'m> Elaborator<'m> {
             if self.widen(&mut carried, &lasts, inner) || self.settle_literals(&mut carried) {
                 self.discarded = self.builder.kernel().insts.len() - kept;
                 self.builder.forget_scratch(params);
+                self.products.truncate(products);
                 continue;
             }
             self.builder.reopen(block);

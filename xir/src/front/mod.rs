@@ -1,11 +1,14 @@
 //! The front end: from source text to XIR. `docs/language.md` describes what it accepts.
 //!
 //! [`Module::parse`] reads a file and its kernels' signatures. [`Module::elaborate`] then runs one
-//! kernel's body symbolically, for given dtypes, inlining helpers and appending operations.
+//! kernel's body symbolically, for given dtypes, inlining helpers and appending operations. Bound
+//! dims and scalars go in afterwards, so that they cannot change its meaning.
 
+mod advice;
 mod branches;
 mod builtins;
 mod calls;
+mod contraction;
 mod defaults;
 mod elaborator;
 mod expressions;
@@ -13,6 +16,7 @@ mod index;
 mod items;
 mod joins;
 mod kernel;
+mod lengths;
 mod loops;
 mod operators;
 mod parallel;

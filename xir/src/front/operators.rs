@@ -1,10 +1,10 @@
-//! Element-wise operations: their typing, the folding of literals, and fusion.
+//! Element-wise operations: their typing, the folding of literals, and FMA contraction.
 
 use super::elaborator::Elaborator;
 use super::items::Operand;
 use super::promotion::{arithmetic, floating, scalar, widened};
 use crate::elementwise::{self, Elementwise};
-use crate::ir::{Check, Op, Value};
+use crate::ir::{Check, Value};
 use crate::syntax::Result;
 use crate::syntax::ast::{BinaryOp, Comparison, UnaryOp};
 use tilex_abi::{DType, Number};
@@ -13,7 +13,7 @@ use tilex_abi::{DType, Number};
 #[derive(Clone, Copy)]
 pub enum Addend {
     Plain(Operand),
-    /// Two floats of one dtype whose product is not yet rounded, so that it can fuse.
+    /// Two floats of one dtype whose product is not yet rounded, so that it can contract.
     Product([Value; 2]),
 }
 
@@ -36,7 +36,7 @@ fn fold(op: Elementwise, operands: &[Operand], dtype: DType) -> Option<Operand> 
     };
     let widen = |operand: &Operand| match operand {
         Operand::Weak(number) => number.to_scalar(wide),
-        Operand::Typed(_) => None,
+        Operand::Typed(_) | Operand::Precise(_) => None,
     };
     let result =
         elementwise::evaluate(op, &operands.iter().map(widen).collect::<Option<Vec<_>>>()?);
@@ -53,11 +53,19 @@ impl Elaborator<'_> {
         if let Some(folded) = fold(op, args, dtype) {
             return Ok(folded);
         }
+        let is_precise = dtype == DType::F32 && self.stays_precise(args);
+        let dtype = if is_precise { DType::F64 } else { dtype };
         let values = args.iter().map(|&arg| self.convert(arg, dtype));
         let mut values = values.collect::<Result<Vec<_>>>()?;
+        if op == Elementwise::Mul && dtype.is_float() {
+            self.products.record_rounded([values[0], values[1]]);
+        }
         self.broadcast(&mut values)?;
         let result = self.map(op, &values);
-        Ok(self.derived(result, args))
+        Ok(match is_precise && self.builder.ty(result).dtype == dtype {
+            true => Operand::Precise(result),
+            false => self.derived(result, args),
+        })
     }
 
     /// Marks `result` as unsettled if it comes from literals alone, some of them unsettled.
@@ -75,7 +83,7 @@ impl Elaborator<'_> {
     pub fn truth(&mut self, operand: Operand) -> Operand {
         match operand {
             Operand::Weak(number) => (scalar(number).as_f64() != 0.0).into(),
-            Operand::Typed(_) => self.cast(operand, DType::Bool).into(),
+            _ => self.cast(operand, DType::Bool).into(),
         }
     }
 
@@ -133,7 +141,7 @@ impl Elaborator<'_> {
             Operand::Weak(number) if scalar(number).bits() == 0 => {
                 return Err(self.error("integer division by zero"));
             }
-            Operand::Typed(divisor) if !self.is_nonzero(divisor) => {
+            Operand::Typed(own) if !self.is_nonzero(own) => {
                 let divisor = self.cast(b, dtype);
                 self.check(Check::Divisor(divisor));
             }
@@ -142,15 +150,8 @@ impl Elaborator<'_> {
         self.compute(op, &[a, b], dtype)
     }
 
-    pub fn is_nonzero(&self, value: Value) -> bool {
-        if let Some(&Op::Broadcast { value, .. }) = self.builder.kernel().definition(value) {
-            return self.is_nonzero(value);
-        }
-        let (ty, facts, zero) = (self.builder.ty(value), self.facts(), 0.into());
-        ty.is_scalar() && ty.dtype.is_integer() && {
-            let exact = facts.exact(value);
-            facts.is_less(&zero, &exact) || facts.is_less(&exact, &zero)
-        }
+    fn is_nonzero(&self, value: Value) -> bool {
+        self.facts().proves(self.builder.kernel(), &Check::Divisor(value))
     }
 
     fn power(&mut self, base: Operand, exponent: Operand) -> Result<Operand> {
@@ -165,10 +166,11 @@ impl Elaborator<'_> {
             dtype = DType::F32;
         }
         match literal {
-            0.0 if matches!(base, Operand::Typed(_)) => {
+            0.0 if !matches!(base, Operand::Weak(_)) => {
                 let (one, shape) = (self.cast(1.into(), dtype), self.shape(base).to_vec());
                 Ok(self.splat(one, &shape).into())
             }
+            1.0 if matches!(base, Operand::Precise(_)) => Ok(base),
             1.0 => Ok(fold(Mul, &[base, 1.into()], dtype)
                 .unwrap_or_else(|| self.cast(base, dtype).into())),
             2.0 => self.compute(Mul, &[base, base], dtype),
@@ -186,6 +188,7 @@ impl Elaborator<'_> {
     }
 
     pub fn compare(&mut self, op: Comparison, a: Operand, b: Operand) -> Result<Operand> {
+        let (a, b) = (self.rounded_like(a, b), self.rounded_like(b, a));
         let mut dtype = widened(self.common(a, b));
         if !self.kind(a).fits(dtype) || !self.kind(b).fits(dtype) {
             dtype = DType::I64;
@@ -198,6 +201,17 @@ impl Elaborator<'_> {
             Comparison::Le => self.compute(Elementwise::Le, &[a, b], ordered),
             Comparison::Gt => self.compute(Elementwise::Lt, &[b, a], ordered),
             Comparison::Ge => self.compute(Elementwise::Le, &[b, a], ordered),
+        }
+    }
+
+    /// A literal that is compared with a 16-bit float is first rounded to that type, as the elements
+    /// were. Otherwise the `bf16` nearest to 0.3 would be greater than `0.3`.
+    fn rounded_like(&mut self, operand: Operand, other: Operand) -> Operand {
+        match self.dtype(other) {
+            narrow @ (DType::F16 | DType::BF16) if self.kind(operand).is_weak() => {
+                self.cast(operand, narrow).into()
+            }
+            _ => operand,
         }
     }
 
@@ -217,27 +231,34 @@ impl Elaborator<'_> {
         Ok(self.derived(result, &[a, b]))
     }
 
-    /// `a * b`, left open to fusion if it is a float that only the run can compute.
+    /// `a * b`, left open to contraction if it is a float that only the run can compute.
     pub fn product(&mut self, a: Operand, b: Operand) -> Result<Addend> {
         let dtype = arithmetic(self.common(a, b));
         let is_literal =
             |operand| matches!(operand, Operand::Weak(_)) || self.is_unsettled(operand);
-        if !dtype.is_float() || is_literal(a) && is_literal(b) {
+        if !dtype.is_float() || is_literal(a) && is_literal(b) || self.stays_precise(&[a, b]) {
             return self.binary(BinaryOp::Mul, a, b).map(Addend::Plain);
         }
-        Ok(Addend::Product([self.convert(a, dtype)?, self.convert(b, dtype)?]))
+        let factors = [self.convert(a, dtype)?, self.convert(b, dtype)?];
+        match self.may_contract(factors) {
+            true => Ok(Addend::Product(factors)),
+            false => self.round(Addend::Product(factors)).map(Addend::Plain),
+        }
     }
 
     /// The addend's value on its own.
     pub fn round(&mut self, addend: Addend) -> Result<Operand> {
         match addend {
             Addend::Plain(operand) => Ok(operand),
-            Addend::Product([a, b]) => self.binary(BinaryOp::Mul, a.into(), b.into()),
+            Addend::Product(mut factors) => {
+                self.broadcast(&mut factors)?;
+                Ok(self.map(Elementwise::Mul, &factors).into())
+            }
         }
     }
 
-    /// As [`Self::binary`]. In a sum or a difference, the leftmost product fuses.
-    pub fn fuse(&mut self, op: BinaryOp, left: Addend, right: Addend) -> Result<Operand> {
+    /// As [`Self::binary`]. In a sum or a difference, the leftmost product contracts.
+    pub fn contract(&mut self, op: BinaryOp, left: Addend, right: Addend) -> Result<Operand> {
         let is_sum = matches!(op, BinaryOp::Add | BinaryOp::Sub);
         let dtype = arithmetic(self.common(left.representative(), right.representative()));
         let (factors, other) = match (left, right) {

@@ -7,6 +7,9 @@ use crate::ir::{Op, Value};
 use crate::syntax::Result;
 use tilex_abi::{DType, Number, Scalar};
 
+const MASK_HELP: &str =
+    "a mask does not index; choose with `where`, as in `t = where(t < 0, 0, t)`";
+
 /// What an operand brings to promotion.
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -96,6 +99,7 @@ impl Elaborator<'_> {
         match operand {
             Operand::Weak(Number::Bool(_)) => Kind::Typed(DType::Bool),
             Operand::Weak(number) => Kind::Weak(number),
+            Operand::Precise(_) => Kind::Typed(DType::F32),
             Operand::Typed(value) => match self.builder.ty(value).dtype {
                 dtype if !self.unsettled.contains(&value) => Kind::Typed(dtype),
                 dtype if dtype.is_float() => Kind::Weak(Number::Float(0.0)),
@@ -110,6 +114,16 @@ impl Elaborator<'_> {
 
     pub fn common(&self, a: Operand, b: Operand) -> DType {
         self.kind(a).join(self.kind(b)).dtype()
+    }
+
+    /// Whether arithmetic on `operands` gives an [`Operand::Precise`].
+    pub fn stays_precise(&self, operands: &[Operand]) -> bool {
+        let is_exact = |&operand: &Operand| match operand {
+            Operand::Weak(_) | Operand::Precise(_) => true,
+            Operand::Typed(_) => self.shape(operand).is_empty() && !self.dtype(operand).is_float(),
+        };
+        operands.iter().any(|operand| matches!(operand, Operand::Precise(_)))
+            && operands.iter().all(is_exact)
     }
 
     pub fn is_unsettled(&self, operand: Operand) -> bool {
@@ -129,7 +143,7 @@ impl Elaborator<'_> {
                 self.value(Op::Const(elementwise::evaluate(cast, &[scalar(number)])))
             }
             Operand::Typed(value) if self.builder.ty(value).dtype == dtype => value,
-            Operand::Typed(value) => self.map(cast, &[value]),
+            Operand::Typed(value) | Operand::Precise(value) => self.map(cast, &[value]),
         }
     }
 
@@ -165,11 +179,13 @@ impl Elaborator<'_> {
     pub fn integer(&mut self, operand: Operand, what: &str) -> Result<Value> {
         if !self.shape(operand).is_empty() {
             let shape = self.show_shape(self.shape(operand));
+            let help = match self.dtype(operand) {
+                DType::Bool => MASK_HELP,
+                _ => "take one element at a time in a loop, or index with `gather` or `scatter`",
+            };
             return Err(self
                 .error(format!("{what} must be a scalar, but this is a tile of shape {shape}"))
-                .with_help(
-                    "take one element at a time in a loop, or index with `gather` or `scatter`",
-                ));
+                .with_help(help));
         }
         let value = self.integers(operand, what)?;
         Ok(self.cast(value.into(), DType::I64))
@@ -180,6 +196,7 @@ impl Elaborator<'_> {
         let dtype = self.dtype(operand);
         if !dtype.is_integer() {
             let help = match dtype {
+                DType::Bool if !self.shape(operand).is_empty() => MASK_HELP,
                 DType::Bool => "cast it with `i64(...)`",
                 _ => "cast it with `i64(...)`, or divide with `//` rather than `/`",
             };

@@ -1,11 +1,10 @@
-//! The arithmetic of slices, ranges and lengths.
+//! The arithmetic of slices and ranges.
 //!
 //! A [`Sym`] evaluates modulo 2^64, while proofs take it as a true integer. So every formula made
 //! here, and every argument of a `min`, `max` or division in it, has its true value within `i64`.
 
 use super::elaborator::Elaborator;
 use super::items::Operand;
-use super::signature::too_large;
 use crate::elementwise::Elementwise::{Add, FloorDiv, Lt, Mod, Mul, Select, Sub};
 use crate::ir::{Check, Subscript, Value};
 use crate::sym::{PairOp, Sym};
@@ -33,9 +32,7 @@ impl Elaborator<'_> {
         }
         let step = self.integer(operand, "a step")?;
         let exact = self.facts().exact(step);
-        if !self.is_nonzero(step) {
-            self.check(Check::Step(exact.clone()));
-        }
+        self.check(Check::Step(exact.clone()));
         // Nothing runs after a check that always fails, but it still has to be well formed.
         Ok(if exact.is(0) { self.size(&1.into()) } else { step })
     }
@@ -199,22 +196,5 @@ impl Elaborator<'_> {
             }
         }
         Ok(element)
-    }
-
-    /// The length of a new tile's axis, from a count that may be negative.
-    pub fn new_length(&mut self, count: Sym) -> Result<Sym> {
-        self.spend_on_proofs([&count])?;
-        let length = self.facts().max(count, 0.into());
-        match self.facts().capacity(&length).map(|capacity| capacity.as_constant()) {
-            Some(Some(size)) if length.is_static() && size > limits::DIM => {
-                Err(too_large(self.builder.site))
-            }
-            // A bound this large is only the range of a dtype.
-            Some(size) if length.is_static() || size < Some(i32::MAX.into()) => Ok(length),
-            _ => Err(self.error("the dims set no bound on this length").with_help(
-                "make it a dim, bind what it depends on with `--set`, \
-                 or cap it as in `minimum(n, N)`",
-            )),
-        }
     }
 }

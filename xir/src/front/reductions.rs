@@ -125,7 +125,7 @@ impl Elaborator<'_> {
         {
             return self.round(total);
         }
-        self.fuse(BinaryOp::Add, Addend::Plain(init), total)
+        self.contract(BinaryOp::Add, Addend::Plain(init), total)
     }
 
     fn extreme(
@@ -151,10 +151,7 @@ impl Elaborator<'_> {
 
     fn require_elements(&mut self, value: Value, axes: Range<usize>) {
         for axis in axes {
-            let length = self.builder.ty(value).shape[axis].clone();
-            if !self.facts().is_less(&0.into(), &length) {
-                self.check(Check::NonEmpty(length));
-            }
+            self.check(Check::NonEmpty(self.builder.ty(value).shape[axis].clone()));
         }
     }
 

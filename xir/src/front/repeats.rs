@@ -74,7 +74,7 @@ impl<'m> Elaborator<'m> {
         let (site, given) = (counts.site, self.given(counts)?);
         let counts = self.at(site, |this| this.counts(given, &sources))?;
         let each = self.builder.ty(counts).is_scalar().then(|| self.facts().exact(counts));
-        let product = each.as_ref().map(|each| each * &sources);
+        let product = each.map(|each| each * &sources);
         let len = match (output_size, &product) {
             (Some(size), _) => {
                 let (site, size) = (size.site, self.given_integer(size, "`output_size`")?);
@@ -85,12 +85,7 @@ impl<'m> Elaborator<'m> {
             }
             (None, _) => self.repeat_length(product.clone())?,
         };
-        let is_sure = product.as_ref() == Some(&len)
-            && self.facts().is_moderate(&len)
-            && each.is_some_and(|each| self.facts().is_nonnegative(&each));
-        if !is_sure {
-            self.check(Check::Counts { counts, sources, len: len.clone() });
-        }
+        self.check(Check::Counts { counts, sources, len: len.clone() });
         Ok(self.value(Op::Repeat { tile, counts, axis, len }))
     }
 
@@ -115,10 +110,14 @@ impl<'m> Elaborator<'m> {
         let calls = self.callers.iter().chain([&self.frame]).map(|frame| frame.called_at);
         let call: Call = calls.chain([self.builder.site]).collect();
         self.spend(call.len())?;
-        let product = product.filter(|product| self.facts().is_moderate(product));
-        let product = product.and_then(|product| self.new_length(product).ok());
+        if let Some(Length::Met(length)) = self.repeat_lengths.known.get(&call) {
+            return Ok(length.clone());
+        }
+        let product = product.and_then(|product| {
+            let product = self.size(&product);
+            self.new_length(self.facts().exact(product)).ok()
+        });
         match (self.repeat_lengths.known.get(&call), product) {
-            (Some(Length::Met(length)), _) => Ok(length.clone()),
             (Some(Length::Product), Some(product)) => Ok(product),
             (known, product) => {
                 let is_bounded = known.is_none() && product.is_some();

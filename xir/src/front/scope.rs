@@ -3,7 +3,7 @@
 use super::builtins::{self, Builtin};
 use super::elaborator::Elaborator;
 use super::items::{Item, Operand};
-use super::{Global, signature};
+use super::{Global, advice, signature};
 use crate::diagnostic::{Diagnostic, closest};
 use crate::ir::Site;
 use crate::syntax::Result;
@@ -98,7 +98,7 @@ impl<'m> Elaborator<'m> {
 
     /// Assigns a variable, and names its value after it.
     pub fn bind(&mut self, name: &'m str, item: Item<'m>) {
-        if let Item::Operand(Operand::Typed(value)) = item {
+        if let Item::Operand(Operand::Typed(value) | Operand::Precise(value)) = item {
             self.builder.name(value, name);
         }
         self.frame.assign(name, item);
@@ -128,7 +128,7 @@ impl<'m> Elaborator<'m> {
             return error
                 .with_help("a helper does not see its caller's names: pass it as an argument");
         }
-        if let Some(advice) = builtins::advice(name) {
+        if let Some(advice) = advice::for_name(name) {
             return error.with_help(advice);
         }
         let known = (builtins::ALL.iter().map(|builtin| builtin.name))

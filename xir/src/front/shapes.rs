@@ -15,10 +15,15 @@ pub fn latest_value(length: &Sym) -> Option<Value> {
     latest
 }
 
+/// Whether two lengths that are not equal are so in the dims alone.
+fn plainly_differ(a: &Sym, b: &Sym) -> bool {
+    a.atoms().chain(b.atoms()).all(|atom| matches!(atom, Atom::Dim(_)))
+}
+
 impl Elaborator<'_> {
     pub fn shape(&self, operand: Operand) -> &[Sym] {
         match operand {
-            Operand::Weak(_) => &[],
+            Operand::Weak(_) | Operand::Precise(_) => &[],
             Operand::Typed(value) => &self.builder.ty(value).shape,
         }
     }
@@ -101,7 +106,7 @@ impl Elaborator<'_> {
                     value = self.pad_to_one(value, axis);
                     at.push(Subscript::Point(0.into()));
                     continue;
-                } else if self.plainly_differ(length, &wanted) {
+                } else if plainly_differ(length, &wanted) {
                     return Ok(None);
                 } else {
                     self.check(Check::SameLength(length.clone(), wanted.clone()));
@@ -127,12 +132,6 @@ impl Elaborator<'_> {
         ty.shape[axis] = 1.into();
         let tile = self.zeros(&ty);
         self.value(Op::Insert { tile, at, value })
-    }
-
-    fn plainly_differ(&self, a: &Sym, b: &Sym) -> bool {
-        // A branch such as `if N >= 4` may be there for just the sizes that were not bound.
-        let may_be_dead = self.has_bound_sizes && self.guards > 0;
-        !may_be_dead && a.atoms().chain(b.atoms()).all(|atom| matches!(atom, Atom::Dim(_)))
     }
 
     pub fn show_shape(&self, shape: &[Sym]) -> String {

@@ -1,6 +1,6 @@
 //! Reads a kernel's signature from its annotations.
 
-use super::{Global, Module, kernel};
+use super::{Global, Module, advice, kernel};
 use crate::diagnostic::Diagnostic;
 use crate::ir::Site;
 use crate::syntax::ast::{self, BinaryOp, Expr, ExprKind, Function, UnaryOp};
@@ -104,11 +104,8 @@ impl<'m> Reader<'m> {
         if let Some(dtype) = DType::from_name(name) {
             return Ok(DTypeSpec::Fixed(dtype));
         }
-        if name == "int" {
-            // As a dtype variable it would quietly be f32.
-            return Err(Diagnostic::new(expr.site, "`int` is not a dtype")
-                .with_help("write `i64` or `i32`"));
-        }
+        // As a dtype variable it would quietly be f32.
+        refuse_foreign_dtype(name, expr.site)?;
         let fresh = Meaning::DTypeVariable(self.dtype_variables.len());
         match *self.names.entry(name).or_insert(fresh) {
             Meaning::DTypeVariable(index) => {
@@ -230,6 +227,13 @@ fn add_scaled(mut sum: Affine, scale: i64, other: Affine) -> Option<Affine> {
 pub fn too_large(site: Site) -> Diagnostic {
     let message = format!("this size is past the limit of 2^{} for an axis", limits::DIM.ilog2());
     Diagnostic::new(site, message)
+}
+
+/// Refuses what another language or library calls a dtype.
+pub fn refuse_foreign_dtype(name: &str, site: Site) -> Result<()> {
+    advice::for_dtype(name).map_or(Ok(()), |help| {
+        Err(Diagnostic::new(site, format!("`{name}` is not a dtype")).with_help(help))
+    })
 }
 
 fn not_a_type(site: Site) -> Diagnostic {

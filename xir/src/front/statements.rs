@@ -5,9 +5,10 @@ use super::items::{Item, Tensor};
 use super::operators::Addend;
 use super::signature;
 use crate::diagnostic::Diagnostic;
-use crate::ir::Value;
+use crate::ir::{Check, Value};
 use crate::syntax::Result;
 use crate::syntax::ast::{Arm, BinaryOp, Expr, ExprKind, Function, Stmt, StmtKind};
+use tilex_abi::{DType, FaultKind};
 
 /// How a run of statements ends.
 pub enum Flow<'m> {
@@ -62,8 +63,7 @@ impl<'m> Elaborator<'m> {
             StmtKind::Expr(expr) => drop(self.reference(expr)?),
             StmtKind::Assign { targets, annotation, value } => {
                 let mut item = self.expression(value)?;
-                let declared = annotation.as_ref().and_then(|ty| signature::head(ty).as_name());
-                if let Some(Ok(Item::DType(dtype))) = declared.map(|name| self.lookup(name)) {
+                if let Some(dtype) = self.declared_dtype(annotation.as_ref())? {
                     let operand = self.operand_of(item)?;
                     let value = self.convert(operand, dtype)?;
                     item = self.pinned(value).into();
@@ -76,6 +76,7 @@ impl<'m> Elaborator<'m> {
                 self.at(source.site, |this| this.parallel(source))?;
             }
             StmtKind::For(source) => self.at(source.site, |this| this.range_loop(source))?,
+            StmtKind::Assert(condition) => self.assertion(condition)?,
             StmtKind::Return(value) => {
                 let item = value.as_ref().map_or(Ok(Item::None), |value| self.expression(value))?;
                 if self.is_in_kernel() && !matches!(item, Item::None) {
@@ -87,6 +88,39 @@ impl<'m> Elaborator<'m> {
             }
         }
         Ok(Flow::Continues)
+    }
+
+    /// The dtype that an annotated assignment converts to, if it names one.
+    fn declared_dtype(&self, annotation: Option<&Expr>) -> Result<Option<DType>> {
+        let Some(head) = annotation.map(signature::head) else { return Ok(None) };
+        match head.as_name().map(|name| (name, self.lookup(name))) {
+            Some((_, Ok(Item::DType(dtype)))) => Ok(Some(dtype)),
+            // Python's own `int` and `float` are what a literal is anyway.
+            Some((name, Err(_))) if !matches!(name, "int" | "float") => {
+                signature::refuse_foreign_dtype(name, head.site).map(|()| None)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// The fault reports the two sides of a comparison of integers.
+    fn assertion(&mut self, condition: &'m Expr) -> Result<()> {
+        let mut details = [0.into(), 0.into(), 0.into()];
+        let holds = match &condition.kind {
+            ExprKind::Compare(left, rest) if let [(op, right)] = &rest[..] => {
+                let sides = [self.operand(left)?, self.operand(right)?];
+                if sides.iter().all(|&s| self.shape(s).is_empty() && self.dtype(s).is_integer()) {
+                    let [a, b] = sides.map(|side| self.materialise(side).into());
+                    details = [a, b, 1.into()];
+                }
+                self.at(condition.site, |this| this.compare(*op, sides[0], sides[1]))?
+            }
+            _ => self.operand(condition)?,
+        };
+        let holds = self.at(condition.site, |this| this.scalar_truth(holds))?;
+        let condition = self.materialise(holds);
+        self.check(Check::Holds { condition, fault: FaultKind::Assertion, details });
+        Ok(())
     }
 
     fn assign(&mut self, target: &'m Expr, item: Item<'m>) -> Result<()> {
@@ -130,7 +164,7 @@ impl<'m> Elaborator<'m> {
             && !matches!(self.frame.get(name), Some(Ok(Item::Tensor(_))))
         {
             let (old, value) = (self.operand(target)?, self.operand_for(op, value)?);
-            let new = self.fuse(op, Addend::Plain(old), value)?;
+            let new = self.contract(op, Addend::Plain(old), value)?;
             return self.rebind(name, new.into());
         }
         if let Some(name) = target.as_name()
@@ -141,7 +175,7 @@ impl<'m> Elaborator<'m> {
         let place = self.at(target.site, |this| this.place(target))?;
         let old = self.at(target.site, |this| Ok(this.take(&place.holder, &place.part)))?;
         let value = self.operand_for(op, value)?;
-        let new = self.fuse(op, Addend::Plain(old.into()), value)?;
+        let new = self.contract(op, Addend::Plain(old.into()), value)?;
         self.write(place, new)
     }
 

@@ -240,11 +240,10 @@ impl<'m> Elaborator<'m> {
     fn point(&mut self, index: Value, size: &Sym) -> Result<Subscript> {
         let exact = self.facts().exact(index);
         self.spend_on_proofs([&exact, size])?;
-        if !self.is_in_range(&exact, size) {
+        if !self.facts().is_in_range(&exact, size) {
             let facts = self.facts();
             if let Some(literal) = size.as_constant()
                 && self.guards == 0
-                && !self.has_bound_sizes
                 && (facts.is_at_most(size, &exact) || facts.is_less(&exact, &-size))
             {
                 let error = self.error(format!("this index is out of range for size {literal}"));
@@ -257,16 +256,6 @@ impl<'m> Elaborator<'m> {
             self.check(Check::Index { index, size: size.clone(), position });
         }
         Ok(Subscript::Point(self.count_from_start(exact, size)))
-    }
-
-    fn is_in_range(&self, index: &Sym, size: &Sym) -> bool {
-        let facts = self.facts();
-        // `i - 1` is at least `-size`, because `i` itself shows that the axis is not empty.
-        let shows_length = |value: Value| {
-            facts.is_less(&value.into(), size) && facts.is_nonnegative(&(index + &value.into() + 1))
-        };
-        facts.is_less(index, size)
-            && (facts.is_at_most(&-size, index) || index.any_value(shows_length))
     }
 
     /// An index or a bound that counts from the end if it is negative, counted from the start.

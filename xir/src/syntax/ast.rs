@@ -53,10 +53,23 @@ pub struct Stmt {
 
 pub enum StmtKind {
     Expr(Expr),
-    Assign { targets: Vec<Expr>, annotation: Option<Expr>, value: Expr },
-    Update { target: Expr, op: BinaryOp, value: Expr },
-    If { arms: Vec<Arm>, otherwise: Vec<Stmt> },
+    Assign {
+        targets: Vec<Expr>,
+        annotation: Option<Expr>,
+        value: Expr,
+    },
+    Update {
+        target: Expr,
+        op: BinaryOp,
+        value: Expr,
+    },
+    If {
+        arms: Vec<Arm>,
+        otherwise: Vec<Stmt>,
+    },
     For(Loop),
+    /// Its message is not kept: an error shows the line.
+    Assert(Expr),
     Return(Option<Expr>),
 }
 

@@ -119,7 +119,7 @@ impl<'s> Parser<'s> {
 
 fn is_keyword(word: &str) -> bool {
     let is_ours = matches!(word, "def" | "return" | "pass" | "if" | "elif" | "else" | "for" | "in")
-        || matches!(word, "and" | "or" | "not" | "is" | "True" | "False" | "None");
+        || matches!(word, "assert" | "and" | "or" | "not" | "is" | "True" | "False" | "None");
     is_ours || advice(word).is_some()
 }
 
@@ -132,15 +132,16 @@ fn advice(text: &str) -> Option<&'static str> {
         "lambda" => "write a helper with `def`",
         "import" | "from" | "as" => "remove the line: every built-in function is always in scope",
         "global" | "nonlocal" => "pass the value as an argument, and return the new one",
-        "assert" | "raise" | "try" | "except" | "finally" => {
-            "remove it: shapes, indices and divisors are checked for you"
-        }
+        "raise" => r#"write `assert condition, "message"`"#,
+        "try" | "except" | "finally" => "an error ends the launch; test beforehand with `if`",
         "del" => "remove it: a tile needs no freeing",
         "class" | "with" | "yield" | "async" | "await" | "{" => {
             "a function holds assignments, `if`, `for` and `return`, grouped by indentation"
         }
         ":=" => "assign in a statement of its own",
-        "@" => "for a matrix product, write `sum(a[:, :, None] * b, axis=1)`",
+        "@" => {
+            "for a matrix product, write `sum(a[:, :, None] * b, axis=1)`, with integers widened first"
+        }
         "&&" => "write `and`",
         "||" => "write `or`",
         "!" => "write `not`",

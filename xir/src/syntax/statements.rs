@@ -178,6 +178,9 @@ impl Parser<'_> {
             let is_bare = matches!(self.peek(), Token::Newline | Token::Symbol(";"));
             return Ok(StmtKind::Return((!is_bare).then(|| self.expressions()).transpose()?));
         }
+        if self.eat("assert") {
+            return self.assertion();
+        }
         let mut value = self.expressions()?;
         if let Token::Symbol(symbol) = self.peek()
             && let Some(op) = symbol.strip_suffix('=').and_then(BinaryOp::from_symbol)
@@ -199,6 +202,17 @@ impl Parser<'_> {
             return Ok(StmtKind::Expr(value));
         }
         Ok(StmtKind::Assign { targets, annotation, value })
+    }
+
+    fn assertion(&mut self) -> Result<StmtKind> {
+        let condition = self.expression()?;
+        if let Some(message) = self.eat(",").then(|| self.expression()).transpose()?
+            && !matches!(message.kind, ExprKind::Text(_))
+        {
+            return Err(Diagnostic::new(message.site, "the message of an `assert` is a string")
+                .with_help(r#"write `assert N % 32 == 0, "N is a multiple of 32"`"#));
+        }
+        Ok(StmtKind::Assert(condition))
     }
 
     /// Notes the variables that `target` writes, if it is something that can be assigned to.

@@ -56,6 +56,7 @@ const FAULTS: &[(FaultKind, &str)] = &[
     (FaultKind::NegativeCount, "negative_count"),
     (FaultKind::CountMismatch, "count_mismatch"),
     (FaultKind::IndexTooLong, "index_too_long"),
+    (FaultKind::Assertion, "assertion"),
 ];
 const PAIR_OPS: &[(PairOp, &str)] =
     &[(PairOp::Min, "min"), (PairOp::Max, "max"), (PairOp::Div, "div")];

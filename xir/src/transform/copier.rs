@@ -1,7 +1,7 @@
 //! Copies instructions from one kernel into another.
 
 use crate::builder::Builder;
-use crate::ir::{Block, Inst, Kernel, Op, Site, Subscript, Type, Value};
+use crate::ir::{Block, Inst, Kernel, Op, OperandMut, Site, Subscript, Type, Value};
 use crate::sym::Sym;
 use rustc_hash::FxHashMap;
 
@@ -19,6 +19,11 @@ pub(super) trait Rewrite {
     /// Whether to copy this result of a loop or a branch.
     fn keeps(&self, _result: Value) -> bool {
         true
+    }
+
+    /// What stands for `sym` in the copy.
+    fn sym(&mut self, copier: &Copier<'_>, sym: &Sym) -> Sym {
+        copier.sym(sym)
     }
 }
 
@@ -71,7 +76,19 @@ impl<'a> Copier<'a> {
     }
 
     pub fn op(&self, op: &Op) -> Op {
-        op.rename(&mut |value| self.values[&value])
+        self.rewritten(op, &mut Verbatim)
+    }
+
+    /// A copy of `op` that refers to the copies of its operands.
+    pub fn rewritten(&self, op: &Op, rewrite: &mut dyn Rewrite) -> Op {
+        let mut op = op.clone();
+        for operand in op.operands_mut() {
+            match operand {
+                OperandMut::Value(value) => *value = self.values[value],
+                OperandMut::Sym(sym) => *sym = rewrite.sym(self, sym),
+            }
+        }
+        op
     }
 
     /// Records that `copy` stands for `value`.
@@ -97,6 +114,13 @@ impl<'a> Copier<'a> {
         let kept: Vec<usize> =
             (0..results.len()).filter(|&i| !is_control || rewrite.keeps(results[i])).collect();
         let select = |values: &[Value]| kept.iter().map(|&i| values[i]).collect::<Vec<_>>();
+        let counts: Vec<Sym> = match &source[inst].op {
+            Op::For { count, .. } => vec![rewrite.sym(self, count)],
+            Op::Parallel { extents, .. } => {
+                extents.iter().map(|extent| rewrite.sym(self, extent)).collect()
+            }
+            _ => Vec::new(),
+        };
         let mut block = |copier: &mut Self, block: Block, counts: &[Sym], types: &[Type]| {
             let (counters, carried) = source[block].params.split_at(counts.len());
             let carried = if carried.is_empty() { Vec::new() } else { select(carried) };
@@ -111,24 +135,21 @@ impl<'a> Copier<'a> {
             copier.builder.close(yields)
         };
         let op = match &source[inst].op {
-            Op::For { count, carried, body } => {
-                let count = self.sym(count);
+            Op::For { carried, body, .. } => {
                 let carried: Vec<_> =
                     select(carried).iter().map(|value| self.values[value]).collect();
                 let types: Vec<_> =
                     carried.iter().map(|&value| self.builder.ty(value).clone()).collect();
-                let body = block(self, *body, std::slice::from_ref(&count), &types);
-                Op::For { count, carried, body }
+                let body = block(self, *body, &counts, &types);
+                Op::For { count: counts[0].clone(), carried, body }
             }
             Op::If { condition, then, otherwise } => Op::If {
                 condition: self.values[condition],
                 then: block(self, *then, &[], &[]),
                 otherwise: block(self, *otherwise, &[], &[]),
             },
-            Op::Parallel { extents, body } => {
-                let extents: Vec<_> = extents.iter().map(|extent| self.sym(extent)).collect();
-                let body = block(self, *body, &extents, &[]);
-                Op::Parallel { extents, body }
+            Op::Parallel { body, .. } => {
+                Op::Parallel { body: block(self, *body, &counts, &[]), extents: counts }
             }
             op => self.op(op),
         };

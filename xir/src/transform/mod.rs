@@ -3,10 +3,12 @@
 mod copier;
 mod index;
 mod phases;
+mod specialise;
 mod tidy;
 
 pub use index::Mode;
 pub use phases::{allows_in_place, in_place_pairs, phases};
+pub(crate) use specialise::{Constants, specialise};
 pub use tidy::tidy;
 
 use crate::elementwise::Elementwise;

@@ -132,18 +132,9 @@ impl Subject {
     fn check_bound(&self, variant: &Variant, case: &Case, open_dims: usize) -> Result<(), String> {
         let bound = self.dims.into_iter().zip(case.size).skip(open_dims);
         let options = bound.fold(variant.options(), |options, (dim, size)| options.set(dim, size));
-        let kernel = Kernel::new(&self.source, &options);
-        if case.expected.is_ok() {
-            let kernel = kernel.map_err(|error| format!("bound to {:?}: {error}", case.size))?;
-            return case
-                .check(&kernel)
-                .map_err(|complaint| format!("with bound dims: {complaint}"));
-        }
-        // Knowing the dims, the compiler may see the error before the launch, in other words.
-        match kernel.and_then(|kernel| launch(&kernel, &case.arguments)) {
-            Err(error) if error.kind() != tilex::ErrorKind::Internal => Ok(()),
-            other => Err(format!("bound to {:?}: {:?}", case.size, other.err())),
-        }
+        let kernel = Kernel::new(&self.source, &options)
+            .map_err(|error| format!("bound to {:?}: {error}", case.size))?;
+        case.check(&kernel).map_err(|complaint| format!("with bound dims: {complaint}"))
     }
 
     fn cases(&self, interpreter: &Kernel, types: Types) -> Vec<Case> {

@@ -1,0 +1,95 @@
+//! What to write in place of a name that Python, NumPy, PyTorch or C has.
+
+use tilex_abi::DType;
+
+/// For a function or a constant that the language lacks.
+pub fn for_name(name: &str) -> Option<String> {
+    let advice = match name {
+        "range" | "parallel" => "it can only follow `in`; for a tile of integers, use `arange`",
+        "pow" | "power" | "square" => "write `x ** y`",
+        "clip" => "write `clamp(x, low, high)`",
+        "relu" => "write `maximum(x, 0)`",
+        "sign" | "sgn" | "copysign" | "signbit" => {
+            "for the sign of `x`, write `where(x > 0, 1, where(x < 0, -1, 0))`"
+        }
+        "trunc" | "fix" => "write `where(x < 0, ceil(x), floor(x))`",
+        "rint" => "write `round(x)`",
+        "fabs" => "write `abs(x)`",
+        "amax" | "amin" | "fmax" | "fmin" => {
+            "`max` and `min` reduce a tile; `maximum` and `minimum` compare two"
+        }
+        "exp2" => "write `2.0 ** x`",
+        "log2" | "log10" => "write `log(x) / log(base)`",
+        "tan" => "write `sin(x) / cos(x)`",
+        "dot" | "vdot" | "inner" => {
+            "write `sum(a * b)`; widen integers first, as in `sum(i32(a) * i32(b))`, or they wrap"
+        }
+        "ones" => "write `full(shape, 1, dtype)`",
+        "empty" | "zeros_like" | "empty_like" => "write `zeros(x.shape, x.dtype)`",
+        "take" | "take_along_axis" | "index_select" => "write `gather(x, index, axis=...)`",
+        "scatter_add" | "scatter_reduce" | "index_add" | "index_copy" | "put_along_axis" => {
+            "write `scatter(x, index, src, axis=..., reduce=...)`"
+        }
+        "repeat_interleave" => "write `repeat(x, counts, axis=...)`",
+        "isinf" => "write `abs(x) == inf`",
+        "isfinite" => "write `abs(x) < inf`",
+        "pi" => "define a constant: `PI = 3.141592653589793`",
+        "print" => "store the value in an `Out` parameter to see it",
+        "sort" | "sorted" | "argsort" | "topk" | "median" => {
+            "the language does not sort; for the few highest, call `argmax` in a `range` loop"
+        }
+        "cumsum" | "cumprod" | "cummax" | "cummin" => {
+            "carry the running value round a `range` loop"
+        }
+        // Each of these is a letter or two from a built-in that computes something else.
+        "sinh" | "cosh" | "sinc" | "asin" | "acos" | "atan" | "atanh" | "arcsin" | "arccos"
+        | "arctan" | "arctanh" | "cbrt" | "erfc" | "erfinv" | "expm1" | "expit" | "log1p"
+        | "logit" | "frexp" | "ldexp" | "nanmax" | "nanmin" | "nansum" | "isneg" => {
+            "the language has no such function; write it as a helper"
+        }
+        _ => return for_dtype(name),
+    };
+    Some(advice.into())
+}
+
+/// For a name that spells a dtype elsewhere, such as `float16`, `int8_t`, `FP32` or `double`.
+pub fn for_dtype(name: &str) -> Option<String> {
+    let ours = |name: &str| Some(format!("write `{name}`"));
+    let lacking = || {
+        let all: Vec<_> = DType::ALL.iter().map(|dtype| dtype.name()).collect();
+        Some(format!("the language has no such dtype; it has {}", all.join(", ")))
+    };
+    match name {
+        "float" | "single" => return Some("write `f32` or `f64`".into()),
+        "int" | "uint" => return Some("write `i64` or `i32`".into()),
+        "half" => return ours("f16"),
+        "bfloat" => return ours("bf16"),
+        "double" => return ours("f64"),
+        "short" => return ours("i16"),
+        "long" | "intp" | "size_t" => return ours("i64"),
+        "char" | "byte" | "uchar" | "ubyte" => return Some("write `i8` or `u8`".into()),
+        "bool_" | "boolean" | "Bool" => return ours("bool"),
+        "complex" | "cfloat" | "cdouble" | "chalf" => return lacking(),
+        _ => {}
+    }
+    let name = name.to_ascii_lowercase();
+    let (family, rest) = name.split_at(name.find(|each: char| each.is_ascii_digit())?);
+    let (bits, suffix) =
+        rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
+    let prefix = match family {
+        "f" | "fp" | "float" => "f",
+        "bf" | "bfloat" => "bf",
+        "i" | "s" | "int" | "sint" => "i",
+        "u" | "ui" | "uint" => "u",
+        "c" | "complex" | "qint" | "quint" | "tf" => "",
+        _ => return None,
+    };
+    // `I1` and `U2` are likelier to be numbered variables.
+    if family.len() == 1 && !matches!(bits, "8" | "16" | "32" | "64" | "128") {
+        return None;
+    }
+    match DType::from_name(&format!("{prefix}{bits}")).filter(|_| matches!(suffix, "" | "_t")) {
+        Some(dtype) => ours(dtype.name()),
+        None => lacking(),
+    }
+}
