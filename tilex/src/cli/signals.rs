@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use libc::{SIG_DFL, SIG_IGN, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ, c_int};
+use signal_hook::flag;
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 use std::sync::{Once, mpsc};
@@ -18,13 +19,15 @@ pub fn install() {
         // A write past `ulimit -f` then fails, and is reported like any other.
         // SAFETY: ignoring a signal runs no code.
         unsafe { libc::signal(SIGXFSZ, SIG_IGN) };
-        Scratch::track_all();
+        let is_ending = Scratch::track_all();
         let (ready, is_ready) = mpsc::channel::<()>();
         // If the thread cannot start, the signals keep their usual effect.
         let _ = thread::Builder::new().name("tilex-signals".into()).spawn(move || {
-            let signals = Signals::new(heeded());
+            let Ok(mut signals) = Signals::new(heeded()) else { return };
+            // This thread may wake too late to stop a commit, but a handler runs at once.
+            heeded().for_each(|signal| drop(flag::register(signal, is_ending.clone())));
             drop(ready);
-            if let Some(signal) = signals.ok().and_then(|mut signals| signals.forever().next()) {
+            if let Some(signal) = signals.forever().next() {
                 Scratch::abandon_all(|| drop(emulate_default_handler(signal)));
             }
         });

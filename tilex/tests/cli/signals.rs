@@ -61,7 +61,9 @@ fn a_signal_leaves_no_partial_file_and_the_old_one_whole() {
     folder.save("a.npy", &[7f32], &[1]);
     let before = folder.listing();
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-        let (mut child, _pipe) = interrupt(&folder, signal, libc::SIG_DFL);
+        let (mut child, mut pipe) = interrupt(&folder, signal, libc::SIG_DFL);
+        // This lets the write finish, so that the commit races the signal.
+        pipe.read_to_end(&mut Vec::new()).unwrap();
         assert_eq!(child.wait().unwrap().signal(), Some(signal));
         assert_eq!(folder.listing(), before);
         assert_eq!(folder.load::<f32>("a.npy", None), [7.0]);

@@ -8,9 +8,12 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread;
 
 static LIVE: OnceLock<Mutex<Vec<PathBuf>>> = OnceLock::new();
+static IS_ENDING: OnceLock<Arc<AtomicBool>> = OnceLock::new();
 
 fn live() -> Option<MutexGuard<'static, Vec<PathBuf>>> {
     LIVE.get().map(|live| live.lock().unwrap_or_else(PoisonError::into_inner))
@@ -58,14 +61,19 @@ impl Scratch {
         std::mem::take(&mut self.0)
     }
 
-    /// Starts the list that [`abandon_all`](Self::abandon_all) goes through.
-    pub fn track_all() {
+    /// Starts the list that [`abandon_all`](Self::abandon_all) goes through. A signal's handler sets
+    /// the returned flag to promise that call.
+    pub fn track_all() -> Arc<AtomicBool> {
         LIVE.get_or_init(Mutex::default);
+        IS_ENDING.get_or_init(Arc::default).clone()
     }
 
     /// Makes [`abandon_all`](Self::abandon_all) wait for `work`, which must neither make nor drop a
-    /// `Scratch`.
+    /// `Scratch`. Once a signal has come, `work` does not start.
     pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
+        while IS_ENDING.get().is_some_and(|flag| flag.load(Ordering::SeqCst)) {
+            thread::park();
+        }
         let _live = live();
         work()
     }
