@@ -21,12 +21,6 @@ const CODES: [(&str, i32, &str); 14] = [
     ("WORKSPACE_LIMIT", Rejection::Memory as i32, "the temporaries would be past the limit"),
 ];
 
-/// Whether a file that starts with `start` is a header that some version of tilex wrote.
-pub fn is_header(start: &str) -> bool {
-    let line = start.lines().next().unwrap_or_default();
-    line.contains("/* The kernel ") && line.contains(", compiled by tilex ")
-}
-
 pub fn header(interface: &Interface, docstring: Option<&str>) -> String {
     let (name, target) = (interface.symbol, interface.target);
     let opening = comment(&format!(

@@ -10,7 +10,7 @@ mod machine_code;
 mod sizes;
 mod symbol;
 
-pub use header::{header, is_header};
+pub use header::header;
 pub use symbol::{Symbol, SymbolError};
 
 use crate::Target;

@@ -3,7 +3,7 @@
 use super::{Object, link};
 use crate::{Error, ErrorKind, Result};
 use std::path::{Path, PathBuf};
-use tilex_backends::{Target, aot};
+use tilex_backends::Target;
 use tilex_runtime::files::{Kind, Output, Rule, Seal, commit};
 
 pub struct Destination {
@@ -36,7 +36,7 @@ impl Destination {
         }
         let claim = |path: &Path, kind| rule.claim(path, kind).map_err(Error::runtime);
         let code = claim(path, if is_shared { Kind::SharedLibrary } else { Kind::Object })?;
-        let header = Kind::Text(Seal::comment("header", "/* ", " */").or_unsealed(aot::is_header));
+        let header = Kind::Text(Seal::comment("header", "/* ", " */"));
         let header = (!Output::is_stream(path)).then(|| claim(&path.with_extension("h"), header));
         Ok(Self { code, header: header.transpose()?, is_shared })
     }

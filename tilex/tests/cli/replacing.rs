@@ -167,15 +167,19 @@ fn a_sealed_listing_still_assembles() {
 }
 
 #[test]
-fn a_header_or_a_calibration_with_no_seal_is_recognised() {
+fn the_library_follows_the_rule() {
     let folder = Folder::new();
     let source = tilex::Source::text("k.tile", DOUBLE);
     let object = tilex::Kernel::new(&source, &tilex::Options::new()).unwrap().export().unwrap();
-    folder.write("k.h", object.header());
+    object.save(folder.path("k.o")).unwrap();
     object.save(folder.path("k.o")).unwrap();
     let error = object.save(folder.path("double.tile")).unwrap_err();
     assert_contains(&error.to_string(), &["not an object file", "remove it first"]);
+}
 
+#[test]
+fn a_calibration_with_no_seal_is_recognised() {
+    let folder = Folder::new();
     folder.write("c.json", include_str!("version1/calibration.json"));
     folder.tilex("calibrate --seconds 1 -o c.json").ok();
 }
