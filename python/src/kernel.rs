@@ -6,7 +6,7 @@ use crate::failure::{Failure, Outcome, refuse};
 use crate::fork::name;
 use once_cell::race::OnceBox;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyDict, PyString, PyTuple};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -178,9 +178,13 @@ impl Compiled {
 /// Whether each `tilex._scope.Binding` still holds. An absent name is bound to its own namespace.
 fn are_unchanged(bindings: &Bound<PyTuple>) -> PyResult<bool> {
     for binding in bindings.iter_borrowed() {
-        let (namespace, name, value): (Bound<PyDict>, Bound<PyAny>, Bound<PyAny>) =
+        let (holder, name, value): (Bound<PyAny>, Bound<PyString>, Bound<PyAny>) =
             binding.extract()?;
-        if !namespace.get_item(name)?.as_ref().unwrap_or(namespace.as_any()).is(&value) {
+        let held = match holder.cast::<PyDict>() {
+            Ok(namespace) => namespace.get_item(name)?,
+            Err(_) => Some(holder.getattr(name)?),
+        };
+        if !held.unwrap_or(holder).is(&value) {
             return Ok(false);
         }
     }

@@ -166,6 +166,14 @@ def test_a_helper_of_a_reloaded_module_takes_effect(load):
     assert kernel(x).tolist() == [20, 40, 80]
 
 
+def test_a_helper_whose_code_is_replaced_takes_effect():
+    notebook = Notebook()
+    kernel = notebook.run("def f(v): return v * 2\n" + kernel_text("f(x)"))
+    assert kernel(x).tolist() == [2, 4, 8]
+    notebook.run("old = f\ndef f(v): return v * 3\nold.__code__, f = f.__code__, old")
+    assert kernel(x).tolist() == [3, 6, 12]
+
+
 def test_each_trip_of_a_loop_makes_its_own_kernel():
     notebook = Notebook(kernels=[])
     notebook.run("""

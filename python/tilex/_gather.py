@@ -39,8 +39,11 @@ def gather(
         function = pending.pop()
         if function in found:
             continue
-        if function not in scopes:
+        if function not in scopes or scopes[function].code is not function.__code__:
             scopes[function] = Scope(function)
+        if function is not kernel:
+            # IPython's autoreload gives the same function new code.
+            bindings.append(Binding(function, "__code__", function.__code__))
         definition = read(scopes[function])
         tree = ast.parse("\n".join(definition.lines)).body[0]
         assert isinstance(tree, ast.FunctionDef)

@@ -70,7 +70,7 @@ class Kernel(_native.Compiled):
         bindings: list[Binding] = []
         recipe, last = self._gather(bindings), self._version
         latest = last.kernel if last and last.kernel._own_recipe == recipe else unbuilt(recipe)
-        distinct = {(id(each.namespace), each.name): each for each in bindings}
+        distinct = {(id(each.holder), each.name): each for each in bindings}
         self._version = Version(latest, tuple(distinct.values()))
         return latest
 

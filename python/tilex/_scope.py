@@ -34,11 +34,11 @@ DTYPES = {
 
 
 class Binding(NamedTuple):
-    """What a module held under a name. The native half checks these at every call."""
+    """What a module or a function held under a name. The native half checks these at every call."""
 
-    namespace: dict[str, Any]
+    holder: dict[str, Any] | FunctionType
     name: str
-    # The namespace itself, if it held nothing.
+    # The holder itself, if it held nothing.
     value: object
 
 
@@ -47,6 +47,7 @@ class Scope:
 
     def __init__(self, function: FunctionType) -> None:
         self.function, self.source = function, _source.find(function)
+        self.code = function.__code__
         self.values: dict[tuple[str, bool], object] = {}
         self.loop_variables = {
             each.name if isinstance(each, ast.FunctionDef) else each.id
