@@ -170,11 +170,14 @@ fn layernorm_resolves_a_mean_that_falls_between_two_floats() {
 
 #[test]
 fn an_outlier_does_not_round_a_layernorms_other_values_away() {
-    let (len, outlier) = (513, 1e6);
-    let (share, step) = (1.0 / len as f64, outlier - 0.25);
-    let spread = (share * (1.0 - share)).sqrt() * step;
-    let y = moving(F32, len, &[(1.0 - share) * step / spread], -share * step / spread);
-    check(&library("layernorm"), 1e-6, [(unweighted(moving(F32, len, &[outlier], 0.25)), vec![y])]);
+    let case = |(len, outlier, count): (usize, f64, usize)| {
+        let (share, step) = (count as f64 / len as f64, outlier - 0.25);
+        let spread = (share * (1.0 - share)).sqrt() * step;
+        let [high, low] = [1.0 - share, -share].map(|part| part * step / spread);
+        let rows = moving(F32, len, &vec![outlier; count], 0.25);
+        (unweighted(rows), vec![moving(F32, len, &vec![high; count], low)])
+    };
+    check(&library("layernorm"), 1e-6, [(513, 1e6, 1), (513, 1234.5, 2)].map(case));
 }
 
 #[test]
