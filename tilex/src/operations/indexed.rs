@@ -128,10 +128,11 @@ fn element(src: Number, dtype: DType) -> Result<Tensor> {
         }
         _ => src,
     };
-    let scalar = number.to_scalar(dtype).ok_or_else(|| {
-        let message = format!("`src` is {src}, which {dtype} cannot hold; convert `x` first");
-        Error::new(ErrorKind::Value, message)
-    })?;
+    let scalar =
+        tilex_runtime::with_default_floats(|| number.to_scalar(dtype)).ok_or_else(|| {
+            let message = format!("`src` is {src}, which {dtype} cannot hold; convert `x` first");
+            Error::new(ErrorKind::Value, message)
+        })?;
     let mut tensor = Tensor::zeros(dtype, &[]).map_err(Error::runtime)?;
     let bytes = &scalar.bits().to_le_bytes()[..dtype.size()];
     tensor.view_mut().and_then(|view| view.write_bytes(bytes)).map_err(Error::runtime)?;

@@ -61,15 +61,18 @@ pub fn for_dtype(name: &str) -> Option<String> {
     };
     match name {
         "float" | "single" => return Some("write `f32` or `f64`".into()),
-        "int" | "uint" => return Some("write `i64` or `i32`".into()),
-        "half" => return ours("f16"),
+        "int" | "Int" | "int_" | "intc" | "uint" | "ulong" => {
+            return Some("write `i64` or `i32`".into());
+        }
+        "half" | "Half" => return ours("f16"),
         "bfloat" => return ours("bf16"),
-        "double" => return ours("f64"),
+        "double" | "Double" | "float_" | "longdouble" => return ours("f64"),
         "short" => return ours("i16"),
-        "long" | "intp" | "size_t" => return ours("i64"),
+        "long" | "Long" | "longlong" | "intp" | "size_t" => return ours("i64"),
         "char" | "byte" | "uchar" | "ubyte" => return Some("write `i8` or `u8`".into()),
         "bool_" | "boolean" | "Bool" => return ours("bool"),
         "complex" | "cfloat" | "cdouble" | "chalf" => return lacking(),
+        "e4m3" | "e5m2" | "nf4" | "i4" | "u4" | "mxfp4" | "mxfp8" => return lacking(),
         _ => {}
     }
     let name = name.to_ascii_lowercase();

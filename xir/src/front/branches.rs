@@ -3,6 +3,7 @@
 use super::elaborator::Elaborator;
 use super::items::{Item, Operand};
 use super::joins::Mismatch;
+use super::promotion::Kind;
 use super::scope::{Slot, Unusable};
 use super::statements::Flow;
 use crate::diagnostic::Diagnostic;
@@ -36,14 +37,14 @@ type JoinedSlot<'m> = Result<Joined<'m>, Rc<Unusable>>;
 
 enum Leaf<'m> {
     Same(Item<'m>),
-    Result(usize),
+    Result(usize, Kind),
 }
 
 impl<'m> Joined<'m> {
     fn resolve(self, results: &[Value]) -> Item<'m> {
         self.arrangement.with_leaves(&mut self.leaves.into_iter().map(|leaf| match leaf {
             Leaf::Same(item) => item,
-            Leaf::Result(index) => results[index].into(),
+            Leaf::Result(index, kind) => kind.operand(results[index]).into(),
         }))
     }
 }
@@ -275,10 +276,10 @@ impl<'m> Elaborator<'m> {
             }
             let outlines = self.outline(&a).zip(self.outline(&b));
             let (of_a, of_b) = outlines.ok_or_else(|| Mismatch::of_sorts(&a, &b))?;
-            let ty = self.merge(&of_a, &of_b, fork.inner)?.ty();
-            leaves.push(Leaf::Result(fork.results.len()));
-            fork.results
-                .push((ty, [sides[0].as_ref().and(Some(a)), sides[1].as_ref().and(Some(b))]));
+            let merged = self.merge(&of_a, &of_b, fork.inner)?;
+            leaves.push(Leaf::Result(fork.results.len(), merged.kind));
+            let items = [sides[0].as_ref().and(Some(a)), sides[1].as_ref().and(Some(b))];
+            fork.results.push((merged.ty(), items));
         }
         Ok(Joined { arrangement: first.clone(), leaves })
     }
@@ -298,6 +299,7 @@ impl<'m> Elaborator<'m> {
         for (&result, (_, sides)) in results.iter().zip(&fork.results) {
             if let [Some(Item::Operand(a)), Some(Item::Operand(b))] = *sides {
                 self.derived(result, &[a, b]);
+                self.note_exact(result.into(), &[a, b]);
             }
         }
         Ok(results)

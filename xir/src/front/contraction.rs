@@ -8,9 +8,9 @@
 use super::elaborator::Elaborator;
 use crate::analysis::{Facts, are_always_apart};
 use crate::elementwise::Elementwise;
-use crate::ir::{Kernel, Op, Param, ReduceKind, Site, Subscript, Value};
+use crate::ir::{InstData, Kernel, Op, Param, Reduce, ReduceKind, Site, Subscript, Value};
 use crate::sym::Sym;
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Among more products of one form than this, none contracts, which keeps the time linear.
@@ -90,24 +90,54 @@ enum Form {
     Position,
     Map(Elementwise, Vec<usize>),
     Reduce(ReduceKind, Vec<usize>),
-    Opaque(Value),
+    Tile(Value),
 }
 
-/// Value numbering by [`Form`].
-fn forms(kernel: &Kernel) -> SecondaryMap<Value, usize> {
-    let (mut forms, mut numbers) = (SecondaryMap::new(), FxHashMap::default());
-    for (value, data) in &kernel.values {
-        let op = kernel.definition(value);
-        if let Some(source) = op.and_then(moved_operand) {
-            forms[value] = forms[source];
-            continue;
+/// Disjoint sets of values, each named by its earliest.
+struct Classes(Vec<usize>);
+
+impl Classes {
+    fn find(&mut self, value: Value) -> usize {
+        let mut at = value.index();
+        while self.0[at] != at {
+            self.0[at] = self.0[self.0[at]];
+            at = self.0[at];
         }
-        let operands = |op: &Op| {
-            let mut operands: Vec<usize> = op.uses().iter().map(|&each| forms[each]).collect();
+        at
+    }
+
+    fn unite(&mut self, a: Value, b: Value) {
+        let (a, b) = (self.find(a), self.find(b));
+        self.0[a.max(b)] = a.min(b);
+    }
+}
+
+/// Gives one number to values that may hold the same elements: copies, and those of one [`Form`].
+fn forms(kernel: &Kernel) -> SecondaryMap<Value, usize> {
+    let mut classes = Classes((0..kernel.values.len()).collect());
+    // A constant, such as the zero that two sums start from, does not make them alike.
+    let mut is_constant = SecondaryMap::<Value, bool>::new();
+    for value in kernel.values.keys() {
+        is_constant[value] = match kernel.definition(value) {
+            Some(Op::Const(_)) => true,
+            Some(Op::Insert { .. }) | None => false,
+            Some(op) => moved_operand(op).is_some_and(|source| is_constant[source]),
+        };
+    }
+    for (copy, source) in copies(kernel) {
+        if is_constant[copy] == is_constant[source] {
+            classes.unite(copy, source);
+        }
+    }
+    let mut earliest = FxHashMap::default();
+    for (value, data) in &kernel.values {
+        let mut operands = |op: &Op| {
+            let mut operands: Vec<_> = op.uses().iter().map(|&each| classes.find(each)).collect();
             operands.sort_unstable();
             operands
         };
-        let form = match op {
+        let form = match kernel.definition(value) {
+            Some(op) if moved_operand(op).is_some() => continue,
             Some(Op::Const(number)) => Form::Magnitude(number.as_f64().abs().to_bits()),
             Some(&(Op::Arg(param) | Op::Load { tensor: param, .. })) => Form::Parameter(param),
             Some(Op::Size(sym)) if sym.is_static() => Form::Size(sym.clone()),
@@ -115,12 +145,49 @@ fn forms(kernel: &Kernel) -> SecondaryMap<Value, usize> {
             Some(op @ Op::Map(function, _)) => Form::Map(*function, operands(op)),
             Some(op @ Op::Reduce(reduce)) => Form::Reduce(reduce.kind, operands(op)),
             None if data.ty.dtype.is_integer() => Form::Position,
-            _ => Form::Opaque(value),
+            _ => continue,
         };
-        let fresh = numbers.len();
-        forms[value] = *numbers.entry(form).or_insert(fresh);
+        classes.unite(value, *earliest.entry(form).or_insert(value));
     }
+    let mut forms = SecondaryMap::new();
+    kernel.values.keys().for_each(|value| forms[value] = classes.find(value));
     forms
+}
+
+/// Pairs of which the first may hold elements of the second, as `max(x)` does of `x`.
+fn copies(kernel: &Kernel) -> Vec<(Value, Value)> {
+    use Elementwise::{Abs, Maximum, Minimum, Select};
+    let mut loads = FxHashMap::default();
+    for inst in kernel.insts.values() {
+        if let Op::Load { tensor, .. } = inst.op {
+            loads.insert(tensor, inst.results[0]);
+        }
+    }
+    let mut pairs = Vec::new();
+    for InstData { op, results, .. } in kernel.insts.values() {
+        let mut pair = |copies: &[Value], sources: &[Value]| {
+            pairs.extend(copies.iter().copied().zip(sources.iter().copied()));
+        };
+        pair(results, moved_operand(op).as_slice());
+        op.blocks().iter().for_each(|&block| pair(results, &kernel[block].yields));
+        match op {
+            Op::Map(Abs | Maximum | Minimum, args) => {
+                args.iter().for_each(|&a| pair(results, &[a]))
+            }
+            Op::Map(Select, args) => args[1..].iter().for_each(|&arg| pair(results, &[arg])),
+            Op::Reduce(Reduce { kind: ReduceKind::Max | ReduceKind::Min, value, .. })
+            | Op::Insert { value, .. } => pair(results, &[*value]),
+            Op::Store { tensor, value, .. } => {
+                pair(loads.get(tensor).copied().as_slice(), &[*value]);
+            }
+            Op::For { carried, body, .. } => {
+                pair(results, carried);
+                pair(results, &kernel[*body].params[1..]);
+            }
+            _ => {}
+        }
+    }
+    pairs
 }
 
 /// The operand whose elements `op` gives, but for their order, sign and dtype.
@@ -151,7 +218,7 @@ fn part(kernel: &Kernel, mut value: Value) -> Option<(Form, &[Subscript])> {
     loop {
         match kernel.definition(value)? {
             Op::Load { tensor, at } => return Some((Form::Parameter(*tensor), at)),
-            Op::Extract { tile, at } => return Some((Form::Opaque(*tile), at)),
+            Op::Extract { tile, at } => return Some((Form::Tile(*tile), at)),
             Op::Insert { .. } => return None,
             op => value = moved_operand(op)?,
         }

@@ -36,6 +36,8 @@ pub struct Elaborator<'m> {
     pub repeat_lengths: Lengths,
     /// Stand-ins for literals whose type a loop has yet to settle. They promote as literals do.
     pub unsettled: FxHashSet<Value>,
+    /// Values in `f32` that hold only 16-bit floats, as `abs(x)` and `max(x)` do, with that dtype.
+    pub widened: FxHashMap<Value, DType>,
     pub products: Products,
     /// Only for the capacity of a tile whose length has no other bound.
     pub constants: Constants,
@@ -66,6 +68,7 @@ impl<'m> Elaborator<'m> {
             solutions: Solutions::default(),
             repeat_lengths: Lengths::default(),
             unsettled: FxHashSet::default(),
+            widened: FxHashMap::default(),
             products: Products::default(),
             constants: Constants::default(),
             is_in_parallel: false,

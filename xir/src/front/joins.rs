@@ -7,6 +7,7 @@ use super::shapes::latest_value;
 use crate::ir::{Type, Value};
 use crate::sym::Sym;
 use crate::syntax::Result;
+use tilex_abi::DType;
 
 /// The type of a number or a tile, with a literal's weakness.
 #[derive(Clone)]
@@ -17,7 +18,8 @@ pub struct Outline {
 
 impl Outline {
     pub fn ty(&self) -> Type {
-        Type { dtype: self.kind.dtype(), shape: self.shape.clone() }
+        let dtype = if matches!(self.kind, Kind::Precise) { DType::F64 } else { self.kind.dtype() };
+        Type { dtype, shape: self.shape.clone() }
     }
 }
 
@@ -56,7 +58,10 @@ impl<'m> Elaborator<'m> {
 
     /// The outline that holds both, outside blocks whose values start at `inner`.
     pub fn merge(&self, a: &Outline, b: &Outline, inner: Value) -> Result<Outline, Mismatch> {
-        let kind = a.kind.join(b.kind);
+        let kind = match a.kind.join(b.kind) {
+            Kind::Precise if a.shape.len() + b.shape.len() > 0 => Kind::Typed(DType::F32),
+            kind => kind,
+        };
         if let Some(Kind::Weak(number)) = [a.kind, b.kind].iter().find(|k| !k.fits(kind.dtype())) {
             return Err(Mismatch {
                 reason: format!("may be {number}, which does not fit in {}", kind.dtype()),

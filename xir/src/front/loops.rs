@@ -14,6 +14,7 @@ use crate::sym::Sym;
 use crate::syntax::Result;
 use crate::syntax::ast::{Loop, WriteKind};
 use rustc_hash::FxHashMap;
+use std::mem::discriminant;
 use std::rc::Rc;
 
 /// The types that each loop last settled on, by call chain and site. They are where it starts
@@ -270,7 +271,7 @@ impl<'m> Elaborator<'m> {
                     self.unsettled.insert(value);
                 }
                 self.defaults.carry(variable.history, value);
-                value.into()
+                outline.kind.operand(value).into()
             }));
             self.bind(variable.name, item);
         }
@@ -312,7 +313,7 @@ impl<'m> Elaborator<'m> {
                 (Some(outline), Some(yielded)) => {
                     let merged = self.merge(outline, &yielded, inner)?;
                     is_wider |= merged.ty() != outline.ty();
-                    is_wider |= merged.kind.is_weak() != outline.kind.is_weak();
+                    is_wider |= discriminant(&merged.kind) != discriminant(&outline.kind);
                     *outline = merged;
                 }
                 (None, None) if first.is(last) => {}

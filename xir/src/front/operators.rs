@@ -47,6 +47,12 @@ fn fold(op: Elementwise, operands: &[Operand], dtype: DType) -> Option<Operand> 
     }))
 }
 
+/// Whether the result always fits the operands' dtype.
+fn is_exact(op: Elementwise) -> bool {
+    use Elementwise::*;
+    matches!(op, Neg | Abs | Maximum | Minimum | Floor | Ceil | Round)
+}
+
 impl Elaborator<'_> {
     /// `op` on operands converted to `dtype` and broadcast.
     pub fn compute(&mut self, op: Elementwise, args: &[Operand], dtype: DType) -> Result<Operand> {
@@ -62,6 +68,9 @@ impl Elaborator<'_> {
         }
         self.broadcast(&mut values)?;
         let result = self.map(op, &values);
+        if is_exact(op) {
+            self.note_exact(result.into(), args);
+        }
         Ok(match is_precise && self.builder.ty(result).dtype == dtype {
             true => Operand::Precise(result),
             false => self.derived(result, args),
@@ -207,7 +216,7 @@ impl Elaborator<'_> {
     /// A literal that is compared with a 16-bit float is first rounded to that type, as the elements
     /// were. Otherwise the `bf16` nearest to 0.3 would be greater than `0.3`.
     fn rounded_like(&mut self, operand: Operand, other: Operand) -> Operand {
-        match self.dtype(other) {
+        match self.narrowest(other).dtype() {
             narrow @ (DType::F16 | DType::BF16) if self.kind(operand).is_weak() => {
                 self.cast(operand, narrow).into()
             }
@@ -224,11 +233,14 @@ impl Elaborator<'_> {
             let op = if dtype == DType::Bool { Elementwise::Or } else { Elementwise::Maximum };
             return self.compute(op, &[taken, taken], dtype);
         }
+        let is_precise = self.shape(condition).is_empty() && self.stays_precise(&[a, b]);
+        let dtype = if is_precise { DType::F64 } else { dtype };
         let mut values =
             [self.materialise(condition), self.convert(a, dtype)?, self.convert(b, dtype)?];
         self.broadcast(&mut values)?;
         let result = self.map(Elementwise::Select, &values);
-        Ok(self.derived(result, &[a, b]))
+        self.note_exact(result.into(), &[a, b]);
+        Ok(if is_precise { Operand::Precise(result) } else { self.derived(result, &[a, b]) })
     }
 
     /// `a * b`, left open to contraction if it is a float that only the run can compute.

@@ -10,12 +10,17 @@ use tilex_abi::{DType, Number, Scalar};
 const MASK_HELP: &str =
     "a mask does not index; choose with `where`, as in `t = where(t < 0, 0, t)`";
 
+/// How many subscripts and broadcasts are looked through, which keeps the time linear.
+const MOST_VIEWS: usize = 16;
+
 /// What an operand brings to promotion.
 #[derive(Clone, Copy)]
 pub enum Kind {
     Typed(DType),
     /// An integer or a float literal.
     Weak(Number),
+    /// That of an [`Operand::Precise`].
+    Precise,
 }
 
 impl Kind {
@@ -23,7 +28,7 @@ impl Kind {
     pub fn dtype(self) -> DType {
         match self {
             Self::Typed(dtype) => dtype,
-            Self::Weak(Number::Float(_)) => DType::F32,
+            Self::Weak(Number::Float(_)) | Self::Precise => DType::F32,
             Self::Weak(_) => DType::I64,
         }
     }
@@ -40,6 +45,10 @@ impl Kind {
                 Self::Weak(Number::Float(value as f64))
             }
             (Self::Weak(_), Self::Weak(_)) => self,
+            (Self::Precise, Self::Typed(dtype)) | (Self::Typed(dtype), Self::Precise) => {
+                Self::Typed(wider(DType::F32, dtype))
+            }
+            (Self::Precise, _) | (_, Self::Precise) => Self::Precise,
             (Self::Typed(dtype), Self::Weak(number)) | (Self::Weak(number), Self::Typed(dtype)) => {
                 Self::Typed(match (dtype, number) {
                     (DType::F16 | DType::BF16, _) if !is_exact(number, dtype) => DType::F32,
@@ -49,6 +58,11 @@ impl Kind {
                 })
             }
         }
+    }
+
+    /// `value` as an operand of this kind.
+    pub fn operand(self, value: Value) -> Operand {
+        if matches!(self, Self::Precise) { Operand::Precise(value) } else { value.into() }
     }
 
     pub fn fits(self, dtype: DType) -> bool {
@@ -99,7 +113,7 @@ impl Elaborator<'_> {
         match operand {
             Operand::Weak(Number::Bool(_)) => Kind::Typed(DType::Bool),
             Operand::Weak(number) => Kind::Weak(number),
-            Operand::Precise(_) => Kind::Typed(DType::F32),
+            Operand::Precise(_) => Kind::Precise,
             Operand::Typed(value) => match self.builder.ty(value).dtype {
                 dtype if !self.unsettled.contains(&value) => Kind::Typed(dtype),
                 dtype if dtype.is_float() => Kind::Weak(Number::Float(0.0)),
@@ -120,10 +134,34 @@ impl Elaborator<'_> {
     pub fn stays_precise(&self, operands: &[Operand]) -> bool {
         let is_exact = |&operand: &Operand| match operand {
             Operand::Weak(_) | Operand::Precise(_) => true,
-            Operand::Typed(_) => self.shape(operand).is_empty() && !self.dtype(operand).is_float(),
+            Operand::Typed(_) if !self.shape(operand).is_empty() => false,
+            Operand::Typed(_) => self.is_unsettled(operand) || !self.dtype(operand).is_float(),
         };
         operands.iter().any(|operand| matches!(operand, Operand::Precise(_)))
             && operands.iter().all(is_exact)
+    }
+
+    /// Its kind before any exact operations widened it.
+    pub fn narrowest(&self, operand: Operand) -> Kind {
+        let Operand::Typed(value) = operand else { return self.kind(operand) };
+        let source = |&value: &Value| match self.builder.kernel().definition(value)? {
+            Op::Broadcast { value: tile, .. } | Op::Extract { tile, .. } => Some(*tile),
+            _ => None,
+        };
+        let mut sources = std::iter::successors(Some(value), source).take(MOST_VIEWS);
+        let narrow = sources.find_map(|each| self.widened.get(&each));
+        narrow.map_or(self.kind(operand), |&dtype| Kind::Typed(dtype))
+    }
+
+    /// Records that `result` holds only numbers that the dtypes of `sources` can.
+    pub fn note_exact(&mut self, result: Operand, sources: &[Operand]) {
+        let Operand::Typed(value) = result else { return };
+        match sources.iter().map(|&each| self.narrowest(each)).reduce(Kind::join) {
+            Some(Kind::Typed(dtype @ (DType::F16 | DType::BF16))) => {
+                self.widened.insert(value, dtype)
+            }
+            _ => self.widened.remove(&value),
+        };
     }
 
     pub fn is_unsettled(&self, operand: Operand) -> bool {
@@ -149,6 +187,7 @@ impl Elaborator<'_> {
 
     /// `value` with its dtype for good, as when the source names that dtype.
     pub fn pinned(&mut self, value: Value) -> Value {
+        self.widened.remove(&value);
         // A cast to the same dtype would fold away. A pass that has unsettled values is discarded.
         match self.is_unsettled(value.into()) {
             true => self.map(Elementwise::Maximum, &[value, value]),

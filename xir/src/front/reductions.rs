@@ -69,6 +69,10 @@ impl Elaborator<'_> {
             Reduction::ArgMax => self.locate(ReduceKind::ArgMax, factors[0], axes.clone()).into(),
             Reduction::ArgMin => self.locate(ReduceKind::ArgMin, factors[0], axes.clone()).into(),
         };
+        if matches!(reduction, Reduction::Max | Reduction::Min) {
+            let sources: Vec<_> = init.into_iter().chain([operand.representative()]).collect();
+            self.note_exact(result, &sources);
+        }
         if self.shape(result).len() > shape.len() - axes.len() {
             return Err(self.error("`init` has more axes than the result"));
         }
