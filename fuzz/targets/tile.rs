@@ -3,7 +3,7 @@
 
 use tilex_abi::{Bindings, DType, Signature};
 use tilex_xir::ir::Kernel;
-use tilex_xir::{Diagnostic, Module, transform, verify};
+use tilex_xir::{Diagnostic, Module, verify};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let source = String::from_utf8_lossy(bytes);
@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         match module.elaborate(index, &bindings(&declaration.signature, bytes.len())) {
             Ok(kernel) => {
                 assert_verifies(&kernel, "the front end");
-                assert_verifies(&transform::phases(&kernel, &[]), "phases");
+                assert_verifies(&tilex_planner::partition::phases(&kernel, &[]), "phases");
             }
             Err(diagnostic) => render(&diagnostic, &source),
         }

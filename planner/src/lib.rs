@@ -12,6 +12,7 @@ mod json;
 mod legality;
 mod machine;
 mod materialise;
+pub mod partition;
 mod plan;
 mod problem;
 mod resolve;

@@ -9,7 +9,7 @@ use tilex_xir::ir::{Block, Inst, Kernel, Op, Param, Site, Value};
 use tilex_xir::sym::Sym;
 
 pub struct Problem<'a> {
-    /// In the form that [`tilex_xir::transform::phases`] gives.
+    /// In the form that [`crate::partition::phases`] gives.
     pub kernel: &'a Kernel,
     pub addressing: &'a Addressing,
     pub machine: &'a Machine,

@@ -6,10 +6,10 @@ use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use tilex_abi::{Addressing, Signature};
 use tilex_backends::{Lowered, Target, lower};
-use tilex_planner::{Forced, Layout, Plan, PlanError, Problem, Resolved, Search};
+use tilex_planner::{Forced, Layout, Plan, PlanError, Problem, Resolved, Search, partition};
 use tilex_runtime::with_default_floats;
 use tilex_xir::ir::{Kernel, Param};
-use tilex_xir::{transform, verify};
+use tilex_xir::verify;
 
 /// Passes recurse as deep as the source nests, and a caller's thread may have little stack.
 const STACK_BYTES: usize = 64 << 20;
@@ -114,7 +114,7 @@ pub fn phases(kernel: &Kernel, in_place: &[(usize, usize)]) -> Result<Kernel> {
     const PASS: &str = "the split into phases";
     let pairs: Vec<_> =
         in_place.iter().map(|&(input, output)| (param(input), param(output))).collect();
-    verified(PASS, pass(PASS, || transform::phases(kernel, &pairs))?)
+    verified(PASS, pass(PASS, || partition::phases(kernel, &pairs))?)
 }
 
 pub fn param(position: usize) -> Param {

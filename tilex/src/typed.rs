@@ -10,8 +10,9 @@ use once_cell::race::OnceBox;
 use std::sync::Arc;
 use tilex_abi::{Addressing, Bindings, Signature};
 use tilex_ascend::model::Simulator;
+use tilex_planner::partition;
 use tilex_runtime::{self as runtime, Code, Executable};
-use tilex_xir::{ir, transform};
+use tilex_xir::ir;
 
 /// Where a kernel comes from.
 #[derive(Clone)]
@@ -60,7 +61,7 @@ impl Typed {
         let analyse = || {
             let xir = self.xir()?;
             let phased = phases(xir, &[])?;
-            let analyse = || transform::allows_in_place(xir, &phased, param(input), param(output));
+            let analyse = || partition::allows_in_place(xir, &phased, param(input), param(output));
             Ok(vec![u8::from(pass("the in-place analysis", analyse)?)])
         };
         let decide = || {

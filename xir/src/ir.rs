@@ -366,7 +366,7 @@ pub enum Op {
         axis: usize,
         len: Sym,
     },
-    /// The `Gather` that is left in [phases](crate::transform::phases): `positions` are `i64`, never
+    /// The `Gather` that is left in a partitioned kernel: `positions` are `i64`, never
     /// negative, and of the tile's shape on every axis but `axis`.
     Lookup {
         tile: Value,

@@ -15,6 +15,7 @@ pub mod text;
 pub mod transform;
 mod verify;
 
+pub use builder::Builder;
 pub use diagnostic::Diagnostic;
 pub use front::{Declaration, Module};
 pub use verify::{VerifyError, verify};

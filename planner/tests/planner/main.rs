@@ -70,7 +70,7 @@ fn with_problem_on<T>(
     let signature = &module.kernels()[0].signature;
     let mut bindings = Bindings::open(signature);
     bindings.dims.iter_mut().zip(dims).for_each(|(dim, &value)| *dim = Some(value));
-    let kernel = tilex_xir::transform::phases(&module.elaborate(0, &bindings).unwrap(), &[]);
+    let kernel = tilex_planner::partition::phases(&module.elaborate(0, &bindings).unwrap(), &[]);
     inspect(&Problem::new(&kernel, &Addressing::dense(signature), machine))
 }
 

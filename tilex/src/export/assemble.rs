@@ -5,8 +5,8 @@ use crate::{ErrorKind, Kernel, Report, Result};
 use tilex_abi::{Addressing, Bindings};
 use tilex_backends::aot::{self, Interface, Symbol, Version};
 use tilex_backends::{Target, packet};
-use tilex_planner::Forced;
-use tilex_xir::{ir, transform};
+use tilex_planner::{Forced, partition};
+use tilex_xir::ir;
 
 pub struct Assembled {
     pub module: packet::Module,
@@ -66,7 +66,7 @@ fn version(stages: &Stages) -> Version {
 }
 
 fn in_place_pairs(apart: &Stages) -> Vec<(usize, usize)> {
-    let pairs = transform::in_place_pairs(apart.xir, apart.problem.kernel).into_iter();
+    let pairs = partition::in_place_pairs(apart.xir, apart.problem.kernel).into_iter();
     pairs.map(|(input, output)| (input.as_u32() as usize, output.as_u32() as usize)).collect()
 }
 

@@ -5,10 +5,11 @@ use crate::Kernel;
 use crate::compile::{Planning, Stages};
 use std::collections::BTreeMap;
 use tilex_abi::{Addressing, Bindings, Signature, Strides};
+use tilex_planner::partition::Mode;
 use tilex_planner::{self as planner, Layout, PhasePlan, Plan};
+use tilex_xir::analysis;
 use tilex_xir::ir::{self, Type};
 use tilex_xir::sym::Sym;
-use tilex_xir::{analysis, transform::Mode};
 
 impl Report {
     pub(crate) fn new(

@@ -14,13 +14,13 @@ const MAX_STORES: usize = 32;
 
 /// Whether `output` may be exactly `input`: one phase touches them, and each of its programs reads
 /// of the input only what no other program writes. `phased` comes from
-/// [`phases`](crate::transform::phases), which accepts the pair if this does.
-pub(crate) fn allows_in_place(phased: &Kernel, input: Param, output: Param) -> bool {
+/// the planner's `phases`, which accepts the pair if this does.
+pub fn allows_in_place(phased: &Kernel, input: Param, output: Param) -> bool {
     !outputs_in_place(phased, input, [output]).is_empty()
 }
 
 /// Those of `outputs` that [`allows_in_place`] accepts with `input`. They share most of the work.
-pub(crate) fn outputs_in_place(
+pub fn outputs_in_place(
     phased: &Kernel,
     input: Param,
     outputs: impl IntoIterator<Item = Param>,
@@ -99,7 +99,7 @@ impl<'a> Phase<'a> {
 /// If a program of this phase might load elements of `input` after it stores to them through
 /// `output`: subscripts that hold all it loads, and that are in range at its start. On each axis
 /// they are either those of every load, or a range of step 1.
-pub(crate) fn slab_to_snapshot(
+pub fn slab_to_snapshot(
     kernel: &Kernel,
     facts: &Facts,
     extents: &[Sym],

@@ -47,7 +47,7 @@ pub fn independence(kernel: &Kernel, facts: &Facts, parallel: Inst) -> Independe
 }
 
 /// Whether one `Parallel` that runs `bodies` one after the other would be proven independent.
-pub(crate) fn are_independent_if_merged(
+pub fn are_independent_if_merged(
     kernel: &Kernel,
     facts: &Facts,
     extents: &[Sym],

@@ -18,9 +18,8 @@ mod varying;
 
 pub use coverage::outputs_to_zero;
 pub use elements::{Side, Threshold, is_nonpositive};
-pub(crate) use in_place::{allows_in_place, outputs_in_place, slab_to_snapshot};
-pub(crate) use independence::are_independent_if_merged;
-pub use independence::{Independence, independence};
+pub use in_place::{allows_in_place, outputs_in_place, slab_to_snapshot};
+pub use independence::{Independence, are_independent_if_merged, independence};
 pub use prover::End;
 pub use ranges::Facts;
 pub use relation::{Relation, relation};

@@ -18,8 +18,7 @@ impl Kernel {
     }
 
     /// Subscripts for people, such as `[r, :N]`.
-    #[cfg(test)]
-    pub(crate) fn show_subscripts(&self, at: &[Subscript]) -> String {
+    pub fn show_subscripts(&self, at: &[Subscript]) -> String {
         Printer { kernel: self, for_people: true }.subscripts(at)
     }
 }

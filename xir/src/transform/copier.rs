@@ -5,14 +5,14 @@ use crate::ir::{Block, Inst, Kernel, Op, OperandMut, Site, Subscript, Type, Valu
 use crate::sym::Sym;
 use rustc_hash::FxHashMap;
 
-pub(super) struct Copier<'a> {
+pub struct Copier<'a> {
     pub source: &'a Kernel,
     pub builder: Builder,
     pub values: FxHashMap<Value, Value>,
 }
 
 /// What a pass changes while it copies.
-pub(super) trait Rewrite {
+pub trait Rewrite {
     /// Copies `inst`, or does something else in its place.
     fn inst(&mut self, copier: &mut Copier<'_>, inst: Inst);
 
@@ -28,7 +28,7 @@ pub(super) trait Rewrite {
 }
 
 /// Changes nothing.
-pub(super) struct Verbatim;
+pub struct Verbatim;
 
 impl Rewrite for Verbatim {
     fn inst(&mut self, copier: &mut Copier<'_>, inst: Inst) {

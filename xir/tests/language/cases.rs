@@ -14,8 +14,8 @@ use crate::harness::{accept, compile, run, scalar};
 use libtest_mimic::Trial;
 use std::path::Path;
 use tilex_abi::{Bindings, DType, Fault, Number, ParameterKind, Scalar, Signature};
+use tilex_xir::Module;
 use tilex_xir::ir::Kernel;
-use tilex_xir::{Module, transform};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
@@ -72,7 +72,7 @@ fn check(source: &str) {
             bind(signature, bindings);
             launch.bind(bindings);
         });
-        for kernel in [&kernel, &transform::phases(&kernel, &[]), &bound] {
+        for kernel in [&kernel, &tilex_planner::partition::phases(&kernel, &[]), &bound] {
             let outcome = run(kernel, &launch.dims, &launch.data);
             assert!(launch.expects(kernel, &outcome), "line {line}: {}\n{kernel}", show(&outcome));
         }

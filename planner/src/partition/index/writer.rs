@@ -2,11 +2,11 @@
 
 use super::mode::lane_axis;
 use super::output::Canvas;
-use crate::builder::Builder;
-use crate::elementwise::Elementwise;
-use crate::ir::{Op, Param, Subscript, Type, Value};
-use crate::sym::Sym;
 use tilex_abi::DType;
+use tilex_xir::Builder;
+use tilex_xir::elementwise::Elementwise;
+use tilex_xir::ir::{Op, Param, Subscript, Type, Value};
+use tilex_xir::sym::Sym;
 
 /// A lone axis is cut into programs of this many elements, whose `i64` indices fit a first-level cache.
 pub(super) const BLOCK: i64 = 2048;

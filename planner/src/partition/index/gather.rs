@@ -3,7 +3,7 @@
 use super::Mode;
 use super::output::Output;
 use super::writer::{Share, Writer, with};
-use crate::ir::{Indices, Op, Subscript};
+use tilex_xir::ir::{Indices, Op, Subscript};
 
 /// How many rows ahead of the one being moved to ask for, where an index picks the rows.
 pub(super) const ROWS_AHEAD: i64 = 4;

@@ -1,9 +1,9 @@
 //! Makes phases fit real memory, where outputs start as garbage and may lie on top of inputs.
 
-use crate::analysis::{Facts, slab_to_snapshot};
-use crate::ir::{Inst, Kernel, Op, Param, Subscript, Value};
-use crate::transform::copier::{Copier, Rewrite};
 use tilex_abi::Scalar;
+use tilex_xir::analysis::{Facts, slab_to_snapshot};
+use tilex_xir::ir::{Inst, Kernel, Op, Param, Subscript, Value};
+use tilex_xir::transform::{Copier, Rewrite};
 
 /// Adds a first phase for each tensor in `to_zero`, and makes [`Kernel::in_place`] hold.
 pub(super) fn prepare(kernel: &Kernel, to_zero: &[Param]) -> Kernel {

@@ -2,10 +2,10 @@
 
 use super::output::Canvas;
 use super::writer::{Share, Writer, ends};
-use crate::elementwise::Elementwise::*;
-use crate::ir::{Check, Indices, Op, Order, Reduce, ReduceKind, Subscript, Value};
-use crate::sym::Sym;
 use tilex_abi::{DType, FaultKind, Scalar};
+use tilex_xir::elementwise::Elementwise::*;
+use tilex_xir::ir::{Check, Indices, Op, Order, Reduce, ReduceKind, Subscript, Value};
+use tilex_xir::sym::Sym;
 
 impl Writer<'_> {
     pub fn check(&mut self, check: &Check) {

@@ -3,10 +3,10 @@
 use super::Mode;
 use super::output::{Canvas, Output};
 use super::writer::{BLOCK, Share, Writer, ends, renumber, run, with};
-use crate::elementwise::Elementwise::{FloorDiv, Sub};
-use crate::ir::{Op, Subscript, Value};
-use crate::sym::Sym;
 use tilex_abi::DType;
+use tilex_xir::elementwise::Elementwise::{FloorDiv, Sub};
+use tilex_xir::ir::{Op, Subscript, Value};
+use tilex_xir::sym::Sym;
 
 /// Positions of the result in one program's block, where each is a whole row.
 const BLOCK_OF_ROWS: i64 = 8;

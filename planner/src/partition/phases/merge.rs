@@ -1,12 +1,12 @@
 //! Joins neighbouring phases, and drops the scratch tensors that only went between them.
 
-use crate::analysis::{Facts, are_independent_if_merged};
-use crate::ir::{Block, Inst, Kernel, Op, Param, ParamKind, Site, Subscript, Value};
-use crate::sym::Sym;
-use crate::transform::copier::{Copier, Verbatim};
-use crate::transform::tidy;
 use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
+use tilex_xir::analysis::{Facts, are_independent_if_merged};
+use tilex_xir::ir::{Block, Inst, Kernel, Op, Param, ParamKind, Site, Subscript, Value};
+use tilex_xir::sym::Sym;
+use tilex_xir::transform::tidy;
+use tilex_xir::transform::{Copier, Verbatim};
 
 /// Each addition judges the whole group again, so groups stay small to keep the time linear.
 const MAX_MERGED: usize = 32;

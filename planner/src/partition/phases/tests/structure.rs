@@ -1,8 +1,8 @@
 //! Which phases and scratch tensors a kernel gets.
 
 use super::{checked_phases, compile, phases, source};
-use crate::analysis::{Facts, Independence, independence};
-use crate::ir::{Kernel, Op, ParamKind};
+use tilex_xir::analysis::{Facts, Independence, independence};
+use tilex_xir::ir::{Kernel, Op, ParamKind};
 
 /// Each phase's extents, then each scratch tensor's type.
 fn outline(phased: &Kernel) -> String {

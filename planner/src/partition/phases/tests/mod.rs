@@ -5,16 +5,16 @@ mod outputs;
 mod structure;
 
 use super::phases;
-use crate::analysis::{Facts, Independence, allows_in_place, independence, outputs_in_place};
-use crate::elementwise::Elementwise;
-use crate::interp::{self, Argument};
-use crate::ir::{Inst, Kernel, Op, Param, ParamKind, Value};
-use crate::sym::{Atom, Sym};
-use crate::transform::copier::{Copier, Rewrite};
-use crate::{Diagnostic, Module, text, verify};
 use cranelift_entity::EntityRef;
 use fastrand::Rng;
 use tilex_abi::{Bindings, DType, Role, Scalar};
+use tilex_xir::analysis::{Facts, Independence, allows_in_place, independence, outputs_in_place};
+use tilex_xir::elementwise::Elementwise;
+use tilex_xir::interp::{self, Argument};
+use tilex_xir::ir::{Inst, Kernel, Op, Param, ParamKind, Value};
+use tilex_xir::sym::{Atom, Sym};
+use tilex_xir::transform::{Copier, Rewrite};
+use tilex_xir::{Diagnostic, Module, text, verify};
 
 fn try_compile(source: &str) -> Result<Kernel, Diagnostic> {
     let module = Module::parse(source)?;

@@ -1,10 +1,10 @@
 //! How a CPU runs each route.
 
-use crate::analysis::{Pattern, Route};
-use crate::ir::{Kernel, Op, Scatter, Value};
-use crate::sym::Sym;
 use cranelift_entity::EntityRef;
 use std::fmt;
+use tilex_xir::analysis::{Pattern, Route};
+use tilex_xir::ir::{Kernel, Op, Scatter, Value};
+use tilex_xir::sym::Sym;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {

@@ -1,10 +1,10 @@
 //! Where the parts of a result go.
 
 use super::writer::Writer;
-use crate::ir::{Op, Param, Subscript, Type, Value};
-use crate::sym::Sym;
 use rustc_hash::FxHashMap;
 use tilex_abi::DType;
+use tilex_xir::ir::{Op, Param, Subscript, Type, Value};
+use tilex_xir::sym::Sym;
 
 /// Something whose parts can be read and written.
 #[derive(Clone)]

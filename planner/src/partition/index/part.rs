@@ -1,12 +1,12 @@
 //! Computes part of a tile from parts of its operands, so that the whole never has to exist.
 
 use super::writer::{Writer, renumber, with};
-use crate::elementwise::Elementwise::{Add, Lt, Select};
-use crate::ir::{Op, ParamKind, Subscript, Value};
-use crate::sym::Sym;
-use crate::transform::is_costly;
+use crate::partition::is_costly;
 use rustc_hash::FxHashMap;
 use tilex_abi::{DType, Role};
+use tilex_xir::elementwise::Elementwise::{Add, Lt, Select};
+use tilex_xir::ir::{Op, ParamKind, Subscript, Value};
+use tilex_xir::sym::Sym;
 
 /// How many operations one part may repeat. The rest are computed whole, once.
 const BUDGET: usize = 64;

@@ -1,10 +1,10 @@
 //! A scatter whose output is exactly its input has nothing to copy.
 
-use crate::ir::{Inst, Kernel, Op, Param, ParamKind, Subscript};
 use tilex_abi::Role;
+use tilex_xir::ir::{Inst, Kernel, Op, Param, ParamKind, Subscript};
 
 /// The first `(x, y)` of a `y[...] = scatter(x, ...)` that means the same with `y` in place of `x`.
-pub(in crate::transform) fn updated_pair(kernel: &Kernel) -> Option<(Param, Param)> {
+pub(in crate::partition) fn updated_pair(kernel: &Kernel) -> Option<(Param, Param)> {
     let (store, input, output) = kernel[kernel.body].insts.iter().find_map(|&inst| {
         let Op::Store { tensor: output, at, value } = &kernel[inst].op else { return None };
         let Op::Scatter(scatter) = kernel.definition(*value)? else { return None };
@@ -32,7 +32,7 @@ pub(in crate::transform) fn updated_pair(kernel: &Kernel) -> Option<(Param, Para
 }
 
 /// The kernel for launches in which its [`updated_pair`] is one tensor.
-pub(in crate::transform) fn update_in_place(
+pub(in crate::partition) fn update_in_place(
     kernel: &Kernel,
     (input, output): (Param, Param),
 ) -> Kernel {

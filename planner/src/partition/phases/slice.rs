@@ -1,7 +1,7 @@
 //! The part of a tile that one program needs, and how it passes from a result to the operands.
 
-use crate::ir::{Kernel, Op, Subscript, Value};
-use crate::sym::Sym;
+use tilex_xir::ir::{Kernel, Op, Subscript, Value};
+use tilex_xir::sym::Sym;
 
 /// What a program takes along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -1,9 +1,9 @@
 //! Which outputs are zeroed first, and which may lie on an input.
 
 use super::{assert_same_meaning, checked_phases, compile, phases, source};
-use crate::analysis::{Facts, allows_in_place, outputs_to_zero};
-use crate::ir::{Kernel, Op, Param};
 use fastrand::Rng;
+use tilex_xir::analysis::{Facts, allows_in_place, outputs_to_zero};
+use tilex_xir::ir::{Kernel, Op, Param};
 
 fn needs_zeroing(kernel: &Kernel) -> bool {
     !outputs_to_zero(kernel, &Facts::of(kernel)).is_empty()

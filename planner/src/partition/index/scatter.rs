@@ -6,10 +6,10 @@ use super::gather::ROWS_AHEAD;
 use super::mode::lane_axis;
 use super::output::{Canvas, Output};
 use super::writer::{Share, Writer, ends, renumber, with};
-use crate::elementwise::Elementwise::{Add, Div, FloorDiv, Lt};
-use crate::ir::{Combine, Indices, Op, Scatter, Subscript, Type, Value};
-use crate::sym::Sym;
 use tilex_abi::{DType, Scalar};
+use tilex_xir::elementwise::Elementwise::{Add, Div, FloorDiv, Lt};
+use tilex_xir::ir::{Combine, Indices, Op, Scatter, Subscript, Type, Value};
+use tilex_xir::sym::Sym;
 
 /// The width of a band of columns: several cache lines.
 const BAND_BYTES: i64 = 512;

@@ -9,10 +9,11 @@ mod slice;
 #[cfg(test)]
 mod tests;
 
-use super::{index, tidy};
-use crate::analysis::{self, Facts, outputs_to_zero};
-use crate::ir::{Kernel, Param};
+use super::index;
 use outline::Outline;
+use tilex_xir::analysis::{self, Facts, outputs_to_zero};
+use tilex_xir::ir::{Kernel, Param};
+use tilex_xir::transform::tidy;
 
 /// A tidy kernel with the same meaning, whose body holds only these:
 ///

@@ -6,11 +6,11 @@
 
 use super::outline::{Guard, Outline};
 use super::slice::{Pick, Slice};
-use crate::analysis::{Facts, Relation, relation};
-use crate::ir::{Block, Inst, Kernel, Op, Param, Site, Subscript, Value};
-use crate::sym::Sym;
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
+use tilex_xir::analysis::{Facts, Relation, relation};
+use tilex_xir::ir::{Block, Inst, Kernel, Op, Param, Site, Subscript, Value};
+use tilex_xir::sym::Sym;
 
 /// A load is not moved past more stores to its tensor than this, which keeps the time linear.
 const MAX_STORES_PASSED: usize = 32;

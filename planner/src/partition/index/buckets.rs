@@ -3,10 +3,10 @@
 
 use super::output::Canvas;
 use super::writer::Writer;
-use crate::elementwise::Elementwise::{Add, Div, Mul};
-use crate::ir::{Scatter, Subscript, Value};
-use crate::sym::Sym;
 use tilex_abi::{DType, Scalar};
+use tilex_xir::elementwise::Elementwise::{Add, Div, Mul};
+use tilex_xir::ir::{Scatter, Subscript, Value};
+use tilex_xir::sym::Sym;
 
 /// A block of this size stays in a second-level cache from its copy to its last update.
 const BLOCK_BYTES: i64 = 256 << 10;

@@ -3,13 +3,13 @@
 use super::outline::Outline;
 use super::schedule::{BAND, Phase, Programs, Task};
 use super::slice::{Pick, Slice};
-use crate::analysis::{End, Facts};
-use crate::elementwise::Elementwise;
-use crate::ir::*;
-use crate::sym::Sym;
-use crate::transform::copier::{Copier, Rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilex_abi::{DType, Scalar};
+use tilex_xir::analysis::{End, Facts};
+use tilex_xir::elementwise::Elementwise;
+use tilex_xir::ir::*;
+use tilex_xir::sym::Sym;
+use tilex_xir::transform::{Copier, Rewrite};
 
 pub(super) fn emit(source: &Kernel, facts: &Facts, outline: &Outline, phases: &[Phase]) -> Kernel {
     let mut copier = Copier::new(source);

@@ -1,11 +1,11 @@
 //! Finds the index operations whose results go through element-wise work to a single store.
 
 use super::Mode;
-use crate::analysis::{Pattern, Route, User, Uses};
-use crate::ir::{Check, Inst, Kernel, Op, ParamKind, Value};
 use cranelift_entity::EntitySet;
 use rustc_hash::FxHashMap;
 use tilex_abi::Role;
+use tilex_xir::analysis::{Pattern, Route, User, Uses};
+use tilex_xir::ir::{Check, Inst, Kernel, Op, ParamKind, Value};
 
 /// Caps the operations that follow a result, and the distance searched, to keep the time linear.
 const MAX_WORK: usize = 256;

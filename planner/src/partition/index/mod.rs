@@ -1,6 +1,6 @@
 //! Spells the index operations out for a CPU: as programs, loops, `Lookup`s and checks of scalars.
 //!
-//! The [router](crate::analysis::routes) gives each a pattern, and [`Mode`] says what becomes of it.
+//! The [router](tilex_xir::analysis::routes) gives each a pattern, and [`Mode`] says what becomes of it.
 //! Element-wise work on an operand is done where an element of it is needed, and that on the result
 //! is done on the way to its store. A whole-tensor result that goes anywhere else gets a scratch
 //! tensor.
@@ -20,13 +20,12 @@ mod writer;
 pub(super) use in_place::{update_in_place, updated_pair};
 pub use mode::Mode;
 
-use super::copier::{Copier, Rewrite};
-use super::tidy;
-use crate::analysis::{Route, routes};
-use crate::ir::{Check, Indices, Inst, Kernel, Op, Subscript, Value};
 use fusion::Fusions;
 use output::{Canvas, Output};
 use rustc_hash::FxHashMap;
+use tilex_xir::analysis::{Route, routes};
+use tilex_xir::ir::{Check, Indices, Inst, Kernel, Op, Subscript, Value};
+use tilex_xir::transform::{Copier, Rewrite, tidy};
 use writer::Writer;
 
 /// Takes a tidy kernel and gives one.

@@ -1,10 +1,10 @@
 //! A forward look at the top level of a kernel: its statements, and what each value would cost.
 
 use super::slice::Slice;
-use crate::ir::{Block, Inst, Kernel, Op, Reduce, Subscript, Value};
-use crate::sym::Sym;
-use crate::transform::is_costly;
+use crate::partition::is_costly;
 use cranelift_entity::{EntitySet, SecondaryMap};
+use tilex_xir::ir::{Block, Inst, Kernel, Op, Reduce, Subscript, Value};
+use tilex_xir::sym::Sym;
 
 /// An expression of at most this many simple operations is computed again rather than kept.
 const CHEAP: u32 = 16;
