@@ -13,6 +13,7 @@
 //! of one phase may run at the same time, each with its own `local` workspace; a phase must end
 //! before the next one starts. On failure `local` starts with a [`Fault`](crate::Fault).
 
+use crate::Strides;
 use crate::{ParameterKind, Signature};
 use smallvec::{SmallVec, smallvec};
 
@@ -48,18 +49,6 @@ impl Query {
     pub const fn len(phases: usize) -> usize {
         Self::items(phases)
     }
-}
-
-/// What compiled code may assume about one tensor's strides. Each class includes those before it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Strides {
-    /// Row-major with no gaps and no broadcasting. The stride slots are not read.
-    #[default]
-    Dense,
-    /// The last axis, which is not a batch, has stride 1. The others come from the slots.
-    UnitLast,
-    /// Every stride comes from the slots.
-    Any,
 }
 
 /// What compiled code may assume about where its arguments lie.

@@ -7,9 +7,10 @@ mod fault;
 pub mod limits;
 mod scalar;
 mod signature;
+mod strides;
 
 pub use dtype::DType;
-pub use entry::{Addressing, Query, Slots, Strides, WORKSPACE_ALIGN, symbols};
+pub use entry::{Addressing, Query, Slots, WORKSPACE_ALIGN, symbols};
 pub use fault::{Fault, FaultKind};
 pub use scalar::{Number, Scalar};
 pub use signature::{
@@ -18,3 +19,4 @@ pub use signature::{
 
 /// The version of `docs/numerics.md`. A change that moves any last bit of a result raises it.
 pub const NUMERICS_VERSION: u32 = 2;
+pub use strides::{AxisOrder, Strides};

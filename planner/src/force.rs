@@ -1,6 +1,7 @@
 //! Factors that the user has fixed.
 
-use crate::{Layout, Packet, PlanError, Policy};
+use crate::{Layout, Packet, PlanError, Policy, Transform};
+use std::collections::BTreeSet;
 use std::str::FromStr;
 use tilex_abi::limits;
 
@@ -23,11 +24,21 @@ pub struct Forced {
     pub pipeline: Option<bool>,
     pub prefetch: Option<bool>,
     pub streaming_stores: Option<bool>,
+    pub skips_transforms: bool,
 }
 
-const KEYS: &str = "distribution, local_lanes, layout, materialise, width, grain, unroll, pipeline, prefetch and stores";
+const KEYS: &str = "distribution, local_lanes, layout, materialise, width, grain, unroll, pipeline, prefetch, stores and transforms";
 
 impl Forced {
+    /// Those that partitioning may apply.
+    pub fn transforms(&self) -> BTreeSet<Transform> {
+        let is_allowed = |&transform: &Transform| {
+            !self.skips_transforms
+                && (transform != Transform::PrefetchRows || self.prefetch != Some(false))
+        };
+        Transform::ALL.into_iter().filter(is_allowed).collect()
+    }
+
     /// Whether a packet has the width and distribution asked for.
     pub(crate) fn admits(&self, packet: Packet) -> bool {
         let distributed = match (self.distribution, self.local_lanes) {
@@ -66,7 +77,8 @@ impl Forced {
             ("unroll", _) => self.unroll = Some(one_of(&Packet::UNROLLS, "1, 2, 4 or 8")?),
             ("prefetch", "on" | "off") => self.prefetch = Some(value == "on"),
             ("pipeline", "on" | "off") => self.pipeline = Some(value == "on"),
-            ("prefetch" | "pipeline", _) => return Err(bad("`on` or `off`")),
+            ("transforms", "on" | "off") => self.skips_transforms = value == "off",
+            ("prefetch" | "pipeline" | "transforms", _) => return Err(bad("`on` or `off`")),
             ("stores", "streaming" | "cached") => {
                 self.streaming_stores = Some(value == "streaming")
             }

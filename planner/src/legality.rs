@@ -2,7 +2,7 @@
 
 use crate::schedule::{Access, Hazard, Place, Schedule, Sink, Step};
 use crate::{Packet, Phase, Problem};
-use tilex_abi::{Strides, limits};
+use tilex_abi::limits;
 use tilex_xir::analysis::Independence;
 use tilex_xir::ir::{Op, Subscript, Type};
 use tilex_xir::sym::Sym;
@@ -103,9 +103,10 @@ pub fn can_merge(problem: &Problem, phase: &Phase, schedule: &Schedule) -> bool 
             kernel.is_constant(tensor) && !access.mentions(|value| counters.contains(&value))
         }
         Place::Tensor(tensor) => {
-            let dense = problem.strides(tensor) == Strides::Dense;
-            let is_whole = access.at == row && kernel[tensor].ty.shape == shape;
-            counters.is_empty() || dense && is_whole && access.in_step
+            let (class, own) = (problem.strides(tensor), &kernel[tensor].ty.shape);
+            let in_memory = class.order(own.len()).map(|axis| (&access.at[axis], &own[axis]));
+            let is_whole = class.is_packed() && in_memory.eq(row.iter().zip(&shape));
+            counters.is_empty() || is_whole && access.in_step
         }
     };
     let counter_is_data = |tile: &_| {

@@ -25,7 +25,7 @@ pub use cost::{Costs, Sample, Work, fit};
 pub use force::{Distribution, Forced};
 pub use machine::{Arch, Machine, MaskedAccess, Misses};
 pub use materialise::Policy;
-pub use plan::{Choice, Layout, Packet, PhasePlan, Plan, PlanError};
+pub use plan::{Choice, Layout, Packet, PhasePlan, Plan, PlanError, Transform};
 pub use problem::{Phase, Problem};
 pub use resolve::{Resolved, ResolvedPhase, Variant, resolve};
 pub use search::{Candidate, Comparison, PhaseSearch, Search, search};

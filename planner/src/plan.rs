@@ -16,7 +16,43 @@ pub struct PlanError(pub String);
 #[serde(deny_unknown_fields)]
 pub struct Plan {
     pub version: u32,
+    /// Version 1 had none.
+    #[serde(default)]
+    pub transforms: BTreeSet<Transform>,
     pub phases: Vec<PhasePlan>,
+}
+
+/// A change to the loops of the phases. They apply in this order, before anything else is chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Transform {
+    SplitReductions,
+    Interchange,
+    ForwardStores,
+    SplitRanges,
+    PrefetchRows,
+}
+
+impl Transform {
+    pub const ALL: [Self; 5] = [
+        Self::SplitReductions,
+        Self::Interchange,
+        Self::ForwardStores,
+        Self::SplitRanges,
+        Self::PrefetchRows,
+    ];
+}
+
+impl fmt::Display for Transform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::SplitReductions => "long reductions are cut into programs",
+            Self::Interchange => "loops follow the outputs' memory order",
+            Self::ForwardStores => "stores are forwarded to loads",
+            Self::SplitRanges => "borders have phases of their own",
+            Self::PrefetchRows => "indexed rows are prefetched",
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -134,7 +170,7 @@ impl Choice {
 
 impl Plan {
     /// The version of the file format.
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
 
     pub fn to_json(&self) -> serde_json::Value {
         serde_json::to_value(self).expect("a plan's maps have string keys")
@@ -152,14 +188,18 @@ impl Plan {
         let document: serde_json::Value = json::parse(text).map_err(bad)?;
         let in_report = document.get("plan");
         let plan = in_report.unwrap_or(&document);
-        match plan.get("version").and_then(serde_json::Value::as_u64) {
-            Some(version) if version != u64::from(Self::VERSION) => Err(PlanError(format!(
-                "the plan has format version {version}, but this tilex reads version {}; \
+        let version = plan.get("version").and_then(serde_json::Value::as_u64);
+        if let Some(version) = version.filter(|each| !(1..=Self::VERSION.into()).contains(each)) {
+            return Err(PlanError(format!(
+                "the plan has format version {version}, but this tilex reads versions 1 to {}; \
                  upgrade tilex or make the plan again",
                 Self::VERSION
-            ))),
-            _ if in_report.is_some() => json::parse(text).map(|Report { plan }| plan).map_err(bad),
-            _ => json::parse(text).map_err(bad),
+            )));
         }
+        let plan = match in_report {
+            Some(_) => json::parse(text).map(|Report { plan }| plan),
+            None => json::parse(text),
+        };
+        Ok(Self { version: Self::VERSION, ..plan.map_err(bad)? })
     }
 }

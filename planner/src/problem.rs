@@ -93,6 +93,23 @@ impl<'a> Problem<'a> {
     pub fn strides(&self, tensor: Param) -> Strides {
         self.addressing.strides.get(tensor.index()).copied().unwrap_or(Strides::Dense)
     }
+
+    /// Whether neighbours along `axis` are known to be neighbours in memory.
+    pub fn is_contiguous(&self, tensor: Param, axis: usize) -> bool {
+        stride(self.strides(tensor), &self.kernel[tensor].ty.shape, axis).is_some_and(|it| it.is(1))
+    }
+}
+
+/// The elements between neighbours along `axis`, if the tensor's `class` tells.
+pub(crate) fn stride(class: Strides, shape: &[Sym], axis: usize) -> Option<Sym> {
+    let is_known = class.is_packed() || class == Strides::UnitLast && axis + 1 == shape.len();
+    is_known.then(|| packed_stride(class, shape, axis))
+}
+
+/// As [`stride`], taking the tensor to have no gaps.
+pub(crate) fn packed_stride(class: Strides, shape: &[Sym], axis: usize) -> Sym {
+    let inner = class.order(shape.len()).skip_while(|&each| each != axis).skip(1);
+    Sym::product(inner.map(|each| &shape[each]))
 }
 
 impl Phase {

@@ -70,7 +70,8 @@ struct Materialised {
 pub fn search(problem: &Problem, forced: &Forced) -> Result<Search, PlanError> {
     let searched = problem.phases.iter().map(|phase| search_phase(problem, phase, forced));
     let (plans, phases) = searched.collect::<Result<_, _>>()?;
-    Ok(Search { plan: Plan { version: Plan::VERSION, phases: plans }, phases })
+    let plan = Plan { version: Plan::VERSION, transforms: Default::default(), phases: plans };
+    Ok(Search { plan, phases })
 }
 
 fn materialise(problem: &Problem, phase: &Phase, policy: Policy) -> Option<Materialised> {

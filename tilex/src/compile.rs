@@ -6,7 +6,8 @@ use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use tilex_abi::{Addressing, Signature};
 use tilex_backends::{Lowered, Target, lower};
-use tilex_planner::{Forced, Layout, Plan, PlanError, Problem, Resolved, Search, partition};
+use tilex_planner::partition::{Partition, partition};
+use tilex_planner::{Forced, Layout, Plan, PlanError, Problem, Resolved, Search};
 use tilex_runtime::with_default_floats;
 use tilex_xir::ir::{Kernel, Param};
 use tilex_xir::verify;
@@ -51,16 +52,17 @@ impl Job<'_> {
         let refused = |error: PlanError| Error::new(ErrorKind::Plan, error);
         pass("the compiler", || {
             let (target, generator) = (&self.target, self.generator);
-            let phased = &phases(kernel, &self.addressing.in_place)?;
+            let Partition { kernel: phased, transforms } = &self.partition(kernel)?;
             let problem =
                 &pass("the analyses", || Problem::new(phased, self.addressing, &target.machine))?;
 
-            let searched;
+            let mut searched;
             let (plan, search) = match self.planning {
                 Planning::Given(plan) => (plan, None),
                 Planning::Search(forced) => {
                     searched = pass("the planner", || tilex_planner::search(problem, forced))?
                         .map_err(refused)?;
+                    searched.plan.transforms = transforms.clone();
                     (&searched.plan, Some(&searched))
                 }
             };
@@ -80,6 +82,20 @@ impl Job<'_> {
             }
             finish(&stages)
         })?
+    }
+
+    fn partition(&self, kernel: &Kernel) -> Result<Partition> {
+        const PASS: &str = "partitioning";
+        let Addressing { strides, in_place, .. } = self.addressing;
+        let pairs: Vec<_> =
+            in_place.iter().map(|&(input, output)| (param(input), param(output))).collect();
+        let allowed = match self.planning {
+            Planning::Given(plan) => plan.transforms.clone(),
+            Planning::Search(forced) => forced.transforms(),
+        };
+        let Partition { kernel, transforms } =
+            pass(PASS, || partition(kernel, &pairs, strides, &self.target.machine, &allowed))?;
+        Ok(Partition { kernel: verified(PASS, kernel)?, transforms })
     }
 }
 
@@ -107,14 +123,6 @@ impl Stages<'_> {
     pub fn make(&self, product: Product) -> Result<Vec<u8>> {
         self.generator.make(product, &self.lowered.module, self.target)
     }
-}
-
-/// Cuts a kernel into phases, with these pairs of parameters in place.
-pub fn phases(kernel: &Kernel, in_place: &[(usize, usize)]) -> Result<Kernel> {
-    const PASS: &str = "the split into phases";
-    let pairs: Vec<_> =
-        in_place.iter().map(|&(input, output)| (param(input), param(output))).collect();
-    verified(PASS, pass(PASS, || partition::phases(kernel, &pairs))?)
 }
 
 pub fn param(position: usize) -> Param {

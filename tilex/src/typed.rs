@@ -3,7 +3,7 @@
 
 use crate::cache::Cache;
 use crate::codegen::Product;
-use crate::compile::{Job, param, pass, phases, verified};
+use crate::compile::{Job, param, pass, verified};
 use crate::disk::{Disk, Question};
 use crate::{Error, ErrorKind, Result, Source};
 use once_cell::race::OnceBox;
@@ -60,8 +60,7 @@ impl Typed {
     pub fn allows_in_place(&self, input: usize, output: usize) -> Result<bool> {
         let analyse = || {
             let xir = self.xir()?;
-            let phased = phases(xir, &[])?;
-            let analyse = || partition::allows_in_place(xir, &phased, param(input), param(output));
+            let analyse = || partition::allows_in_place(xir, param(input), param(output));
             Ok(vec![u8::from(pass("the in-place analysis", analyse)?)])
         };
         let decide = || {
@@ -85,7 +84,8 @@ impl Typed {
         found.map(|(_, executable)| executable)
     }
 
-    fn load(&self, job: &Job) -> Result<Executable> {
+    /// Compiles, or asks the disk cache. The caller keeps the code.
+    pub fn load(&self, job: &Job) -> Result<Executable> {
         job.target.check_runs_here().map_err(|why| Error::new(ErrorKind::Unsupported, why))?;
         runtime::check_host().map_err(Error::runtime)?;
         let answer = self.recall(Question::Code(job), || {

@@ -75,9 +75,9 @@ impl<'a> Frame<'a> {
                 ParamKind::Tensor(_) => read(b, layout.parameter(index), Ty::Pointer),
                 ParamKind::Scratch => slots,
             };
-            let mut tensor =
-                Tensor { pointer: arg, strides: frame.dense_strides(b, shape, 1), batch: None };
-            if problem.strides(param) != Strides::Dense
+            let strides = frame.packed_strides(b, shape, problem.strides(param));
+            let mut tensor = Tensor { pointer: arg, strides, batch: None };
+            if !problem.strides(param).is_packed()
                 && let ParameterKind::Tensor { shape: declared, .. } =
                     &signature.parameters[index].kind
             {
@@ -106,6 +106,15 @@ impl<'a> Frame<'a> {
             frame.lower_pure(b, inst);
         }
         frame
+    }
+
+    /// The strides of a tensor with no gaps, whose axes lie in the order of `class`.
+    fn packed_strides(&self, b: &mut Builder, shape: &[Sym], class: Strides) -> Vec<Val> {
+        let order = || class.order(shape.len());
+        let in_memory: Vec<Sym> = order().map(|axis| shape[axis].clone()).collect();
+        let mut strides: Vec<_> = order().zip(self.dense_strides(b, &in_memory, 1)).collect();
+        strides.sort_by_key(|&(axis, _)| axis);
+        strides.into_iter().map(|(_, stride)| stride).collect()
     }
 
     /// Row-major strides, with each row padded to a multiple of `row_multiple`.

@@ -1,6 +1,7 @@
 //! A schedule boiled down to what its cost depends on, whatever the packet.
 
 use super::Operations;
+use crate::problem::{packed_stride, stride};
 use crate::schedule::{
     Access, Footprint, Place, Schedule, Sink, Stage, Step, Temp, is_order_sensitive,
 };
@@ -235,10 +236,8 @@ impl<'a> Profile<'a> {
             Place::Temp(temp) => (Some(temp), &self.schedule.temps[temp].capacity, Strides::Dense),
             Place::Tensor(tensor) => (None, &kernel[tensor].ty.shape, self.problem.strides(tensor)),
         };
-        let gap = |axis: usize, step: &Sym| match strides {
-            Strides::Dense => Gap::of(&(Sym::product(&shape[axis + 1..]) * step)),
-            Strides::UnitLast if axis == last => Gap::of(step),
-            _ => Gap::Far,
+        let gap = |axis: usize, step: &Sym| {
+            stride(strides, shape, axis).map_or(Gap::Far, |stride| Gap::of(&(stride * step)))
         };
         let start = |axis: usize| match &access.at[axis] {
             Subscript::Point(start) | Subscript::Range { start, .. } => start,
@@ -261,6 +260,7 @@ impl<'a> Profile<'a> {
             _ => Gap::Far,
         };
         let element_bytes = kernel.ty(access.value).dtype.size() as f64;
+        let outermost = strides.order(shape.len()).next();
         let is_along_row = access.lane_axis == Some(last) && along_lanes == Gap::Unit;
         Traffic {
             temp,
@@ -269,9 +269,11 @@ impl<'a> Profile<'a> {
             along_lanes,
             across_programs,
             alignment: if is_along_row { start(last).as_constant().unwrap_or(1) } else { 1 },
-            row_alignment: (access.lane_axis.filter(|&axis| temp.is_none() && axis > 0))
-                .and_then(|axis| Sym::product(&shape[axis..]).as_constant())
-                .map(|row| 2f64.powi(row.trailing_zeros() as i32) * element_bytes),
+            row_alignment: (access
+                .lane_axis
+                .filter(|&axis| temp.is_none() && Some(axis) != outermost))
+            .and_then(|axis| (packed_stride(strides, shape, axis) * &shape[axis]).as_constant())
+            .map(|row| 2f64.powi(row.trailing_zeros() as i32) * element_bytes),
             is_first: temp.is_none() && self.touched.insert((access.place, access.at.clone())),
         }
     }

@@ -18,7 +18,7 @@ pub use prefetch::{Prefetch, Reach};
 use crate::{Packet, Problem};
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
-use tilex_abi::{DType, Role, Strides};
+use tilex_abi::{DType, Role};
 use tilex_xir::ir::{Inst, Kernel, Op, Order, Param, ParamKind, Reduce, ReduceKind, Value};
 use tilex_xir::sym::Sym;
 
@@ -193,7 +193,7 @@ impl Stage {
                 kernel[tensor].kind == ParamKind::Tensor(Role::Out)
                     && kernel.in_place.iter().all(|&(_, output)| output != tensor)
                     && packet.width * kernel[tensor].ty.dtype.size() >= STREAMED_BYTES
-                    && problem.strides(tensor) != Strides::Any
+                    && write.lane_axis.is_some_and(|axis| problem.is_contiguous(tensor, axis))
             };
             matches!(write.place, Place::Tensor(tensor) if is_output(tensor))
                 && write.is_along_row()

@@ -7,7 +7,7 @@
 use super::{Access, Place, Stage, Step};
 use crate::{Phase, Problem};
 use rustc_hash::FxHashSet;
-use tilex_abi::{Role, Strides};
+use tilex_abi::Role;
 use tilex_xir::ir::{Kernel, Param, ParamKind, Subscript};
 use tilex_xir::sym::{Atom, Sym};
 
@@ -175,11 +175,7 @@ fn next_program(problem: &Problem, phase: &Phase, access: &Access) -> Option<Pre
     let is_row = matches!(&access.at[axis], Subscript::Range { start, step, .. }
         if step.is(1) || step.is(2) && start.is(0))
         && access.at.iter().all(is_plain);
-    let later = &problem.kernel[tensor].ty.shape[axis + 1..];
-    let is_contiguous = match problem.strides(tensor) {
-        Strides::Dense => later.iter().all(|len| len.is(1)),
-        strides => strides == Strides::UnitLast && later.is_empty(),
-    };
+    let is_contiguous = problem.is_contiguous(tensor, axis);
     if !is_row || !is_contiguous || access.mentions(|value| !counters.contains(&value)) {
         return None;
     }

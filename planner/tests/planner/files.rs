@@ -22,10 +22,10 @@ fn a_plan_made_at_one_size_serves_another() {
 #[test]
 fn an_unknown_version_or_field_is_refused() {
     assert!(
-        Plan::from_json(r#"{"version": 2, "phases": []}"#)
+        Plan::from_json(r#"{"version": 3, "phases": []}"#)
             .unwrap_err()
             .0
-            .contains("format version 2")
+            .contains("format version 3")
     );
     assert!(
         Plan::from_json(r#"{"version": 1, "phases": [], "speed": 9}"#)

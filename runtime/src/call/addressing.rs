@@ -3,7 +3,7 @@
 use super::arguments::{Argument, Operand, operands};
 use super::dims::{Batch, Dims};
 use smallvec::SmallVec;
-use tilex_abi::{Addressing, Signature, Slots, Strides};
+use tilex_abi::{Addressing, AxisOrder, Signature, Slots, Strides};
 
 pub type SlotArray = SmallVec<[i64; 36]>;
 
@@ -62,6 +62,8 @@ pub fn describe(
         addressing.strides[parameter] =
             if has_no_elements || view.is_dense() && !operand.is_broadcast(dims.values()) {
                 Strides::Dense
+            } else if let Some(order) = axis_order(&operand, dims, addressing, &layout, slots) {
+                Strides::Permuted(order)
             } else if declared.last() == Some(&1) {
                 Strides::UnitLast
             } else {
@@ -69,6 +71,24 @@ pub fn describe(
             };
     }
     layout
+}
+
+/// The order of a tensor's declared axes, if it is packed and its batch comes to one axis.
+fn axis_order(
+    operand: &Operand,
+    dims: &Dims,
+    addressing: &Addressing,
+    layout: &Slots,
+    slots: &[i64],
+) -> Option<AxisOrder> {
+    if operand.batch.is_some_and(|dim| addressing.batch_axes[dim] > 1) {
+        return None;
+    }
+    let batch = operand.batch.map(|dim| dims.values()[dim] as usize);
+    let declared = &operand.view.shape()[operand.leading().len()..];
+    let shape: SmallVec<[usize; 8]> = batch.into_iter().chain(declared.iter().copied()).collect();
+    let stride = |axis| slots[layout.stride(operand.parameter, axis)] as isize;
+    AxisOrder::of(&shape, &(0..shape.len()).map(stride).collect::<SmallVec<[isize; 8]>>())
 }
 
 /// What is left of a batch's axes after merging: a set that holds the last axis of each group.

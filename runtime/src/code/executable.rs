@@ -57,7 +57,7 @@ impl Executable {
                 .strides
                 .iter()
                 .zip(&actual.strides)
-                .all(|(assumed, actual)| assumed >= actual)
+                .all(|(assumed, &actual)| assumed.includes(actual))
             && assumed.batch_axes.iter().eq(&actual.batch_axes)
             && assumed.in_place.iter().eq(&actual.in_place)
             && self.bindings.parameters.iter().enumerate().all(is_bound_to)

@@ -2,7 +2,7 @@
 
 use crate::support::{floats, offsets, signature, with_launch};
 use tilex_abi::Strides::{Any, Dense, UnitLast};
-use tilex_abi::{Slots, Strides};
+use tilex_abi::{AxisOrder, Slots, Strides};
 use tilex_runtime::{Argument, View};
 
 const BINARY: &str = "a: f32[*R, N]; b: f32[*R, N]; y: Out f32[*R, N]";
@@ -29,6 +29,9 @@ fn each_tensor_gets_the_most_specific_class() {
     assert_eq!(classify(cube, strided(&[2, 3, 4], &[36, 12, 1])), (Dense, UnitLast, 1));
     assert_eq!(classify(cube, strided(&[2, 3, 4], &[36, 4, 1])), (Dense, UnitLast, 2));
     assert_eq!(classify(cube, strided(&[2, 3, 4], &[-12, -4, -1])), (Dense, Any, 1));
+    let columns = Strides::Permuted(AxisOrder::of(&[6, 4], &[1, 6]).unwrap());
+    assert_eq!(classify(cube, strided(&[2, 3, 4], &[3, 1, 6])), (Dense, columns, 1));
+    assert_eq!(classify(cube, strided(&[2, 3, 4], &[12, 1, 3])), (Dense, Any, 2));
     let thin = strided(&[2, 1, 3, 1], &[3, 99, 1, -7]);
     assert_eq!(classify(thin, floats(&[1, 1])), (Dense, UnitLast, 1));
     assert_eq!(classify(floats(&[2, 0, 4]), floats(&[2, 1, 4])), (Dense, Dense, 1));
@@ -70,7 +73,15 @@ fn slots_reach_every_element_in_order() {
                 let is_dense = expected.iter().copied().eq(0..view.len() as isize);
                 let class = addressing.strides[parameter];
                 assert_eq!(class == Dense, is_dense);
-                assert_eq!(class <= UnitLast, strides.last() == Some(&1));
+                if class.is_packed() {
+                    let mut packed = 1;
+                    for axis in class.order(shape.len()).rev().filter(|_| !is_dense) {
+                        assert!(shape[axis] == 1 || strides[axis] == packed);
+                        packed *= shape[axis] as isize;
+                    }
+                } else {
+                    assert_eq!(class == UnitLast, strides.last() == Some(&1));
+                }
             }
         })
         .unwrap();

@@ -66,7 +66,7 @@ fn version(stages: &Stages) -> Version {
 }
 
 fn in_place_pairs(apart: &Stages) -> Vec<(usize, usize)> {
-    let pairs = partition::in_place_pairs(apart.xir, apart.problem.kernel).into_iter();
+    let pairs = partition::in_place_pairs(apart.xir).into_iter();
     pairs.map(|(input, output)| (input.as_u32() as usize, output.as_u32() as usize)).collect()
 }
 

@@ -4,7 +4,7 @@ use super::{Candidate, Choice, Contents, Costed, Illegal, Phase, Report, Route, 
 use crate::Kernel;
 use crate::compile::{Planning, Stages};
 use std::collections::BTreeMap;
-use tilex_abi::{Addressing, Bindings, Signature, Strides};
+use tilex_abi::{Addressing, Bindings, ParameterKind, Signature, Strides};
 use tilex_planner::partition::Mode;
 use tilex_planner::{self as planner, Layout, PhasePlan, Plan};
 use tilex_xir::analysis;
@@ -80,6 +80,14 @@ fn addressing(signature: &Signature, addressing: &Addressing) -> Vec<String> {
         let name = name(parameter);
         match strides {
             Strides::Dense => None,
+            Strides::Permuted(_) => {
+                let ParameterKind::Tensor { shape, .. } = &signature.parameters[parameter].kind
+                else {
+                    return None;
+                };
+                let order: Vec<_> = strides.order(shape.len()).collect();
+                Some(format!("`{name}` has its axes in the order {order:?}"))
+            }
             Strides::UnitLast => Some(format!("`{name}` has contiguous rows at any stride")),
             Strides::Any => Some(format!("`{name}` has any strides")),
         }

@@ -56,6 +56,9 @@ impl Page {
             departures => departures.join("; "),
         };
         self.field(1, "tensors", tensors);
+        for transform in &contents.plan.transforms {
+            self.field(1, "transform", transform.to_string());
+        }
     }
 
     fn route(&mut self, route: &Route) {

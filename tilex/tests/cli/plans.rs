@@ -142,12 +142,25 @@ fn a_plan_of_format_version_1_still_runs() {
     folder.write("plan.json", format!("\u{feff}{}", SAVED_PLAN.replace('\n', "\r\n")));
     let expected = folder.tilex("run k.tile x=x.npy --backend interp").ok();
     assert_eq!(folder.tilex("run k.tile x=x.npy --plan plan.json").ok(), expected);
-    assert_eq!(
-        json(&folder.tilex("plan k.tile --plan plan.json --json").ok())["plan"],
-        json(SAVED_PLAN)
-    );
+    let followed = json(&folder.tilex("plan k.tile --plan plan.json --json").ok())["plan"].take();
+    assert_eq!(followed["phases"], json(SAVED_PLAN)["phases"]);
+    assert_eq!([&followed["version"], &followed["transforms"]], [&json("2"), &json("[]")]);
     let report = folder.tilex("plan k.tile --plan plan.json").ok();
     assert_contains(&report, &["plan for N <= 16: program", "plan for N > 16: local", "grain 3"]);
+}
+
+#[test]
+fn a_stored_plan_gets_the_phases_that_it_was_made_for() {
+    let folder = Folder::new();
+    folder.write("k.tile", include_str!("version2/borders.tile"));
+    for (plan, phases) in
+        [(include_str!("version1/borders.json"), 1), (include_str!("version2/borders.json"), 3)]
+    {
+        folder.write("plan.json", plan);
+        let report = json(&folder.tilex("plan k.tile --set N=64 --plan plan.json --json").ok());
+        assert_eq!(report["plan"]["phases"], json(plan)["phases"]);
+        assert_eq!(report["phases"].as_array().unwrap().len(), phases);
+    }
 }
 
 #[test]
@@ -173,7 +186,7 @@ fn a_plan_file_is_strict() {
     let folder = Folder::new();
     folder.write("k.tile", SAVED_KERNEL);
     for (plan, phrase) in [
-        (SAVED_PLAN.replace("\"version\": 1", "\"version\": 2"), "format version 2"),
+        (SAVED_PLAN.replace("\"version\": 1", "\"version\": 3"), "format version 3"),
         (SAVED_PLAN.replace("\"width\": 8", "\"width\": 3"), "illegal"),
         (SAVED_PLAN.replace("\"unroll\"", "\"unrol\""), "unknown field `unrol`"),
         (SAVED_PLAN[..40].into(), "not a plan file"),

@@ -5,5 +5,6 @@ mod specialise;
 mod tidy;
 
 pub use copier::{Copier, Rewrite, Verbatim};
+pub use specialise::simplify;
 pub(crate) use specialise::{Constants, specialise};
 pub use tidy::tidy;

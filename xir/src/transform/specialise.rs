@@ -22,6 +22,11 @@ pub struct Constants {
     pub scalars: Vec<Option<Scalar>>,
 }
 
+/// Drops the tests and clamps that the ranges of the counters settle.
+pub fn simplify(kernel: &Kernel) -> Kernel {
+    specialise(kernel, &Constants::default())
+}
+
 pub fn specialise(kernel: &Kernel, constants: &Constants) -> Kernel {
     let mut specialiser = Specialiser { constants, syms: FxHashMap::default() };
     let (mut copier, mut params) = (Copier::new(kernel), kernel.params.clone());
@@ -42,7 +47,7 @@ struct Specialiser<'a> {
 impl Specialiser<'_> {
     fn bound_dim(&self, atom: &Atom) -> Option<Sym> {
         let Atom::Dim(dim) = atom else { return None };
-        self.constants.dims[dim.index()].map(Sym::from)
+        self.constants.dims.get(dim.index())?.map(Sym::from)
     }
 
     fn simplified(&self, copier: &Copier<'_>, sym: &Sym) -> Sym {
@@ -64,7 +69,7 @@ impl Specialiser<'_> {
     /// The value of an operation that needs no instruction of its own any more.
     fn fold(&self, builder: &mut Builder, op: &Op) -> Option<Value> {
         let constant = match op {
-            Op::Arg(param) => self.constants.scalars[param.index()]?,
+            Op::Arg(param) => (*self.constants.scalars.get(param.index())?)?,
             Op::Map(Select, args) => {
                 let is_true = builder.as_constant(args[0])?.bits() != 0;
                 return Some(args[if is_true { 1 } else { 2 }]);

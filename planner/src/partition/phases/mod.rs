@@ -11,6 +11,7 @@ mod tests;
 
 use super::index;
 use outline::Outline;
+use tilex_abi::Strides;
 use tilex_xir::analysis::{self, Facts, outputs_to_zero};
 use tilex_xir::ir::{Kernel, Param};
 use tilex_xir::transform::tidy;
@@ -34,28 +35,34 @@ pub fn phases(kernel: &Kernel, in_place: &[(Param, Param)]) -> Kernel {
     {
         return phases(&index::update_in_place(kernel, pair), &[]);
     }
+    cut(kernel, in_place, &[])
+}
+
+/// As [`phases`]. A whole-tensor statement follows the memory order that `strides` gives its output.
+pub(super) fn cut(kernel: &Kernel, in_place: &[(Param, Param)], strides: &[Strides]) -> Kernel {
     // Aliasing comes in last, so that it cannot change the phases that it was judged on.
     let source = tidy(&Kernel { in_place: Vec::new(), ..kernel.clone() });
     let to_zero = outputs_to_zero(&source, &Facts::of(&source));
     let source = index::expand(source);
     let facts = Facts::of(&source);
     let outline = Outline::of(&source);
-    let schedule = schedule::schedule(&source, &facts, &outline);
+    let schedule = schedule::schedule(&source, &facts, &outline, strides);
     let mut merged = merge::merge(&emit::emit(&source, &facts, &outline, &schedule));
     merged.in_place = in_place.to_vec();
     tidy(&prepare::prepare(&merged, &to_zero))
 }
 
-/// Whether `output` may be exactly the elements of `input`. `apart` is `phases(kernel, &[])`.
-pub fn allows_in_place(kernel: &Kernel, apart: &Kernel, input: Param, output: Param) -> bool {
+/// Whether `output` may be exactly the elements of `input`.
+pub fn allows_in_place(kernel: &Kernel, input: Param, output: Param) -> bool {
     match index::updated_pair(kernel) {
         Some(pair) => pair == (input, output),
-        None => analysis::allows_in_place(apart, input, output),
+        None => analysis::allows_in_place(&phases(kernel, &[]), input, output),
     }
 }
 
 /// Every pair `(input, output)` that [`allows_in_place`] accepts.
-pub fn in_place_pairs(kernel: &Kernel, apart: &Kernel) -> Vec<(Param, Param)> {
+pub fn in_place_pairs(kernel: &Kernel) -> Vec<(Param, Param)> {
+    let apart = &phases(kernel, &[]);
     let pairs_of = |input| {
         let outputs = analysis::outputs_in_place(apart, input, kernel.params.keys());
         outputs.into_iter().map(move |output| (input, output))

@@ -3,6 +3,7 @@
 use super::slice::Slice;
 use crate::partition::is_costly;
 use cranelift_entity::{EntitySet, SecondaryMap};
+use tilex_abi::Strides;
 use tilex_xir::ir::{Block, Inst, Kernel, Op, Reduce, Subscript, Value};
 use tilex_xir::sym::Sym;
 
@@ -150,16 +151,16 @@ impl Outline {
         !sym.any_value(|value| !self.is_launch_scalar.contains(value))
     }
 
-    /// The axes along which a phase that computes `value` has its programs.
-    pub fn program_axes(&self, kernel: &Kernel, value: Value) -> Vec<usize> {
+    /// The axes along which a phase that computes `value` has its programs, outermost first. The
+    /// value goes to memory of the class `strides`.
+    pub fn program_axes(&self, kernel: &Kernel, value: Value, strides: Strides) -> Vec<usize> {
         let shape = &kernel.ty(value).shape;
-        let is_wanted = |axis: usize| match self.summary(value).carried {
-            0 => axis + 1 < shape.len(),
-            carried => carried >> axis & 1 == 1,
+        let mut axes: Vec<usize> = match self.summary(value).carried {
+            0 => strides.order(shape.len()).take(shape.len().saturating_sub(1)).collect(),
+            carried => (0..shape.len()).filter(|axis| carried >> axis & 1 == 1).collect(),
         };
-        (0..shape.len())
-            .filter(|&axis| is_wanted(axis) && self.is_known_at_launch(&shape[axis]))
-            .collect()
+        axes.retain(|&axis| self.is_known_at_launch(&shape[axis]));
+        axes
     }
 }
 

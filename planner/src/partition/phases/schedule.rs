@@ -6,8 +6,9 @@
 
 use super::outline::{Guard, Outline};
 use super::slice::{Pick, Slice};
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::FxHashMap;
+use tilex_abi::Strides;
 use tilex_xir::analysis::{Facts, Relation, relation};
 use tilex_xir::ir::{Block, Inst, Kernel, Op, Param, Site, Subscript, Value};
 use tilex_xir::sym::Sym;
@@ -62,9 +63,15 @@ enum Want {
 }
 
 /// The phases, in order.
-pub(super) fn schedule(kernel: &Kernel, facts: &Facts, outline: &Outline) -> Vec<Phase> {
+pub(super) fn schedule(
+    kernel: &Kernel,
+    facts: &Facts,
+    outline: &Outline,
+    strides: &[Strides],
+) -> Vec<Phase> {
     let (wants, stores) = (SecondaryMap::new(), FxHashMap::default());
-    let mut scheduler = Scheduler { kernel, facts, outline, phases: Vec::new(), wants, stores };
+    let mut scheduler =
+        Scheduler { kernel, facts, outline, strides, phases: Vec::new(), wants, stores };
     for &(inst, guard) in outline.statements.iter().rev() {
         scheduler.statement(inst, guard);
     }
@@ -78,6 +85,8 @@ struct Scheduler<'a> {
     kernel: &'a Kernel,
     facts: &'a Facts,
     outline: &'a Outline,
+    /// By parameter. Any past the end are dense.
+    strides: &'a [Strides],
     /// Last first, and so are their tasks.
     phases: Vec<Phase>,
     /// Each with the phase that has it.
@@ -92,7 +101,10 @@ impl Scheduler<'_> {
         let (op, site) = (&kernel[inst].op, kernel[inst].site);
         match op {
             Op::Store { tensor, at, value } => {
-                let (phase, slice) = self.phase_for(*value, guard, site);
+                let has_every_axis = at.len() == kernel.ty(*value).shape.len();
+                let strides = self.strides.get(tensor.index()).copied().filter(|_| has_every_axis);
+                let (phase, slice) =
+                    self.phase_for(*value, strides.unwrap_or_default(), guard, site);
                 self.phases[phase].tasks.push(Task::Store(inst, slice.clone()));
                 self.want_operands(op, phase, Want::Slice(slice));
                 self.stores.entry(*tensor).or_default().push((phase, at));
@@ -120,7 +132,7 @@ impl Scheduler<'_> {
                 let value = kernel[inst].results[0];
                 let mut wants = self.take_wants(value);
                 if !self.is_recomputed(value, op, &wants) {
-                    let (phase, slice) = self.phase_for(value, guard, site);
+                    let (phase, slice) = self.phase_for(value, Strides::Dense, guard, site);
                     self.share(value, wants, phase, slice.clone());
                     wants = vec![(phase, Want::Slice(slice))];
                 }
@@ -157,10 +169,16 @@ impl Scheduler<'_> {
     }
 
     /// Starts a phase that computes all of `value`, and gives each program's slice.
-    fn phase_for(&mut self, value: Value, guard: Guard, site: Site) -> (usize, Slice) {
+    fn phase_for(
+        &mut self,
+        value: Value,
+        strides: Strides,
+        guard: Guard,
+        site: Site,
+    ) -> (usize, Slice) {
         let mut slice = Slice::whole(self.kernel, value);
         let (mut extents, mut banded) = (Vec::new(), None);
-        for axis in self.outline.program_axes(self.kernel, value) {
+        for axis in self.outline.program_axes(self.kernel, value, strides) {
             let len = &self.kernel.ty(value).shape[axis];
             if axis + 1 < slice.0.len() || !self.outline.has_columns(value) {
                 slice.0[axis] = Pick::Program(extents.len());

@@ -3,15 +3,18 @@
 mod generator;
 mod outputs;
 mod structure;
+mod transforms;
 
 use super::phases;
+use crate::partition::{Partition, partition};
+use crate::{Machine, Transform};
 use cranelift_entity::EntityRef;
 use fastrand::Rng;
-use tilex_abi::{Bindings, DType, Role, Scalar};
+use tilex_abi::{AxisOrder, Bindings, DType, Role, Scalar, Strides};
 use tilex_xir::analysis::{Facts, Independence, allows_in_place, independence, outputs_in_place};
 use tilex_xir::elementwise::Elementwise;
 use tilex_xir::interp::{self, Argument};
-use tilex_xir::ir::{Inst, Kernel, Op, Param, ParamKind, Value};
+use tilex_xir::ir::{Inst, Kernel, Op, Param, ParamData, ParamKind, Value};
 use tilex_xir::sym::{Atom, Sym};
 use tilex_xir::transform::{Copier, Rewrite};
 use tilex_xir::{Diagnostic, Module, text, verify};
@@ -124,7 +127,19 @@ fn assert_phased_form(phased: &Kernel) {
     }
 }
 
-/// Compares the source with its phases, apart and with each pair in place that is allowed to be.
+/// The kernel after every transform that suits it, with its tensors in random memory orders.
+fn transformed(kernel: &Kernel, random: &mut Rng) -> Partition {
+    let class = |param: &ParamData| {
+        let rank = param.ty.shape.len();
+        let mut strides: Vec<isize> = (0..rank).map(|power| 1 << power).collect();
+        random.shuffle(&mut strides);
+        Strides::Permuted(AxisOrder::of(&vec![2; rank], &strides).unwrap())
+    };
+    let strides: Vec<Strides> = kernel.params.values().map(class).collect();
+    partition(kernel, &[], &strides, &Machine::AVX2, &Transform::ALL.into())
+}
+
+/// Compares the source with its phases: plain, transformed, and with each pair in place that is allowed to be.
 /// Returns how many runs ended without a fault.
 #[track_caller]
 fn assert_same_meaning(kernel: &Kernel, random: &mut Rng) -> usize {
@@ -136,7 +151,11 @@ fn assert_same_meaning(kernel: &Kernel, random: &mut Rng) -> usize {
     let together = kernel.params.keys().flat_map(|a| together(a).into_iter().map(move |b| (a, b)));
     assert!(together.eq(allowed.clone()), "outputs that share an analysis are judged as if alone");
     let mut completed = 0;
-    for phased in allowed.into_iter().map(|pair| phases(kernel, &[pair])).chain([apart.clone()]) {
+    for phased in allowed
+        .into_iter()
+        .map(|pair| phases(kernel, &[pair]))
+        .chain([apart.clone(), transformed(kernel, random).kernel])
+    {
         assert_phased_form(&phased);
         let mut copier = Copier::new(&phased);
         copier.insts(phased.body, &mut Backwards(Facts::of(&phased)));
