@@ -56,6 +56,9 @@ impl Placement {
         if layout != Some(&Layout::Transposed) {
             order.reverse();
         }
+        if layout == Some(&Layout::Swapped) && order.len() > 1 {
+            order.swap(0, 1);
+        }
         let mut strides = vec![0; shape.len()];
         let mut stride = if layout == Some(&Layout::Stepped) { 2 } else { 1 };
         for &axis in order.iter().skip(usize::from(layout == Some(&Layout::Repeated))) {

@@ -33,6 +33,8 @@ pub enum Layout {
     Padded,
     /// Column-major.
     Transposed,
+    /// The last axis but one is innermost, as with channels last.
+    Swapped,
     /// Every other element.
     Stepped,
     /// Every stride negative.
@@ -65,6 +67,9 @@ pub struct Trial {
     /// Seeds changes to the plan that no factor can ask for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vary: Option<u64>,
+    /// Whether the last inputs run again, with code for their shape alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub turns_hot: bool,
 }
 
 impl Inputs {

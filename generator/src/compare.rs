@@ -8,6 +8,7 @@ use crate::plans;
 use crate::random::Random;
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::time::Duration;
 use tilex::{Backend, ErrorKind, Kernel, Options, Source};
 
 /// The compiled back ends, and whether this build has each.
@@ -107,10 +108,14 @@ fn compare(case: &Case) -> Result<Verdict, Verdict> {
         else {
             return Err(Verdict::Skipped(format!("there is no back end `{}`", trial.backend)));
         };
-        let options = options.clone().backend(backend).threads(trial.threads);
+        // Any run is as long as this, so a shape's second run has its own code.
+        let wait = trial.turns_hot.then_some(Duration::from_nanos(1));
+        let options =
+            options.clone().backend(backend).threads(trial.threads).specialise_after(wait);
         both_or_neither(open.as_ref(), Kernel::new(&source, &options))?;
         let kernel = Kernel::new(&source, &planned(&source, options, trial)?)?;
-        for (arguments, expected) in &references {
+        let again = references.last().filter(|_| trial.turns_hot);
+        for (arguments, expected) in references.iter().chain(again) {
             if let Some((symptom, what)) =
                 difference(arguments, expected, &launch(&kernel, arguments)?)
             {

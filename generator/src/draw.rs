@@ -43,6 +43,7 @@ pub fn draw(seed: u64) -> Case {
                 plan: plans::factors(random),
                 threads: random.pick(&[1, 1, 2, 3]),
                 vary: random.percent(15).then(|| random.bits() % 1_000_000),
+                turns_hot: random.percent(25),
             });
         }
     }
@@ -55,8 +56,10 @@ fn layouts(random: &Random, parameters: &[Parameter]) -> BTreeMap<String, Layout
     let (strided, overlapping) = (random.pick(&[0, 0, 0, 30, 70]), random.percent(40));
     // The first input that has the batch keeps its whole shape.
     let mut has_batch = false;
+    // As in a model that is channels-last throughout.
+    let shared = random.percent(15).then(|| random.pick(&[Transposed, Swapped]));
     for parameter in parameters.iter().filter(|parameter| !parameter.axes.is_empty()) {
-        let mut choices = vec![Padded, Transposed, Stepped, Reversed];
+        let mut choices = vec![Padded, Transposed, Swapped, Stepped, Reversed];
         let mut layout = None;
         if parameter.role == Role::In {
             choices.push(Repeated);
@@ -73,7 +76,9 @@ fn layouts(random: &Random, parameters: &[Parameter]) -> BTreeMap<String, Layout
                 .filter(|_| overlapping && parameter.purpose == Purpose::Data);
         }
         let layout = layout.or_else(|| random.percent(strided).then(|| random.pick(&choices)));
-        layouts.extend(layout.map(|layout| (parameter.name.clone(), layout)));
+        layouts.extend(
+            layout.or_else(|| shared.clone()).map(|layout| (parameter.name.clone(), layout)),
+        );
     }
     layouts
 }

@@ -85,6 +85,8 @@ impl<'k, 'py> Arguments<'k, 'py> {
     pub fn explain(&self) -> Outcome<Report> {
         let (loans, mut call) = (Loans::new(self.py), self.kernel.call());
         self.pass(&mut call, &loans)?;
+        // The outputs' memory order is part of what is planned for.
+        self.outputs(&mut call, &loans)?;
         Ok(call.explain()?)
     }
 
@@ -96,21 +98,7 @@ impl<'k, 'py> Arguments<'k, 'py> {
     ) -> Outcome<Object<'py>> {
         let (loans, mut call) = (Loans::new(self.py), self.kernel.call());
         self.pass(&mut call, &loans)?;
-        let is_complete = self.output_positions().all(|position| self.given[position].is_some());
-        let mut types = if is_complete { Vec::new() } else { call.output_types()? }.into_iter();
-        let mut outputs = SmallVec::<[Object; 2]>::new();
-        for position in self.output_positions() {
-            outputs.push(match &self.given[position] {
-                Some(output) => output.clone(),
-                None => {
-                    let name = self.kernel.parameters()[position].name();
-                    let (dtype, shape) = types.next().expect("each missing output has a type");
-                    let (output, view) = loans.allocate(name, dtype, &shape)?;
-                    call.named(name, view);
-                    output
-                }
-            });
-        }
+        let mut outputs = self.outputs(&mut call, &loans)?;
         let outcome = launch(&call, loans.elements());
         // A call that fails may have written too.
         loans.announce_writes()?;
@@ -120,6 +108,32 @@ impl<'k, 'py> Arguments<'k, 'py> {
             1 => outputs.swap_remove(0),
             _ => PyTuple::new(self.py, outputs)?.into_any(),
         })
+    }
+
+    /// Allocates and passes those that are missing.
+    #[inline]
+    fn outputs<'a>(
+        &self,
+        call: &mut Call<'a>,
+        loans: &'a Loans<'py>,
+    ) -> Outcome<SmallVec<[Object<'py>; 2]>> {
+        let is_complete = self.output_positions().all(|position| self.given[position].is_some());
+        let mut types = if is_complete { Vec::new() } else { call.output_types()? }.into_iter();
+        let mut outputs = SmallVec::<[Object; 2]>::new();
+        for position in self.output_positions() {
+            outputs.push(match &self.given[position] {
+                Some(output) => output.clone(),
+                None => {
+                    let name = self.kernel.parameters()[position].name();
+                    let (dtype, shape) = types.next().expect("each missing output has a type");
+                    let order = call.output_order(name, &shape);
+                    let (output, view) = loans.allocate(name, dtype, &shape, order.as_deref())?;
+                    call.named(name, view);
+                    output
+                }
+            });
+        }
+        Ok(outputs)
     }
 
     #[inline]

@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 # The tests must neither touch your cache nor pass because of what is in it.
-os.environ.update(TILEX_CACHE_DIR="off", TILEX_CALIBRATION="off")
+os.environ.update(TILEX_CACHE_DIR="off", TILEX_CALIBRATION="off", TILEX_SPECIALISE_AFTER="off")
 os.environ.pop("TILEX_NUM_THREADS", None)
 
 

@@ -50,7 +50,8 @@ class Kernel(_native.Compiled):
 
     Call it with the inputs and scalars in declared order, or by name. `Out` tensors are allocated
     and returned, unless they are passed by name or as `out`. It compiles on first use, once for
-    each set of dtypes and each kind of strides, and serves any number of threads at once.
+    each set of dtypes and each kind of strides, and again for a shape that has run for a while. It
+    serves any number of threads at once.
     """
 
     __module__ = "tilex"

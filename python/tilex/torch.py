@@ -50,6 +50,7 @@ def register(kernel: Kernel, name: str | None = None) -> Any:
 def define(kernel: Kernel, name: str, parameters: list[Parameter], shapes: Shapes) -> Operator:
     inputs = [each for each in parameters if each.kind != "Out"]
     tensors = [each.name for each in inputs if each.kind in ("In", "InOut", "ScalarOrIn")]
+    output_names = [each.name for each in parameters if each.kind == "Out"]
     if not tensors:
         raise _errors.TypeError(
             f"`{kernel.__name__}` takes no tensor, so PyTorch cannot choose a device for it; give "
@@ -62,7 +63,12 @@ def define(kernel: Kernel, name: str, parameters: list[Parameter], shapes: Shape
         return defaults | {name: value for name, value in given if value is not None} | dims
 
     def run(*arguments: Any, **dims: Any) -> Any:
-        return kernel(**by_name(arguments, dims))
+        given = by_name(arguments, dims)
+        if shapes.is_operation or all(given[each].is_contiguous() for each in tensors):
+            return kernel(**given)
+        # Left to itself the kernel would follow its inputs' order, unlike the shape function.
+        outputs = shapes.outputs(given, given[tensors[0]].device)
+        return kernel(**given, **dict(zip(output_names, outputs, strict=True)))
 
     def shape_function(*arguments: Any, **dims: Any) -> Any:
         operator.admit(arguments)

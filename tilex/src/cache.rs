@@ -25,6 +25,11 @@ impl<T> Cache<T> {
         }
     }
 
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        std::iter::successors(self.0.get(), |node| node.rest.0.get()).map(|node| &node.entry)
+    }
+
     /// The entry that fits, or else the end of the list.
     #[inline]
     fn find(&self, fits: impl Fn(&T) -> bool) -> Result<&T, &Self> {

@@ -2,7 +2,7 @@
 
 use crate::wording::alternatives;
 use crate::{Argument, DType, Error, ErrorKind, Kernel, ParameterKind, Report, Result, Tensor};
-use tilex_abi::Number;
+use tilex_abi::{AxisOrder, Number, Strides};
 use tilex_ascend::model::Counters;
 use tilex_runtime as runtime;
 
@@ -61,7 +61,8 @@ impl<'a> Call<'a> {
 
     /// Runs the kernel, and returns the `Out` tensors that were not passed, in declared order.
     ///
-    /// The first call with these dtypes and this kind of strides compiles. Later ones take no lock,
+    /// The first call with these dtypes and this kind of strides compiles, and so does the one at which
+    /// a shape [earns code of its own](crate::Options::specialise_after). Others take no lock,
     /// and allocate nothing if the outputs are passed. After an error in the data, such as an
     /// index out of range, the contents of the outputs are unspecified.
     pub fn run(&self) -> Result<Vec<Tensor>> {
@@ -115,6 +116,33 @@ impl<'a> Call<'a> {
             }
             Ok(published)
         })
+    }
+
+    /// The order in memory, outermost first, in which to lay out the axes of the new output `name`:
+    /// that of the first tensor with the same `shape`, declared alike. `None` stands for row-major.
+    #[inline]
+    pub fn output_order(&self, name: &str, shape: &[usize]) -> Option<Vec<usize>> {
+        let tensors = || {
+            self.arguments().iter().enumerate().filter_map(|(position, argument)| match argument {
+                runtime::Argument::Tensor(view) => Some((position, view)),
+                _ => None,
+            })
+        };
+        if tensors().all(|(_, view)| view.is_dense()) || self.kernel.operation.is_some() {
+            return None;
+        }
+        let parameters = &self.kernel.signature().parameters;
+        let declared = |position: usize| match &parameters[position].kind {
+            tilex_abi::ParameterKind::Tensor { shape, .. } => Some(shape),
+            tilex_abi::ParameterKind::Scalar { .. } => None,
+        };
+        let axes = declared(parameters.iter().position(|each| each.name == name)?)?;
+        let (_, model) = tensors()
+            .find(|&(position, view)| declared(position) == Some(axes) && view.shape() == shape)?;
+        // Within a batch of several axes, the loops could not follow.
+        let order = AxisOrder::of(shape, model.strides())
+            .filter(|_| !model.is_dense() && shape.len() == axes.len())?;
+        Some(Strides::Permuted(order).order(shape.len()).collect())
     }
 
     fn declared_output_types(&self) -> Result<Vec<OutputType>> {

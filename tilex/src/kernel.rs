@@ -7,6 +7,7 @@ use crate::codegen::{Generator, Product};
 use crate::compile::{Job, Planning, Stages, pass};
 use crate::disk::Disk;
 use crate::export::{Assembled, assemble};
+use crate::hot::HotShapes;
 use crate::interpret::interpret;
 use crate::operations::Operation;
 use crate::typed::{Origin, Typed};
@@ -15,6 +16,7 @@ use crate::{Backend, Call, Error, Object, Options, Parameter, Report, Result, So
 use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 use tilex_abi::{Addressing, Bindings, DType, DTypeSpec, Signature};
 use tilex_ascend::model::Counters;
 use tilex_backends::aot::Symbol;
@@ -24,7 +26,8 @@ use tilex_runtime::{self as runtime, Launch, Precedents, Threads};
 /// A kernel that is ready to call, from any number of threads at once. It prints as its signature.
 ///
 /// It compiles on first use, once for each set of dtypes and each kind of strides that it meets.
-/// One compilation serves every size of the dims that [`Options::set`] left open.
+/// One compilation serves every size of the dims that [`Options::set`] left open. A shape that
+/// has run [for a while](Options::specialise_after) then gets code of its own, with the same bits.
 pub struct Kernel {
     origin: Origin,
     doc: Option<String>,
@@ -40,6 +43,7 @@ pub struct Kernel {
     symbol: Option<Symbol>,
     threads: Threads,
     typed: Cache<Typed>,
+    hot: HotShapes,
     pub(crate) precedents: Precedents,
     /// If it is one, each call picks another kernel, and only `parameters` describes the calls.
     pub(crate) operation: Option<Box<Operation>>,
@@ -90,6 +94,9 @@ impl Kernel {
         if let Planning::Given(plan) = &mut planning {
             crate::library::migrate(plan, source, &signature.name);
         }
+        // A given plan is for the dims as they were set.
+        let wait =
+            options.wait_to_specialise()?.filter(|_| matches!(planning, Planning::Search(_)));
         let kernel = Self {
             doc: declared.docstring.clone(),
             parameters: signature.parameters.iter().map(describe).collect(),
@@ -106,6 +113,7 @@ impl Kernel {
             symbol: options.chosen_symbol()?,
             threads: options.thread_limit()?,
             typed: Cache::default(),
+            hot: HotShapes::new(wait),
             precedents: Precedents::default(),
             operation: None,
         };
@@ -226,7 +234,6 @@ impl Kernel {
     }
 
     /// A run on the model of the 910B also fills in `counters`.
-    #[allow(unsafe_code)]
     pub(crate) fn run(
         &self,
         call: &runtime::Call,
@@ -238,16 +245,24 @@ impl Kernel {
             _ if launch.is_empty() => {}
             Backend::Interp => interpret(self.source(), typed.xir()?, &launch)?,
             Backend::AscendSim => *counters = Some(ascend::simulate(typed, &launch)?),
-            Backend::Llvm | Backend::Cranelift => {
-                let addressing = launch.addressing();
-                let job = || self.job(addressing, Generator::of(self.backend));
-                let code = typed.code(addressing, job)?;
-                code.run(&launch, self.threads).map_err(|error| self.source().locate(error))?;
-                // SAFETY: `self.typed` keeps all code in boxes until `self` is dropped.
-                unsafe { self.precedents.record(&launch, code) };
-            }
+            Backend::Llvm | Backend::Cranelift => self.run_compiled(typed, &launch)?,
         }
         Ok(launch.into_outputs().into_iter().map(Tensor).collect())
+    }
+
+    #[allow(unsafe_code)]
+    fn run_compiled(&self, typed: &Typed, launch: &Launch) -> Result<()> {
+        let job = || self.job(launch.addressing(), Generator::of(self.backend));
+        let (own, meter) = self.hot.code(typed, launch, job);
+        let code = own.map_or_else(|| typed.code(launch.addressing(), job), Ok)?;
+        let timing = meter.map(|meter| (meter, Instant::now()));
+        code.run(launch, self.threads).map_err(|error| self.source().locate(error))?;
+        let repeats = timing.map_or(u64::MAX, |(meter, start)| {
+            meter.charge(start.elapsed(), 1 + self.precedents.repeats_of(launch))
+        });
+        // SAFETY: `self.typed` and `self.hot` keep all code in boxes until `self` is dropped.
+        unsafe { self.precedents.record(launch, code, repeats) };
+        Ok(())
     }
 
     /// Compiles afresh as [`run`](Self::run) would, as far as packet IR, and lends `finish` the
@@ -259,6 +274,10 @@ impl Kernel {
     ) -> Result<T> {
         let typed = self.typed(call.dtype_variables())?;
         let launch = self.prepare(typed, call)?;
+        let own =
+            self.hot.bindings(&launch).map(|own| Typed::new(self.origin.clone(), own.clone()));
+        let own = own.transpose()?;
+        let typed = own.as_ref().unwrap_or(typed);
         self.inspect(typed, launch.addressing(), |stages| finish(&typed.bindings, stages))
     }
 

@@ -33,6 +33,7 @@ mod disk;
 mod dtype;
 mod error;
 mod export;
+mod hot;
 mod interpret;
 mod kernel;
 mod library;

@@ -7,6 +7,7 @@ use crate::values::Constant;
 use crate::wording::alternatives;
 use crate::{Error, ErrorKind, Result, Setting};
 use std::path::Path;
+use std::time::Duration;
 use tilex_abi::{Bindings, DTypeSpec, Number, ParameterKind, Signature, limits};
 use tilex_backends::Target;
 use tilex_backends::aot::Symbol;
@@ -30,6 +31,7 @@ pub struct Options {
     plan: PlanRequest,
     pub(crate) backend: Backend,
     threads: Option<usize>,
+    specialise_after: Option<Option<Duration>>,
     target: Option<String>,
     cpu: Option<String>,
     symbol: Option<String>,
@@ -104,6 +106,12 @@ impl Options {
         Self { threads: Some(threads), ..self }
     }
 
+    /// How long a shape must have run before a call stops to compile code for it alone. `None` is
+    /// never. The default is `TILEX_SPECIALISE_AFTER`, else 10 ms.
+    pub fn specialise_after(self, time: Option<Duration>) -> Self {
+        Self { specialise_after: Some(time), ..self }
+    }
+
     /// Compiles for another system, such as `aarch64-unknown-linux-gnu` or `arm64-apple-darwin`.
     /// Such a kernel can be [exported](crate::Kernel::export) and explained, but not run here.
     pub fn target(self, triple: impl Into<String>) -> Self {
@@ -170,6 +178,10 @@ impl Options {
 
     pub(crate) fn thread_limit(&self) -> Result<Threads> {
         self.threads.map_or_else(Threads::from_environment, Threads::new).map_err(Error::runtime)
+    }
+
+    pub(crate) fn wait_to_specialise(&self) -> Result<Option<Duration>> {
+        self.specialise_after.map_or_else(crate::hot::wait_from_environment, Ok)
     }
 
     pub(crate) fn planning(&self) -> Result<Planning> {

@@ -25,8 +25,8 @@ const FACTORS: &[(&str, &[&str])] = &[
 pub struct QuickLook {
     pub kernel: String,
     pub set: Vec<(String, String)>,
-    /// Whether to compile for the values in `set`. A default call leaves them open.
-    pub binds: bool,
+    /// Whether to leave the values in `set` open, as a shape's first call does.
+    pub is_open: bool,
     pub plan: Option<String>,
     pub backend: Option<String>,
     pub threads: Option<usize>,
@@ -50,7 +50,8 @@ impl QuickLook {
         let peer_arm =
             |&peer: &Peer| Arm { name: peer.name(), peers: Some(vec![peer]), ..<_>::default() };
         let (plan, backend) = (self.plan.clone(), self.backend.clone());
-        let (name, open) = (if self.binds { "bound" } else { "default" }.into(), Some(!self.binds));
+        let (name, open) =
+            (if self.is_open { "open" } else { "default" }.into(), Some(self.is_open));
         let baseline = Arm { name, plan, backend, open, ..Arm::default() };
         let varied = self.varied(&baseline)?;
         let against_baseline = varied.iter().map(|arm| [arm.name.clone(), baseline.name.clone()]);

@@ -37,7 +37,7 @@ pub struct Arm {
     pub plan: Option<String>,
     pub backend: Option<String>,
     pub threads: Option<usize>,
-    /// Whether to compile with every dim and scalar open, as a default call does.
+    /// Whether to compile with every dim and scalar open, as a shape's first call does.
     pub open: Option<bool>,
     /// Plans, of which a pilot run keeps the fastest.
     pub best_of: Option<Vec<String>>,

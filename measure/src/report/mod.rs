@@ -79,10 +79,10 @@ fn method(experiment: &Experiment, summary: &Summary) -> Vec<String> {
         let ours = arms.filter(|arm| arm.kind == ArmKind::Tilex);
         ours.filter(|arm| arm.open.is_empty() != is_open).map(|arm| &arm.name).collect::<Vec<_>>()
     };
-    let bound = "a call from Python or Rust runs such code only where `set` binds them";
+    let bound = "a call from Python or Rust runs such code once its shape is hot";
     sentences.extend(match (&ours(true)[..], &ours(false)[..]) {
         ([], []) => None,
-        (_, []) => Some("Dims are open, as in a default call from Python or Rust.".into()),
+        (_, []) => Some("Dims are open, as in a first call from Python or Rust.".into()),
         ([], _) => Some(format!("Dims are bound at compile time: {bound}.")),
         (open, _) => {
             Some(format!("Dims are open in {}, and bound elsewhere: {bound}.", list(open)))

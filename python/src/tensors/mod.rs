@@ -107,15 +107,19 @@ impl<'py> Loans<'py> {
         name: &str,
         dtype: DType,
         shape: &[usize],
+        order: Option<&[usize]>,
     ) -> Outcome<(Object<'py>, View<'_>)> {
         let (array, view);
         match self.model.get().and_then(Option::as_ref) {
             Some(model) => {
-                array = model.allocate(name, dtype, shape)?;
+                array = model.allocate(name, dtype, shape, order)?;
                 view = model.torch.lend_new(self, name, &array)?;
             }
             None => {
-                array = numpy::allocate(self.py, name, dtype, shape)?;
+                array = match order {
+                    Some(order) => numpy::allocate_permuted(self.py, name, dtype, shape, order)?,
+                    None => numpy::allocate(self.py, name, dtype, shape)?,
+                };
                 view = numpy::lend(self, name, &array, true)?;
             }
         }

@@ -138,6 +138,20 @@ fn dtype_of(description: &Bound<PyArrayDescr>) -> PyResult<Option<DType>> {
     }))
 }
 
+/// As [`allocate`], with the axes in `order` in memory.
+pub fn allocate_permuted<'py>(
+    py: Python<'py>,
+    name: &str,
+    dtype: DType,
+    shape: &[usize],
+    order: &[usize],
+) -> Outcome<Object<'py>> {
+    let in_memory: Vec<usize> = order.iter().map(|&axis| shape[axis]).collect();
+    let mut inverse: Vec<usize> = (0..order.len()).collect();
+    inverse.sort_by_key(|&place| order[place]);
+    Ok(allocate(py, name, dtype, &in_memory)?.call_method1("transpose", (inverse,))?)
+}
+
 pub fn allocate<'py>(
     py: Python<'py>,
     name: &str,

@@ -106,15 +106,31 @@ pub struct Model<'py> {
 }
 
 impl<'py> Model<'py> {
-    pub fn allocate(&self, name: &str, dtype: DType, shape: &[usize]) -> Outcome<Object<'py>> {
+    pub fn allocate(
+        &self,
+        name: &str,
+        dtype: DType,
+        shape: &[usize],
+        order: Option<&[usize]>,
+    ) -> Outcome<Object<'py>> {
         let py = self.tensor.py();
         let position = DTYPES.iter().position(|&(each, _)| each == dtype).expect("all are there");
         let keywords = [(name!(py, "dtype"), &self.torch.dtypes[position])];
         let keywords = (dtype != self.dtype).then(|| keywords.into_py_dict(py)).transpose()?;
         // torch reads separate sizes quicker than a tuple of them.
         let sizes = PyTuple::new(py, shape)?;
-        let sizes = if shape.is_empty() { PyTuple::new(py, [sizes])? } else { sizes };
-        self.tensor.call_method(name!(py, "new_empty"), sizes, keywords.as_ref()).or_else(|error| {
+        let (method, arguments) = match order {
+            Some(order) => {
+                let (mut strides, mut packed) = (vec![0; shape.len()], 1);
+                for &axis in order.iter().rev() {
+                    (strides[axis], packed) = (packed, packed * shape[axis]);
+                }
+                (name!(py, "new_empty_strided"), (sizes, strides).into_pyobject(py)?)
+            }
+            None if shape.is_empty() => (name!(py, "new_empty"), PyTuple::new(py, [sizes])?),
+            None => (name!(py, "new_empty"), sizes),
+        };
+        self.tensor.call_method(method, arguments, keywords.as_ref()).or_else(|error| {
             refuse(ErrorKind::Memory, format!("cannot allocate `{name}`: {}", error.value(py)))
         })
     }

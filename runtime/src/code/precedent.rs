@@ -36,6 +36,8 @@ struct Precedent {
     slots: SlotArray,
     /// It is followed only by its owner, which it outlives.
     executable: *const Executable,
+    repeats: u64,
+    most_repeats: u64,
 }
 
 /// What the missing outputs of some arguments came to. A launch cannot tell, as the outputs that it
@@ -78,6 +80,12 @@ impl Outline {
     }
 }
 
+#[inline]
+fn all_fit(outlines: &[Outline], given: &[Argument]) -> bool {
+    outlines.len() == given.len()
+        && outlines.iter().zip(given).all(|(outline, argument)| outline.fits(argument))
+}
+
 impl Default for Precedents {
     fn default() -> Self {
         static OWNERS: AtomicU64 = AtomicU64::new(0);
@@ -87,10 +95,11 @@ impl Default for Precedents {
 
 impl Precedents {
     /// Notes a launch that `executable` has accepted, if it used its arguments as they were given.
+    /// It stands for at most `most_repeats` later ones.
     ///
     /// # Safety
     /// `executable` lives as long as `self`, and does not move.
-    pub unsafe fn record(&self, launch: &Launch, executable: &Executable) {
+    pub unsafe fn record(&self, launch: &Launch, executable: &Executable, most_repeats: u64) {
         let Some(given) = launch.plain_arguments().filter(|all| all.len() <= MOST_PARAMETERS)
         else {
             return;
@@ -101,6 +110,8 @@ impl Precedents {
             arguments: given.iter().enumerate().map(outline).collect(),
             slots: launch.slots().into(),
             executable,
+            repeats: 0,
+            most_repeats,
         };
         // A thread that is ending has no table.
         let _ = RECENT.try_with(|recent| recent.borrow_mut()[self.place(given)] = Some(precedent));
@@ -111,9 +122,9 @@ impl Precedents {
     pub fn repeat(&self, given: &[Argument], threads: Threads) -> Option<Result<()>> {
         let attempt = |recent: &RefCell<Box<[Option<Precedent>]>>| {
             let mut recent = recent.borrow_mut();
-            let Precedent { arguments, slots, executable, .. } =
+            let Precedent { arguments, slots, executable, repeats, most_repeats, .. } =
                 recent[self.place(given)].as_mut().filter(|each| each.owner == self.owner)?;
-            if arguments.len() != given.len() {
+            if arguments.len() != given.len() || repeats == most_repeats {
                 return None;
             }
             for (parameter, (outline, argument)) in arguments.iter().zip(given).enumerate() {
@@ -127,11 +138,22 @@ impl Precedents {
                 }
                 slots[parameter] = view.as_ptr().expose_provenance() as i64;
             }
+            *repeats += 1;
             // SAFETY: `record` was promised that the code outlives `self`. It accepted a launch that
             // differed only in its addresses, and as in that one, nothing overlaps what is written.
             Some(unsafe { (**executable).run_unchecked(slots, threads) })
         };
         RECENT.try_with(attempt).ok()?
+    }
+
+    /// How often this thread has repeated a launch like this one since it was recorded.
+    pub fn repeats_of(&self, launch: &Launch) -> u64 {
+        let count = |recent: &RefCell<Box<[Option<Precedent>]>>| {
+            let (given, recent) = (launch.plain_arguments()?, recent.borrow());
+            let Precedent { owner, arguments, repeats, .. } = recent[self.place(given)].as_ref()?;
+            (*owner == self.owner && all_fit(arguments, given)).then_some(*repeats)
+        };
+        RECENT.try_with(count).ok().flatten().unwrap_or(0)
     }
 
     /// Notes the types of the outputs that `given` lacks.
@@ -154,10 +176,7 @@ impl Precedents {
         let attempt = |all: &RefCell<Box<[Option<Forecast>]>>| {
             let all = all.borrow();
             let Forecast { owner, arguments, outputs } = all[self.place(given)].as_ref()?;
-            let fits = *owner == self.owner
-                && arguments.len() == given.len()
-                && arguments.iter().zip(given).all(|(outline, argument)| outline.fits(argument));
-            fits.then(|| read(outputs))
+            (*owner == self.owner && all_fit(arguments, given)).then(|| read(outputs))
         };
         FORECASTS.try_with(attempt).ok()?
     }

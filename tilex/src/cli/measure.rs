@@ -70,9 +70,9 @@ struct Look {
     #[arg(long, value_name = "NAME=VALUE", value_parser = spec::setting)]
     set: Vec<(String, Setting)>,
 
-    /// Compile for these very dims and scalars. By default they stay open, as in a call from Python or Rust
+    /// Leave dims and scalars open, as in a first call from Python or Rust. By default they are bound, as a hot shape's dims are
     #[arg(long)]
-    bind: bool,
+    open: bool,
 
     /// Add an arm for each combination of these factors' values
     #[arg(long, value_name = "FACTOR,...", value_delimiter = ',', value_parser = clap::builder::PossibleValuesParser::new(QuickLook::factors()))]
@@ -151,11 +151,11 @@ fn experiment(command: &Measure, word: &Path) -> Outcome<Experiment> {
         repeats: command.repeats,
     };
     let usage = |message: String| Err(Failure::Usage(message));
-    let Look { set, bind, vary, against, plan, backend, threads, boundary } = &command.look;
+    let Look { set, open, vary, against, plan, backend, threads, boundary } = &command.look;
     if Experiment::is_named_by(word) {
         if command.look != Look::default() {
             return usage(format!(
-                "{} is an experiment, which has its own arms and cases; --set, --bind, --vary, \
+                "{} is an experiment, which has its own arms and cases; --set, --open, --vary, \
                  --against, --plan, --backend, --threads and --boundary are for a kernel",
                 word.display()
             ));
@@ -175,7 +175,7 @@ fn experiment(command: &Measure, word: &Path) -> Outcome<Experiment> {
     let look = QuickLook {
         kernel: kernel.into(),
         set: set.iter().map(|(name, value)| (name.clone(), value.to_string())).collect(),
-        binds: *bind,
+        is_open: *open,
         plan: plan.clone(),
         backend: backend.clone(),
         threads: *threads,

@@ -170,7 +170,7 @@ fn a_quick_look_times_the_code_of_a_default_call_and_says_so() {
     let folder = Folder::new();
     let sizes = "--set R=3 --set N=9 --set eps=0.5";
     for (option, bound, sentence) in
-        [("", "", "Dims are open, as in a default call"), ("--bind", sizes, "Dims are bound")]
+        [("--open", "", "Dims are open, as in a first call"), ("", sizes, "Dims are bound")]
     {
         let line = format!("measure rmsnorm {sizes} {option} --quick -o out --force");
         assert_contains(&folder.tilex(&line).ok(), &[sentence]);
@@ -181,7 +181,7 @@ fn a_quick_look_times_the_code_of_a_default_call_and_says_so() {
         folder.tilex("audit out --replay").ok();
     }
     // No tensor that is read decides K.
-    folder.tilex("measure route_topk --set R=2 --set E=8 --set K=3 --quick").ok();
+    folder.tilex("measure route_topk --set R=2 --set E=8 --set K=3 --open --quick").ok();
 }
 
 #[test]

@@ -5,6 +5,7 @@
 
 mod edge_cases;
 mod faults;
+mod hot_shapes;
 mod index;
 mod library;
 mod limits;
