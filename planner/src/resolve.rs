@@ -28,6 +28,8 @@ pub struct ResolvedPhase {
 pub struct Variant {
     pub choice: Choice,
     pub schedule: Schedule,
+    /// How the schedule runs on rows of up to [`Choice::pipeline_up_to`].
+    pub pipeline: Option<Pipeline>,
     /// The layouts asked for, which the closed-alloca check may refuse.
     pub layouts: SecondaryMap<Temp, Layout>,
     pub work: Work,
@@ -134,11 +136,12 @@ fn resolve_choice(problem: &Problem, phase: &Phase, choice: &Choice) -> Result<V
         );
     }
 
+    let pipeline = choice.pipeline_up_to.and_then(|_| Pipeline::of(problem, phase, &schedule));
     if let Some(most) = choice.pipeline_up_to {
         if !(1..=limits::DIM).contains(&most) {
             return Err("`pipeline_up_to` is from 1 to 2^48".into());
         }
-        if packet.programs() > 1 || Pipeline::of(problem, phase, &schedule).is_none() {
+        if packet.programs() > 1 || pipeline.is_none() {
             return Err(format!("a pipeline needs {}; remove `pipeline_up_to`", Pipeline::NEEDS));
         }
     }
@@ -150,5 +153,5 @@ fn resolve_choice(problem: &Problem, phase: &Phase, choice: &Choice) -> Result<V
         layouts[*temps.get(key).ok_or_else(|| format!("there is no temporary at {key}"))?] = layout;
     }
     let work = Workload::of(problem, phase, &schedule).work(problem.machine, choice);
-    Ok(Variant { choice: choice.clone(), schedule, layouts, work })
+    Ok(Variant { choice: choice.clone(), schedule, pipeline, layouts, work })
 }

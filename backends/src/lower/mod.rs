@@ -26,7 +26,7 @@ use crate::layout::{self, Refusal};
 use crate::packet::{Builder, Emit, Function, Module, Stmt, Ty, Val, remove_unused};
 use frame::{Frame, Workspace};
 use tilex_abi::Signature;
-use tilex_planner::schedule::{Schedule, Temp};
+use tilex_planner::schedule::{Pipeline, Schedule, Temp};
 use tilex_planner::{Choice, Layout, Packet, Phase, Problem, Resolved, Variant};
 use tilex_xir::ir::{Dim, Kernel};
 
@@ -90,6 +90,7 @@ struct Lowering<'a> {
     /// The dim that the choice's `up_to` limits.
     by: Option<Dim>,
     schedule: &'a Schedule,
+    pipeline: Option<&'a Pipeline>,
     packet: Packet,
     frame: Frame<'a>,
     storage: frame::Storage,
@@ -138,6 +139,7 @@ impl<'a> Lowering<'a> {
             choice,
             by,
             schedule,
+            pipeline: variant.pipeline.as_ref(),
             packet,
             frame,
             storage,

@@ -31,9 +31,9 @@ pub struct Flight {
 
 impl<'a> Lowering<'a> {
     /// The pipeline and whether this run uses it, unless it never does.
-    pub(super) fn pipeline(&mut self, run: Run) -> Option<(Pipeline<'a>, Val)> {
+    pub(super) fn pipeline(&mut self, run: Run) -> Option<(&'a Pipeline, Val)> {
         let most = self.choice.pipeline_up_to?;
-        let pipeline = Pipeline::of(self.problem, self.phase, self.schedule)?;
+        let pipeline = self.pipeline?;
         let streams = self.streams_any();
         let b = &mut self.b;
         let (length, count) =
@@ -85,8 +85,8 @@ impl<'a> Lowering<'a> {
             let is_due = self.b.and(has_begun, goes_on);
             self.when(is_due, |this| {
                 this.take_over(run, program, &handovers[number]);
-                this.steps(if number == 0 { pipeline.head } else { &[] });
-                this.steps(segment.steps);
+                this.steps(if number == 0 { &pipeline.head } else { &[] });
+                this.steps(&segment.steps);
                 // What is the same for all programs has been hoisted, and needs no variable.
                 let mut own: Vec<(Value, Val)> = (this.frame.scalars.iter())
                     .map(|(&value, &val)| (value, val))
@@ -108,7 +108,7 @@ impl<'a> Lowering<'a> {
         for (number, segment) in pipeline.segments.iter().enumerate() {
             let program = self.b.sub(newest, number as i64);
             self.take_over(run, program, &handovers[number]);
-            self.steps(if number == 0 { pipeline.head } else { &[] });
+            self.steps(if number == 0 { &pipeline.head } else { &[] });
             let (programs, scalars) = (take(&mut self.programs), self.frame.scalars.clone());
             flights.push(Flight { stage: segment.stage.clone(), programs, scalars });
         }

@@ -117,7 +117,7 @@ impl Lowering<'_> {
         if together == 1 {
             let one = self.b.int(1);
             return match self.pipeline(run) {
-                Some((pipeline, applies)) => self.pipelined(&pipeline, applies, run),
+                Some((pipeline, applies)) => self.pipelined(pipeline, applies, run),
                 None => self.packets(run, one, false),
             };
         }

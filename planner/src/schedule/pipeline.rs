@@ -16,18 +16,18 @@ const MOST_OPERATIONS: u32 = 80;
 const REGISTERS_FOR_A_BUSY_LOOP: usize = 32;
 
 #[derive(Clone, Debug)]
-pub struct Pipeline<'a> {
+pub struct Pipeline {
     /// The scalar steps before the first loop.
-    pub head: &'a [Step],
-    pub segments: Vec<Segment<'a>>,
+    pub head: Vec<Step>,
+    pub segments: Vec<Segment>,
     /// All loops as one, the last first: it reads each temporary before the next program overwrites it.
     pub joined: Stage,
 }
 
 /// A loop, and the scalar steps up to the next one.
 #[derive(Clone, Debug)]
-pub struct Segment<'a> {
-    pub steps: &'a [Step],
+pub struct Segment {
+    pub steps: Vec<Step>,
     /// The loop as it runs in the pipeline, where it prefetches only for itself.
     pub stage: Stage,
 }
@@ -40,12 +40,12 @@ fn as_loop(step: &Step) -> Option<&Stage> {
     }
 }
 
-impl<'a> Pipeline<'a> {
+impl Pipeline {
     /// The main conditions, for a message.
     pub const NEEDS: &'static str = "independent programs, one to a packet, with two to four short \
         loops over one row and no branch or mask by position";
 
-    pub fn of(problem: &Problem, phase: &Phase, schedule: &'a Schedule) -> Option<Self> {
+    pub fn of(problem: &Problem, phase: &Phase, schedule: &Schedule) -> Option<Self> {
         let (kernel, steps) = (problem.kernel, &schedule.steps[..]);
         let (head, rest) = steps.split_at(steps.iter().position(|step| as_loop(step).is_some())?);
         let parts: Vec<&[Step]> = rest.chunk_by(|_, next| as_loop(next).is_none()).collect();
@@ -78,7 +78,7 @@ impl<'a> Pipeline<'a> {
         }
         let mut segments: Vec<Segment> = (parts.into_iter().zip(&loops))
             .map(|(steps, &stage)| Segment {
-                steps,
+                steps: steps.to_vec(),
                 stage: Stage { prefetches: Vec::new(), ..stage.clone() },
             })
             .collect();
@@ -96,7 +96,7 @@ impl<'a> Pipeline<'a> {
             }
         }
         (joined.walk(kernel).is_some() && joined.footprint.operations(kernel) <= MOST_OPERATIONS)
-            .then_some(Self { head, segments, joined })
+            .then_some(Self { head: head.to_vec(), segments, joined })
     }
 
     /// With fewer programs in a run, the pipeline never fills.

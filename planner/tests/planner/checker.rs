@@ -104,3 +104,24 @@ fn ordered_programs_may_not_share_a_packet() {
     let said = verdict(ORDERED, "width=8", |variant| variant.choice.local_lanes = 1);
     assert_eq!(said, "programs that may conflict run together");
 }
+
+#[test]
+fn a_pipeline_must_hand_each_temporary_to_the_next_segment() {
+    const FORCED: &str = "pipeline=on,materialise=snapshot";
+    let source = "
+def k(x: f32[R, N], y: Out[f32[R, N]]):
+    for r in parallel(R):
+        y[r, :] = sum(x[r, :])
+";
+    assert_eq!(verdict(source, FORCED, |variant| assert!(variant.pipeline.is_some())), "accepted");
+    let said = verdict(source, FORCED, |variant| {
+        let segments = &mut variant.pipeline.as_mut().unwrap().segments;
+        let writes = segments[0].stage.writes.clone();
+        segments[2].stage.writes.extend(writes);
+    });
+    assert!(said.contains("a later program overwrites"), "{said}");
+    let said = verdict(source, FORCED, |variant| {
+        variant.pipeline.as_mut().unwrap().joined.sinks.reverse();
+    });
+    assert_eq!(said, "a pipeline does not run the schedule's steps");
+}

@@ -6,7 +6,10 @@
 //! - every scalar exists before its use;
 //! - a temporary has the right type for each value that it holds, and still holds it when it is read;
 //! - a streamed load sees the stores that come before it, and none that come after;
-//! - no point of a stage reads or writes what another point of it writes.
+//! - no point of a stage reads or writes what another point of it writes;
+//! - a pipeline gives each program its own temporaries' values, and the first fault.
+
+mod pipeline;
 
 use crate::schedule::{Schedule, Sink, Stage, Step, Temp};
 use crate::{Phase, Problem, Resolved, Variant};
@@ -45,6 +48,9 @@ fn check_variant(problem: &Problem, phase: &Phase, variant: &Variant) -> Checked
         require(matches!(phase.independence, Independence::Proven), || {
             "programs that may conflict run together".into()
         })?;
+    }
+    if let Some(pipeline) = &variant.pipeline {
+        pipeline::check(problem, phase, variant, pipeline)?;
     }
     let mut ragged = false;
     let mut stores = Vec::new();
