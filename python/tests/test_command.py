@@ -75,10 +75,10 @@ def test_the_package_leaves_signals_alone_and_survives_a_limit_on_files(run_pyth
     assert run_python(code) == "[[0.5 0.5]]\nhandled\n"
 
 
-def test_a_quick_look_against_a_python_peer_leaves_the_dims_open(tmp_path, monkeypatch):
+def test_a_quick_look_against_a_python_peer_can_leave_the_dims_open(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TILEX_PEERS", sys.prefix)
-    look = "measure softmax --set R=3 --set N=70 --against onnxruntime --quick -o out"
+    look = "measure softmax --set R=3 --set N=70 --against onnxruntime --open --quick -o out"
     for line in [look, "audit out --replay"]:
         subprocess.run([sys.executable, "-m", "tilex", *line.split()], check=True)
     experiment = json.loads((tmp_path / "out/experiment.json").read_text())

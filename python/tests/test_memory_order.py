@@ -21,7 +21,7 @@ def permuted(order):
     return x.permute(order).contiguous().permute(*np.argsort(order))
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_an_output_of_the_same_shape_follows_the_input(order):
     x = permuted(order)
     y, total = scale(x, w)
