@@ -88,6 +88,45 @@ def test_a_helper_that_was_edited_before_it_was_read(load, old, new):
         load("changed", "import helpers\n" + kernel_text("helpers.f(x)"))
 
 
+WIDE = "def f(v):\n    t: f64 = v\n    return (t + 1e-9) - t\n"
+
+
+def is_wide(helper):
+    y = Notebook(helper=helper).run(kernel_text("helper(x)"))(x)
+    assert np.allclose(y, 1e-9, atol=1e-15) or not y.any()
+    return y.all()
+
+
+def test_a_local_annotation_is_the_one_that_was_imported(tmp_path, monkeypatch):
+    path, refusal = tmp_path / "annotated.py", "may have changed since `f` was imported"
+    path.write_text(WIDE)
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("annotated")
+    first = module.f
+    path.write_text(WIDE.replace("f64", "f32") + "\n")
+    with pytest.raises(tilex.Error, match=refusal):
+        is_wide(first)
+    assert not is_wide(importlib.reload(module).f)
+    with pytest.raises(tilex.Error, match=refusal):
+        is_wide(first)
+    path.write_text(WIDE + "\n\n")
+    assert not is_wide(module.f)
+    assert is_wide(importlib.reload(module).f)
+
+
+def test_a_local_annotation_outside_the_import_system(load):
+    module = load("below", kernel_text("f(x)") + WIDE)
+    module.edit("f64", "f32")
+    assert np.allclose(module.k(x), 1e-9, atol=1e-15)
+    cells = Notebook()
+    cells.run(WIDE)
+    assert is_wide(cells["f"])
+    unread = load("unread", WIDE)
+    unread.edit("f64", "f32")
+    with pytest.raises(tilex.Error, match=r"write a cast, such as `t = f64\(v\)`"):
+        is_wide(unread.f)
+
+
 def test_a_number_in_another_module_is_read_at_the_def(load):
     settings = load("settings", "BY = 2\n")
     module = load("user", "import settings\n" + kernel_text("x * settings.BY"))

@@ -1,7 +1,8 @@
 """Finds the text that a function was compiled from.
 
 Python keeps only a file name and a line number, and the file may have changed since it was
-imported. So a `def` counts only if it compiles to the function's own bytecode.
+imported. So a `def` counts only if it compiles to the function's own bytecode. The annotation of a
+local variable leaves no trace there, so a `def` with one must come from a text known to be imported.
 """
 
 import ast
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
-from . import _errors
+from . import _errors, _imports
 
 # Any other loader, such as pytest's, may rewrite a function as it compiles it.
 PLAIN_LOADERS = ("builtins", "_frozen_importlib", "_frozen_importlib_external", "zipimport")
@@ -36,6 +37,8 @@ class Source(NamedTuple):
 # Each text that a file has had when it was read, oldest first, and its functions by name. A helper
 # that is defined below its kernel is looked for on first use, when the file may be another.
 versions: dict[str, dict[str, dict[str, list[Source]]]] = {}
+# The text that each file is known to have been imported from, and the spec of that import.
+imported: dict[str, tuple[str, object]] = {}
 
 
 def find(function: FunctionType) -> Source:
@@ -45,6 +48,8 @@ def find(function: FunctionType) -> Source:
     texts, text = versions.setdefault(code.co_filename, {}), text_now(code)
     if text and text not in texts:
         texts[text] = definitions(text)
+    if text and _imports.is_unchanged(code.co_filename):
+        imported[code.co_filename] = text, function.__globals__.get("__spec__")
     if not texts:
         raise _errors.OSError(
             f"Python keeps no source for `{function.__name__}`; define it in a file, or pass its "
@@ -53,16 +58,41 @@ def find(function: FunctionType) -> Source:
     named = [each for found in [*texts.values()][::-1] for each in found.get(code.co_name, ())]
     named.sort(key=lambda each: each.first_line != code.co_firstlineno)
     fitting = [each for each in named if has_heading(function, each.node)]
-    for each in fitting:
-        if compiles_to(each, code):
-            return each
     is_rewritten = type(function.__globals__.get("__loader__")).__module__ not in PLAIN_LOADERS
-    if is_rewritten and fitting and fitting[0].first_line == code.co_firstlineno:
-        return fitting[0]
+    matching = [each for each in fitting if compiles_to(each, code)] or [
+        each for each in fitting if is_rewritten and each.first_line == code.co_firstlineno
+    ]
+    for each in matching:
+        is_annotated = any(isinstance(node, ast.AnnAssign) for node in ast.walk(each.node))
+        if not is_annotated or is_imported(each, function):
+            return each
+    if matching:
+        raise _errors.OSError(
+            f"{code.co_filename} may have changed since `{function.__name__}` was imported, and "
+            "Python keeps no annotation of a local variable; import the function again after a "
+            "reload, or write a cast, such as `t = f64(v)`"
+        )
     raise _errors.OSError(
         f"{code.co_filename} has changed since it was imported, and `{function.__name__}` with it; "
         "reload the module, or start Python again"
     )
+
+
+def is_imported(source: Source, function: FunctionType) -> bool:
+    """Whether `source` and `function` both come from the latest import of their file."""
+    code, names = function.__code__, function.__globals__
+    text, spec = imported.get(code.co_filename, ("", None))
+    name = code.co_qualname.partition(".")[0]
+    outermost = getattr(names.get(name), "__code__", None)
+    # After a reload, the module has another function of this name.
+    is_replaced = (
+        isinstance(outermost, CodeType)
+        and (outermost.co_filename, outermost.co_name) == (code.co_filename, name)
+        and not any(each is code for each in [outermost, *nested(outermost)])
+        and not _imports.is_loading(code.co_filename)
+    )
+    is_current = spec is names.get("__spec__") and not is_replaced
+    return is_current and source.file_lines == text.split("\n")
 
 
 def text_now(code: CodeType) -> str:
