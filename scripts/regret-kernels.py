@@ -4,10 +4,10 @@
 import random
 from pathlib import Path
 
-KERNELS = 12
+KERNELS = 16
 MEASURE = Path(__file__).parents[1] / "measure"
 HEADING = "# Drawn at random by scripts/regret-kernels.py.\n"
-LENGTHS = [3, 5, 7, 12, 20, 37, 90, 160, 333, 1100, 2500, 9000]
+LENGTHS = [2, 4, 6, 9, 14, 24, 48, 75, 130, 200, 450, 800, 1536, 3000, 7000, 20000]
 ELEMENTS = [2_000, 20_000, 60_000, 400_000]
 # All are smooth and keep their size, so that f32 stays near the oracle.
 UNARY = ["tanh({})", "sigmoid({})", "abs({})", "exp(-abs({}))", "sqrt(abs({}) + 1)", "{} * 0.5"]
@@ -33,7 +33,7 @@ def kernel(name: str, draw: random.Random) -> str:
 
 
 def main() -> None:
-    draw = random.Random(0)
+    draw = random.Random(1)
     kernels, cases = [HEADING], [f"{HEADING}version = 1\n"]
     for number, length in enumerate(draw.sample(LENGTHS, KERNELS)):
         rows = max(2, draw.choice(ELEMENTS) // length)

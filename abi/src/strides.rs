@@ -13,6 +13,10 @@ pub enum Strides {
     Permuted(AxisOrder),
     /// The last axis, which is not a batch, has stride 1. The others come from the slots.
     UnitLast,
+    /// This other axis has stride 1, as in a slice of a transposed tensor. No batch has several axes.
+    UnitAt(u8),
+    /// As `UnitLast`, with stride 0: the tensor repeats along its last axis.
+    ZeroLast,
     /// Every stride comes from the slots.
     Any,
 }
@@ -28,10 +32,27 @@ impl Strides {
         matches!(self, Self::Dense | Self::Permuted(_))
     }
 
+    /// Whether the axes are known not to lie as declared.
+    pub fn is_permuted(self) -> bool {
+        matches!(self, Self::Permuted(_) | Self::UnitAt(_))
+    }
+
+    /// The axis whose stride is known though the tensor has gaps or repeats, and that stride.
+    pub fn fixed_stride(self, rank: usize) -> Option<(usize, i64)> {
+        match self {
+            Self::UnitLast => Some((rank - 1, 1)),
+            Self::UnitAt(axis) => Some((axis.into(), 1)),
+            Self::ZeroLast => Some((rank - 1, 0)),
+            Self::Dense | Self::Permuted(_) | Self::Any => None,
+        }
+    }
+
     /// The axes from outermost to innermost. They are taken as declared unless known otherwise.
     pub fn order(self, rank: usize) -> impl DoubleEndedIterator<Item = usize> {
         (0..rank).map(move |place| match self {
             Self::Permuted(order) => usize::from(order.0[place]),
+            Self::UnitAt(axis) if place + 1 == rank => axis.into(),
+            Self::UnitAt(axis) => place + usize::from(place >= axis.into()),
             _ => place,
         })
     }

@@ -1,7 +1,7 @@
 //! Holds the folder's files against `SHA256SUMS`, and that against the published digest.
 
 use crate::digest::Digest;
-use crate::findings::{Check, Finding, Findings, Place, quote};
+use crate::findings::{Check, Finding, Findings, Location, quote};
 use crate::folder::Folder;
 use crate::format::{ARTIFACTS, Artifact, CHECKSUMS, DOCUMENTS};
 use crate::format::{EXPERIMENT, REPORT, SUMMARY, VISITS};
@@ -39,7 +39,7 @@ pub fn read_files(
     if total > limits::BUNDLE_BYTES {
         let limit = limits::BUNDLE_BYTES >> 30;
         let why = format!("brings the bundle to {total} bytes, past the limit of {limit} GiB");
-        return Err(Place::file(ARTIFACTS).finding(Check::Files, why));
+        return Err(Location::file(ARTIFACTS).finding(Check::Files, why));
     }
     if !is_fit {
         return Ok(None);
@@ -65,7 +65,7 @@ impl Files {
         let root = Digest::of(&self.checksums);
         if let Some(expected) = expected.filter(|&expected| expected != root) {
             let why = format!("the root digest is {root}, not {expected}: this is another bundle");
-            findings.add(Check::Expect, Place::file(CHECKSUMS), why);
+            findings.add(Check::Expect, Location::file(CHECKSUMS), why);
         }
         match parse(&self.checksums) {
             Ok(listed) => self.compare(&listed, findings),
@@ -81,11 +81,11 @@ impl Files {
                 Some(digest) => format!("has the digest {actual}, but {CHECKSUMS} lists {digest}"),
                 None => format!("is not listed in {CHECKSUMS}"),
             };
-            findings.add(Check::Checksum, Place::file(path), why);
+            findings.add(Check::Checksum, Location::file(path), why);
         }
         for path in listed.keys().filter(|&&path| !self.digests.contains_key(path)) {
             let why = format!("is missing, though {CHECKSUMS} lists it");
-            findings.add(Check::Files, Place::file(path), why);
+            findings.add(Check::Files, Location::file(path), why);
         }
     }
 }
@@ -94,7 +94,7 @@ fn parse(checksums: &[u8]) -> Result<BTreeMap<&str, Digest>, Finding> {
     let mut listed = BTreeMap::new();
     for (index, line) in checksums.split_inclusive(|&byte| byte == b'\n').enumerate() {
         let refuse =
-            |why: &str| Place::file(CHECKSUMS).line(index + 1).finding(Check::Checksum, why);
+            |why: &str| Location::file(CHECKSUMS).line(index + 1).finding(Check::Checksum, why);
         let text = str::from_utf8(line).ok().and_then(|line| line.strip_suffix('\n'));
         let (digest, path) = (text.and_then(|text| text.split_once("  ")))
             .ok_or_else(|| refuse("is not a digest, two spaces, a path and a line feed"))?;

@@ -1,7 +1,7 @@
 //! Checks that `experiment.json` agrees with itself, with the protocol and with the artifacts.
 
 use crate::checksums::Files;
-use crate::findings::{Check, Findings, Place, quote};
+use crate::findings::{Check, Findings, Location, quote};
 use crate::format::{Arm, Artifact, Boundary, Case, EXPERIMENT, Experiment, Kind, Operand, Slot};
 use crate::{inputs, limits, orders};
 use std::collections::{HashMap, HashSet};
@@ -18,8 +18,8 @@ pub struct Design<'a> {
     pub cases: HashMap<&'a str, usize>,
 }
 
-fn at(field: impl Display) -> Place {
-    Place::file(EXPERIMENT).field(field)
+fn at(field: impl Display) -> Location {
+    Location::file(EXPERIMENT).field(field)
 }
 
 pub fn check<'a>(experiment: &'a Experiment, findings: &mut Findings) -> Option<Design<'a>> {
@@ -115,7 +115,7 @@ fn check_protocol(experiment: &Experiment, findings: &mut Findings) {
     }
 }
 
-fn check_case(boundary: Boundary, case: &Case, place: &Place, findings: &mut Findings) {
+fn check_case(boundary: Boundary, case: &Case, place: &Location, findings: &mut Findings) {
     let mut refuse =
         |field: &str, why: &str| findings.add(Check::Experiment, place.field(field), why);
     let names = || case.tensors.iter().map(|tensor| &tensor.name);
@@ -161,8 +161,15 @@ type Fault = Option<(&'static str, &'static str)>;
 
 fn tensor_fault(tensor: &Operand) -> Fault {
     const FOR_INPUTS: &str = "must be given for an input, and null otherwise";
+    let rank = tensor.shape.len();
     Some(if tensor.touched > tensor.elements() {
         ("touched", "is more than the tensor's elements")
+    } else if tensor
+        .order
+        .as_ref()
+        .is_some_and(|order| order.len() != rank || !(0..rank).all(|axis| order.contains(&axis)))
+    {
+        ("order", "must name each axis once")
     } else if tensor.fill.is_some() != tensor.is_input() {
         ("fill", FOR_INPUTS)
     } else if tensor.fingerprint.is_some() != tensor.is_input() {
@@ -240,11 +247,11 @@ pub fn check_artifacts(experiment: &Experiment, files: &Files, findings: &mut Fi
         let (path, actual) = (artifact.path(), files.digests[artifact.path()]);
         if actual != artifact.digest {
             let why = format!("was altered: its digest is {actual}, not the one in its name");
-            findings.add(Check::Artifact, Place::file(path), why);
+            findings.add(Check::Artifact, Location::file(path), why);
         }
         if !named.contains(path) {
             let why = format!("is named by no field of {EXPERIMENT}");
-            findings.add(Check::Artifact, Place::file(path), why);
+            findings.add(Check::Artifact, Location::file(path), why);
         }
     }
 }

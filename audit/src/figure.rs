@@ -1,6 +1,6 @@
 //! The recomputed summary as a tree, and its comparison with a claimed one.
 
-use crate::findings::{Check, Findings, Place, count, quote};
+use crate::findings::{Check, Findings, Location, count, quote};
 use serde_json::Value;
 use std::fmt;
 
@@ -43,7 +43,7 @@ impl Figure<'_> {
     pub fn compare(
         &self,
         claim: &Value,
-        file: &Place,
+        file: &Location,
         path: &str,
         findings: &mut Findings,
     ) -> usize {

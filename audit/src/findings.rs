@@ -38,13 +38,13 @@ impl Serialize for Check {
 
 /// A file, and where they are known, a line and a field such as `cases[2].ratios[0].median`.
 #[derive(Clone, Debug, Serialize)]
-pub struct Place {
+pub struct Location {
     pub file: String,
     pub line: Option<usize>,
     pub field: Option<String>,
 }
 
-impl Place {
+impl Location {
     pub(crate) fn file(file: &str) -> Self {
         Self { file: printable(file, 200), line: None, field: None }
     }
@@ -64,7 +64,7 @@ impl Place {
     }
 }
 
-impl Display for Place {
+impl Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.file)?;
         self.line.iter().try_for_each(|line| write!(f, ":{line}"))?;
@@ -77,7 +77,7 @@ impl Display for Place {
 pub struct Finding {
     pub check: Check,
     #[serde(flatten)]
-    pub place: Place,
+    pub place: Location,
     pub message: String,
 }
 
@@ -91,7 +91,7 @@ impl Display for Finding {
 pub struct Findings(Vec<Finding>);
 
 impl Findings {
-    pub fn add(&mut self, check: Check, place: Place, message: impl Display) {
+    pub fn add(&mut self, check: Check, place: Location, message: impl Display) {
         if !self.is_full() {
             self.0.push(place.finding(check, message));
         }

@@ -1,7 +1,7 @@
 //! The only way to a bundle's files. It follows no link, and opens nothing but a regular file.
 
 use crate::digest::{Digest, Hasher};
-use crate::findings::{Check, Finding, Findings, Place};
+use crate::findings::{Check, Finding, Findings, Location};
 use crate::format::{ARTIFACTS, Artifact, DOCUMENTS, EXPERIMENT, VISITS};
 use crate::limits;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
@@ -134,5 +134,5 @@ fn unreadable(cause: impl Into<io::Error>) -> String {
 }
 
 fn refusal(path: &str, why: impl std::fmt::Display) -> Finding {
-    Place::file(path).finding(Check::Files, why)
+    Location::file(path).finding(Check::Files, why)
 }

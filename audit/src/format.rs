@@ -1,7 +1,7 @@
-//! The files and fields of format version 1.
+//! The files and fields of format version 2. Version 1 lacks only the `order` of a tensor.
 
 use crate::digest::Digest;
-use crate::findings::{Check, Finding, Place, quote};
+use crate::findings::{Check, Finding, Location, quote};
 use crate::tensor::DType;
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -22,9 +22,10 @@ pub fn refuse_other_versions(experiment: &[u8]) -> Result<(), Finding> {
         version: u64,
     }
     match serde_json::from_slice(experiment) {
-        Ok(Versioned { version }) if version != 1 => {
-            let why = format!("is {version}, but this tilex reads 1; audit it with a newer tilex");
-            Err(Place::file(EXPERIMENT).field("version").finding(Check::Format, why))
+        Ok(Versioned { version }) if !(1..=2).contains(&version) => {
+            let why =
+                format!("is {version}, but this tilex reads 1 and 2; audit it with a newer tilex");
+            Err(Location::file(EXPERIMENT).field("version").finding(Check::Format, why))
         }
         _ => Ok(()),
     }
@@ -157,6 +158,8 @@ pub struct Operand {
     pub dtype: DType,
     pub role: Role,
     pub shape: Vec<u64>,
+    #[serde(default)]
+    pub order: Option<Vec<usize>>,
     pub touched: u64,
     #[serde(deserialize_with = "nullable")]
     pub fill: Option<Fill>,

@@ -1,6 +1,6 @@
 //! Reads JSON within limits, and only if it has one meaning.
 
-use crate::findings::{Check, Finding, Place, quote};
+use crate::findings::{Check, Finding, Location, quote};
 use crate::limits;
 use serde::de::{DeserializeOwned, DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
 use std::cell::Cell;
@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::fmt;
 
 /// `place` is a whole file, or one line of one.
-pub fn parse<T: DeserializeOwned>(bytes: &[u8], place: Place) -> Result<T, Finding> {
+pub fn parse<T: DeserializeOwned>(bytes: &[u8], place: Location) -> Result<T, Finding> {
     let mut reader = serde_json::Deserializer::from_slice(bytes);
     let screen = Screen { depth: 0, values: &Cell::new(0) };
     if let Err(error) = screen.deserialize(&mut reader).and_then(|()| reader.end()) {
@@ -21,7 +21,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8], place: Place) -> Result<T, Findi
     })
 }
 
-fn explain(place: &Place, error: &serde_json::Error) -> Finding {
+fn explain(place: &Location, error: &serde_json::Error) -> Finding {
     let (text, column) = (error.to_string(), error.column());
     let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
     let why = match error.classify() {

@@ -23,7 +23,7 @@ mod verdict;
 mod visits;
 
 pub use digest::Digest;
-pub use findings::{Check, Finding, Place};
+pub use findings::{Check, Finding, Location};
 pub use format::{Machine, Slot};
 pub use replay::{Job, Program, Runner};
 pub use tensor::{DType, Tensor};
@@ -69,7 +69,7 @@ fn examine(
     progress.counts.files = files.count();
     progress.stage = Stage::Files;
 
-    let experiment: Experiment = json::parse(&definition, Place::file(EXPERIMENT))?;
+    let experiment: Experiment = json::parse(&definition, Location::file(EXPERIMENT))?;
     experiment::check_artifacts(&experiment, &files, findings);
     let Some(design) = experiment::check(&experiment, findings) else { return Ok(()) };
     progress.note_experiment(&experiment);

@@ -2,7 +2,7 @@
 
 use crate::digest::Digest;
 use crate::experiment::Design;
-use crate::findings::{Check, Finding, Findings, Place, printable, quote};
+use crate::findings::{Check, Finding, Findings, Location, printable, quote};
 use crate::folder::Folder;
 use crate::format::{Arm, Artifact, Boundary, Case, EXPERIMENT, Fingerprints, Kind, Machine, Slot};
 use crate::tensor::Tensor;
@@ -50,7 +50,7 @@ pub fn replay(
     let runs_here = progress.objection.is_none() && experiment.boundary != Boundary::Device;
     let (recorded, own) = (experiment.numerics(), runner.numerics().to_string());
     for (index, case) in experiment.cases.iter().enumerate() {
-        let place = Place::file(EXPERIMENT).field(format!("cases[{index}]"));
+        let place = Location::file(EXPERIMENT).field(format!("cases[{index}]"));
         let mut bench = match Bench::new(case, &place, folder, runner) {
             Ok(bench) => bench,
             Err(finding) => {
@@ -115,12 +115,12 @@ struct Bench<'a> {
 }
 
 /// The outer error ends the audit, and the inner one is what the program did.
-type Run = Result<Result<(), String>, Finding>;
+type Replayed = Result<Result<(), String>, Finding>;
 
 impl<'a> Bench<'a> {
     fn new(
         case: &'a Case,
-        place: &Place,
+        place: &Location,
         folder: &'a Folder,
         runner: &'a dyn Runner,
     ) -> Result<Self, Finding> {
@@ -151,7 +151,7 @@ impl<'a> Bench<'a> {
         Ok(Self { case, folder, runner, tensors })
     }
 
-    fn run_code(&mut self, arm: &Arm, seconds: u64) -> Run {
+    fn run_code(&mut self, arm: &Arm, seconds: u64) -> Replayed {
         #[derive(serde::Deserialize)]
         struct Plan {
             phases: Vec<IgnoredAny>,
@@ -161,7 +161,7 @@ impl<'a> Bench<'a> {
         let open_dims = &Vec::from_iter(sizes);
         let program = match &arm.plan {
             Some(path) if arm.code.extension() == "o" => {
-                let plan: Plan = json::parse(&self.read(path)?, Place::file(path.path()))?;
+                let plan: Plan = json::parse(&self.read(path)?, Location::file(path.path()))?;
                 Program::Object { bytes, slots: &case.slots, phases: plan.phases.len() }
             }
             _ => Program::Library { bytes, open_dims },
@@ -169,7 +169,7 @@ impl<'a> Bench<'a> {
         Ok(self.run(&Job { program, seconds }))
     }
 
-    fn interpret(&mut self) -> Run {
+    fn interpret(&mut self) -> Replayed {
         let Case { source, kernel, set, .. } = self.case;
         let bytes = self.read(source)?;
         let Ok(text) = str::from_utf8(&bytes) else { return Ok(Err("needs UTF-8 text".into())) };
@@ -181,7 +181,7 @@ impl<'a> Bench<'a> {
     fn read(&self, artifact: &Artifact) -> Result<Vec<u8>, Finding> {
         let bytes = self.folder.read(artifact.path())?;
         if Digest::of(&bytes) != artifact.digest {
-            let place = Place::file(artifact.path());
+            let place = Location::file(artifact.path());
             return Err(place.finding(Check::Artifact, "changed during the audit"));
         }
         Ok(bytes)

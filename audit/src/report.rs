@@ -1,7 +1,7 @@
 //! Holds each figure that `report.html` marks against the recomputed summary.
 
 use crate::figure::{Figure, TOLERANCE};
-use crate::findings::{Check, Finding, Findings, Place, quote};
+use crate::findings::{Check, Finding, Findings, Location, quote};
 use crate::format::REPORT;
 
 const MARK: &str = " data-figure=\"";
@@ -9,7 +9,7 @@ const SCALE: &str = " data-scale=\"";
 
 /// Gives how many figures agree.
 pub fn check(figures: &Figure, bytes: &[u8], findings: &mut Findings) -> Result<usize, Finding> {
-    let file = Place::file(REPORT);
+    let file = Location::file(REPORT);
     let text = str::from_utf8(bytes).map_err(|error| {
         let line = 1 + line_feeds(&bytes[..error.valid_up_to()]);
         file.line(line).finding(Check::Format, "is not UTF-8")

@@ -2,7 +2,7 @@
 
 use crate::experiment::Design;
 use crate::figure::Figure::{self, Count, Fields, List, Name, Null, Number};
-use crate::findings::{Finding, Findings, Place};
+use crate::findings::{Finding, Findings, Location};
 use crate::format::{Case, Comparison, Experiment, Operand, Role, SUMMARY};
 use crate::visits::{Records, Timing};
 use crate::{json, statistics};
@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 /// Gives how many numbers agree.
 pub fn check(figures: &Figure, text: &[u8], findings: &mut Findings) -> Result<usize, Finding> {
-    let file = Place::file(SUMMARY);
+    let file = Location::file(SUMMARY);
     Ok(figures.compare(&json::parse(text, file.clone())?, &file, "", findings))
 }
 

@@ -56,17 +56,27 @@ const GUARD: usize = 4096;
 /// What guards and unwritten outputs hold.
 const SPOILED: u8 = 0xa5;
 
-/// A dense tensor that is aligned to 64 bytes and has guards on both sides.
+/// A tensor with no gaps that is aligned to 64 bytes and has guards on both sides.
 pub struct Tensor {
     pub name: String,
     pub dtype: DType,
     pub shape: Vec<usize>,
+    order: Vec<usize>,
     pub is_output: bool,
     memory: Vec<u8>,
     elements: Range<usize>,
 }
 
 impl Tensor {
+    /// In elements, by axis.
+    pub fn strides(&self) -> Vec<isize> {
+        let stride = |axis| {
+            let inner = self.order.iter().rev().take_while(|&&each| each != axis);
+            inner.fold(1isize, |stride, &each| stride.wrapping_mul(self.shape[each] as isize))
+        };
+        (0..self.shape.len()).map(stride).collect()
+    }
+
     /// `None` if there is no memory for it.
     pub(crate) fn spoiled(operand: &Operand) -> Option<Self> {
         let (bytes, mut memory) = (usize::try_from(operand.bytes()).ok()?, Vec::<u8>::new());
@@ -78,6 +88,7 @@ impl Tensor {
             name: operand.name.clone(),
             dtype: operand.dtype,
             shape: operand.shape.iter().map(|&axis| axis as usize).collect(),
+            order: operand.order.clone().unwrap_or_else(|| (0..operand.shape.len()).collect()),
             is_output: operand.is_output(),
             memory,
             elements: start..start + bytes,
@@ -160,6 +171,7 @@ mod tests {
                 words.map(|word| word.to_le_bytes()[..dtype.size()].to_vec()).concat()
             };
             let mut tensor = Tensor::spoiled(&Operand {
+                order: None,
                 name: "x".into(),
                 dtype,
                 role: Role::Out,

@@ -1,7 +1,7 @@
 //! Holds each line of `visits.jsonl` against the experiment, the other visits and its own clock.
 
 use crate::experiment::Design;
-use crate::findings::{Check, Finding, Findings, Place, count, quote};
+use crate::findings::{Check, Finding, Findings, Location, count, quote};
 use crate::format::{Attempt, Case, EXPERIMENT, Fingerprints, Kind, Operand, VISITS, Visit};
 use crate::{json, limits, statistics};
 use std::collections::BTreeMap;
@@ -33,7 +33,7 @@ pub fn check(
     let mut reader = Reader {
         design,
         findings,
-        place: Place::file(VISITS),
+        place: Location::file(VISITS),
         line: 0,
         timings: BTreeMap::new(),
         outputs: BTreeMap::new(),
@@ -55,7 +55,7 @@ pub fn check(
 struct Reader<'a> {
     design: &'a Design<'a>,
     findings: &'a mut Findings,
-    place: Place,
+    place: Location,
     line: usize,
     timings: BTreeMap<usize, Timing>,
     outputs: BTreeMap<usize, (usize, Fingerprints)>,

@@ -23,7 +23,7 @@ pub struct Run {
 
 /// A packet's worth of elements, and the chunks that follow it along each run.
 #[derive(Clone)]
-pub struct Access {
+pub struct Transfer {
     /// Never bool.
     pub dtype: DType,
     pub runs: Vec<Run>,
@@ -64,7 +64,7 @@ fn transpose(b: &mut Builder, mut rows: Vec<Val>, block: usize) -> Vec<Val> {
     rows
 }
 
-impl Access {
+impl Transfer {
     fn width(&self) -> usize {
         self.runs.len() * self.lanes
     }
@@ -224,13 +224,13 @@ impl Access {
     }
 
     /// Stores whole chunks of one aligned, contiguous run past the caches.
-    pub fn stream(&self, b: &mut Builder, values: &[Val]) {
+    pub fn store_non_temporally(&self, b: &mut Builder, values: &[Val]) {
         let [run] = self.runs[..] else { unreachable!("one run") };
         assert!(b.is(run.step, 1) && self.count.is_none(), "only whole, contiguous chunks stream");
         for (chunk, &value) in values.iter().enumerate() {
             let (pointer, value) =
                 (self.element(b, run, chunk * self.lanes), b.widen(value, self.lanes));
-            b.push(Stmt::StreamStore { pointer, value });
+            b.push(Stmt::NonTemporalStore { pointer, value });
         }
     }
 

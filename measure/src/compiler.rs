@@ -16,14 +16,17 @@ pub struct KernelSource {
     pub is_built_in: bool,
 }
 
-/// A kernel to compile for this machine, and for dense tensors that do not overlap.
+/// A kernel to compile for this machine, and for tensors that have no gaps and do not overlap.
 pub struct Job<'a> {
     pub source: &'a KernelSource,
     /// As `--set` takes them.
     pub set: BTreeMap<&'a str, &'a str>,
+    /// The shape and strides of each tensor that is not row-major, by name.
+    pub permuted: BTreeMap<&'a str, (&'a [usize], Vec<isize>)>,
     /// As `--plan` takes it.
     pub plan: &'a str,
     pub backend: Option<&'a str>,
+    pub threads: usize,
     /// Asks for a shared library with the C ABI under this name, not an object for the runtime.
     pub symbol: Option<&'a str>,
 }

@@ -9,6 +9,7 @@ mod arms;
 mod boundary;
 mod bundle;
 mod compiler;
+mod elements;
 mod error;
 mod experiment;
 mod fill;

@@ -8,7 +8,7 @@ use tilex_xir::sym::Sym;
 
 pub struct Thresholds {
     pub prefetch_from: Option<i64>,
-    pub stream_from: Option<i64>,
+    pub non_temporal_from: Option<i64>,
     pub pipeline_up_to: Option<i64>,
     /// Where a forced factor did not apply.
     pub notes: Vec<String>,
@@ -45,7 +45,7 @@ impl Thresholds {
         let busy_hosts = || hosts().filter(|stage| stage.is_busy(kernel));
         let hides_output = forced.prefetch != Some(false)
             && busy_hosts().any(|stage| stage.fetches_for_another_store(kernel));
-        let (prefetches_pay, streams_pay) = match machine.misses {
+        let (prefetches_pay, non_temporal_pays) = match machine.misses {
             Misses::Overlap if busy_hosts().next().is_none() => (last, last),
             Misses::Overlap => (2.0 * second, last),
             Misses::SetBandwidth => (2.0 * second, f64::INFINITY),
@@ -58,10 +58,10 @@ impl Thresholds {
             prefetches_pay,
             "the forced prefetch does not apply: no packet works along the rows of one program",
         );
-        let mut stream_from = decide(
-            schedule.can_stream(problem, packet),
-            forced.streaming_stores,
-            streams_pay,
+        let mut non_temporal_from = decide(
+            schedule.can_store_non_temporally(problem, packet),
+            forced.non_temporal_stores,
+            non_temporal_pays,
             "the forced streaming stores do not apply: they need LLVM on x86-64, one program to a \
              packet, and a loop that only fills contiguous rows of outputs from inputs, \
              16 bytes or more at a time",
@@ -73,12 +73,12 @@ impl Thresholds {
                 notes.push(format!("the forced pipeline does not apply: it needs {needs}"));
                 None
             }
-            (Some(_), Some(true)) if stream_from == Some(0) => {
+            (Some(_), Some(true)) if non_temporal_from == Some(0) => {
                 notes.push("the forced pipeline does not apply beside streaming stores".into());
                 None
             }
             (Some(_), Some(true)) => {
-                stream_from = None;
+                non_temporal_from = None;
                 Some(limits::DIM)
             }
             (Some(pipeline), None) => {
@@ -90,11 +90,12 @@ impl Thresholds {
                 let never_runs = most == 0
                     || is_over(&pipeline.joined.shape[0], most)
                     || phase.extents.last().is_some_and(is_few)
-                    || stream_from.is_some_and(|from| is_over(&schedule.tensor_bytes, from - 1));
+                    || non_temporal_from
+                        .is_some_and(|from| is_over(&schedule.tensor_bytes, from - 1));
                 (!never_runs).then_some(most)
             }
             _ => None,
         };
-        Self { prefetch_from, stream_from, pipeline_up_to, notes }
+        Self { prefetch_from, non_temporal_from, pipeline_up_to, notes }
     }
 }

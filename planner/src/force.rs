@@ -23,7 +23,7 @@ pub struct Forced {
     pub unroll: Option<usize>,
     pub pipeline: Option<bool>,
     pub prefetch: Option<bool>,
-    pub streaming_stores: Option<bool>,
+    pub non_temporal_stores: Option<bool>,
     pub skips_transforms: bool,
 }
 
@@ -66,7 +66,7 @@ impl Forced {
             ("layout", "soa") => self.layout = Some(Layout::Soa),
             ("layout", _) => return Err(bad("`aos` or `soa`")),
             ("materialise", "snapshot") => self.materialise = Some(Policy::Snapshot),
-            ("materialise", "stream") => self.materialise = Some(Policy::Stream),
+            ("materialise", "stream") => self.materialise = Some(Policy::Inline),
             ("materialise", _) => return Err(bad("`snapshot` or `stream`")),
             ("local_lanes", "0") => self.local_lanes = None,
             ("local_lanes", _) => {
@@ -80,7 +80,7 @@ impl Forced {
             ("transforms", "on" | "off") => self.skips_transforms = value == "off",
             ("prefetch" | "pipeline" | "transforms", _) => return Err(bad("`on` or `off`")),
             ("stores", "streaming" | "cached") => {
-                self.streaming_stores = Some(value == "streaming")
+                self.non_temporal_stores = Some(value == "streaming")
             }
             ("stores", _) => return Err(bad("`cached` or `streaming`")),
             ("grain", _) => {

@@ -54,7 +54,7 @@ pub fn why_one_program(problem: &Problem, phase: &Phase) -> Option<String> {
     })
 }
 
-/// Why a value cannot stream.
+/// Why a value cannot be inlined.
 pub fn explain_hazard(problem: &Problem, hazard: Hazard) -> String {
     let (value, site) = (problem.describe(hazard.value), hazard.site);
     format!(
@@ -80,7 +80,7 @@ pub fn why_too_large(problem: &Problem, schedule: &Schedule, packet: Packet) -> 
 }
 
 /// Whether all programs together are one element-wise loop, which may be cut anywhere.
-pub fn can_merge(problem: &Problem, phase: &Phase, schedule: &Schedule) -> bool {
+pub fn can_collapse(problem: &Problem, phase: &Phase, schedule: &Schedule) -> bool {
     let kernel = problem.kernel;
     let counters = &kernel[phase.body].params;
     let Some((Step::Stage(stage), scalars)) = schedule.steps.split_last() else { return false };
@@ -99,14 +99,14 @@ pub fn can_merge(problem: &Problem, phase: &Phase, schedule: &Schedule) -> bool 
         .collect();
     let is_flat = |access: &Access| match access.place {
         Place::Temp(_) => false,
-        Place::Tensor(tensor) if access.lane_axis.is_none() => {
-            kernel.is_constant(tensor) && !access.mentions(|value| counters.contains(&value))
+        Place::Tensor(tensor) if access.map.along_row().is_none() => {
+            kernel.is_constant(tensor) && !access.map.mentions(|value| counters.contains(&value))
         }
         Place::Tensor(tensor) => {
             let (class, own) = (problem.strides(tensor), &kernel[tensor].ty.shape);
-            let in_memory = class.order(own.len()).map(|axis| (&access.at[axis], &own[axis]));
+            let in_memory = class.order(own.len()).map(|axis| (&access.map.at[axis], &own[axis]));
             let is_whole = class.is_packed() && in_memory.eq(row.iter().zip(&shape));
-            counters.is_empty() || is_whole && access.in_step
+            counters.is_empty() || is_whole && access.map.is_in_step()
         }
     };
     let counter_is_data = |tile: &_| {

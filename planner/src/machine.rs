@@ -17,7 +17,7 @@ pub enum MaskedAccess {
     All,
 }
 
-/// What a core's cache misses cost it, which decides where prefetches and streaming stores pay.
+/// What a core's cache misses cost it, which decides where prefetches and non-temporal stores pay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Misses {
     /// It overlaps them by itself, up to the bandwidth of the memory.
@@ -26,7 +26,7 @@ pub enum Misses {
     /// stores never do.
     SetBandwidth,
     /// A store that misses the first cache holds up those behind it, so prefetches pay from there
-    /// on. Streaming stores pay only where no busy loop can fetch the output meanwhile.
+    /// on. Non-temporal stores pay only where no busy loop can fetch the output meanwhile.
     HoldUpStores,
 }
 
@@ -39,7 +39,7 @@ pub struct Machine {
     pub datapath_bytes: usize,
     pub masked_access: MaskedAccess,
     /// Whether stores can go past the caches, and so need not read what they overwrite.
-    pub has_streaming_stores: bool,
+    pub has_non_temporal_stores: bool,
     pub misses: Misses,
     /// Whether any permutation of a vector's 16-bit words is one quick operation.
     pub permutes_words: bool,
@@ -59,13 +59,16 @@ const KIB: f64 = 1024.0;
 const MIB: f64 = KIB * KIB;
 
 impl Machine {
+    pub const LINE_BYTES: usize = 64;
+    pub const PAGE_BYTES: usize = 4096;
+
     pub const AVX2: Self = Self {
         name: "x86-64 with AVX2",
         arch: Arch::X86_64,
         vector_bytes: 32,
         datapath_bytes: 32,
         masked_access: MaskedAccess::WideLoads,
-        has_streaming_stores: true,
+        has_non_temporal_stores: true,
         misses: Misses::Overlap,
         permutes_words: false,
         permutes_bytes: false,
@@ -123,7 +126,7 @@ impl Machine {
         vector_bytes: 16,
         datapath_bytes: 16,
         masked_access: MaskedAccess::None,
-        has_streaming_stores: false,
+        has_non_temporal_stores: false,
         vector_registers: 32,
         cache_bytes: [128.0 * KIB, 12.0 * MIB, 20.0 * MIB],
         costs: Costs { operation: 0.25, multiplication: 0.25, division: 1.0, ..Costs::ZEN_3 },
@@ -144,9 +147,9 @@ impl Machine {
     };
 
     /// The most packets of `width` lanes that a loop is written out for, however light it is.
-    pub fn most_straight(&self, width: usize) -> i64 {
-        const STRAIGHT_REGISTERS: usize = 64;
-        (STRAIGHT_REGISTERS / (4 * width).div_ceil(self.vector_bytes)) as i64
+    pub fn max_full_unroll(&self, width: usize) -> i64 {
+        const UNROLLED_REGISTERS: usize = 64;
+        (UNROLLED_REGISTERS / (4 * width).div_ceil(self.vector_bytes)) as i64
     }
 
     /// Cycles per byte that a working set of `bytes` costs beyond the first-level cache.

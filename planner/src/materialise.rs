@@ -1,8 +1,8 @@
 //! Which tile values are worth keeping in a temporary.
 
-use crate::cost::operation_count;
-use crate::schedule::is_streamable;
-use crate::{Phase, Problem};
+use crate::operations::operation_count;
+use crate::schedule::{self, Hazard, Place, Schedule, Stage, Step, Unschedulable, can_inline};
+use crate::{Forced, Phase, Problem};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fmt;
 use tilex_xir::analysis::{Threshold, User};
@@ -18,7 +18,7 @@ const LOOKUP_OPERATIONS: u32 = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Policy {
     /// Reload or recompute wherever a value is used.
-    Stream,
+    Inline,
     /// Keep what is used again and takes more than a few operations.
     Costly,
     /// Keep whatever is used again.
@@ -28,13 +28,13 @@ pub enum Policy {
 }
 
 impl Policy {
-    pub const ALL: [Self; 4] = [Self::Stream, Self::Costly, Self::Reused, Self::Snapshot];
+    pub const ALL: [Self; 4] = [Self::Inline, Self::Costly, Self::Reused, Self::Snapshot];
 
-    /// The most basic operations that are repeated rather than kept. The bound on `Stream` keeps
+    /// The most basic operations that are repeated rather than kept. The bound on `Inline` keeps
     /// the code's size in proportion to the source's.
     fn recomputes(self) -> u32 {
         match self {
-            Self::Stream => 160,
+            Self::Inline => 160,
             Self::Costly => 7,
             Self::Reused | Self::Snapshot => 0,
         }
@@ -44,7 +44,7 @@ impl Policy {
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Self::Stream => "stream",
+            Self::Inline => "stream",
             Self::Costly => "snapshot costly",
             Self::Reused => "snapshot reused",
             Self::Snapshot => "snapshot",
@@ -52,20 +52,79 @@ impl fmt::Display for Policy {
     }
 }
 
-/// The loop that would compute a streamed value: the one for this user, or several.
+/// A policy's snapshots, together with those that it cannot do without.
+pub struct Materialised {
+    pub policy: Policy,
+    pub snapshots: FxHashSet<Value>,
+    pub hazards: Vec<Hazard>,
+    pub schedule: Schedule,
+}
+
+fn materialise(problem: &Problem, phase: &Phase, policy: Policy) -> Option<Materialised> {
+    let fuse = policy != Policy::Snapshot;
+    let (mut snapshots, mut hazards) = (choose(problem, phase, policy), Vec::new());
+    let mut schedule = loop {
+        match schedule::build(problem, phase, &snapshots, fuse) {
+            Ok(schedule) => break schedule,
+            Err(Unschedulable::Recomputation) => return None,
+            Err(Unschedulable::Hazards(found)) => {
+                let known = hazards.len();
+                hazards.extend(found.into_iter().filter(|hazard| snapshots.insert(hazard.value)));
+                assert!(hazards.len() > known, "a snapshot cannot have a hazard");
+            }
+        }
+    };
+    // A snapshot that only its own stage uses is a store for nothing.
+    let reads = schedule.walk().flat_map(|step| match step {
+        Step::Scalar { footprint, .. } | Step::Stage(Stage { footprint, .. }) => {
+            &footprint.reads[..]
+        }
+        _ => &[],
+    });
+    let read: FxHashSet<_> =
+        reads.map(|access| access.place).chain(schedule.swapped().map(Place::Temp)).collect();
+    let is_read = |value: &Value| read.contains(&Place::Temp(schedule.buffers[value]));
+    let needed: FxHashSet<Value> = snapshots.iter().copied().filter(is_read).collect();
+    if needed.len() < snapshots.len()
+        && let Ok(leaner) = schedule::build(problem, phase, &needed, fuse)
+    {
+        (snapshots, schedule) = (needed, leaner);
+    }
+    hazards.retain(|hazard| snapshots.contains(&hazard.value));
+    Some(Materialised { policy, snapshots, hazards, schedule })
+}
+
+/// The distinct ways to materialise that `forced` allows.
+pub fn materialisations(problem: &Problem, phase: &Phase, forced: &Forced) -> Vec<Materialised> {
+    let mut found: Vec<Materialised> = Vec::new();
+    let asked = Policy::ALL
+        .into_iter()
+        .filter(|&policy| forced.materialise.is_none_or(|only| only == policy));
+    for option in asked.filter_map(|policy| materialise(problem, phase, policy)) {
+        if found.iter().all(|each| each.schedule != option.schedule) {
+            found.push(option);
+        }
+    }
+    if found.is_empty() {
+        found.extend(materialise(problem, phase, Policy::Reused));
+    }
+    found
+}
+
+/// The loop that would compute an inlined value: the one for this user, or several.
 #[derive(Clone, Copy, PartialEq)]
 enum Context {
     One(User),
     Many,
 }
 
-pub fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Value> {
+fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Value> {
     let (kernel, uses) = (problem.kernel, &problem.uses);
     let mut tiles = Vec::new();
     let mut weights: FxHashMap<Value, u32> = FxHashMap::default();
     kernel.walk(phase.body, &mut |inst| {
         let &[tile] = &kernel[inst].results[..] else { return };
-        if !is_streamable(kernel, tile) {
+        if !can_inline(kernel, tile) {
             return;
         }
         let op = &kernel[inst].op;
@@ -79,7 +138,10 @@ pub fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Val
             _ => 0,
         };
         let operands = op.uses().into_iter().filter_map(|operand| weights.get(&operand).copied());
-        weights.insert(tile, operands.fold(own, u32::saturating_add));
+        let weight = operands.fold(own, u32::saturating_add);
+        // A costly operand of a broadcast is kept, and then only has to be read.
+        let is_read = repeats(op) && weight > policy.recomputes();
+        weights.insert(tile, if is_read { 1 } else { weight });
         tiles.push((tile, inst));
     });
 
@@ -92,7 +154,10 @@ pub fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Val
                 kernel[consumer].results.first().and_then(|result| contexts.get(result));
             match (&kernel[consumer].op, inherited) {
                 (Op::Map(..), Some(&context)) => context,
-                (Op::Broadcast { .. }, _) | (_, Some(Context::Many)) => Context::Many,
+                (op, _) if repeats(op) => Context::Many,
+                (Op::Broadcast { .. }, Some(&context)) | (_, Some(&context @ Context::Many)) => {
+                    context
+                }
                 _ => Context::One(user),
             }
         };
@@ -112,7 +177,7 @@ pub fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Val
             {
                 false
             }
-            Op::Extract { .. } if policy != Policy::Stream => false,
+            Op::Extract { .. } if policy != Policy::Inline => false,
             _ => context == Context::Many && weights[&tile] > policy.recomputes(),
         };
         if keep {
@@ -121,6 +186,11 @@ pub fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Val
         contexts.insert(tile, if keep { Context::One(User::Inst(inst)) } else { context });
     }
     snapshots
+}
+
+/// Whether `op` is a broadcast that does more than transpose.
+fn repeats(op: &Op) -> bool {
+    matches!(op, Op::Broadcast { axes, shape, .. } if axes.len() < shape.len())
 }
 
 fn is_constant_past_threshold(kernel: &Kernel, select: &[Value]) -> bool {

@@ -1,7 +1,7 @@
 //! The plan as a value, and its file format.
 
 use crate::json;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
@@ -19,6 +19,9 @@ pub struct Plan {
     /// Version 1 had none.
     #[serde(default)]
     pub transforms: BTreeSet<Transform>,
+    /// The threads that bands were cut for, if there are any bands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threads: Option<usize>,
     pub phases: Vec<PhasePlan>,
 }
 
@@ -30,15 +33,17 @@ pub enum Transform {
     Interchange,
     ForwardStores,
     SplitRanges,
+    Bands,
     PrefetchRows,
 }
 
 impl Transform {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::SplitReductions,
         Self::Interchange,
         Self::ForwardStores,
         Self::SplitRanges,
+        Self::Bands,
         Self::PrefetchRows,
     ];
 }
@@ -47,9 +52,10 @@ impl fmt::Display for Transform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::SplitReductions => "long reductions are cut into programs",
-            Self::Interchange => "loops follow the outputs' memory order",
+            Self::Interchange => "loops follow the order of memory",
             Self::ForwardStores => "stores are forwarded to loads",
             Self::SplitRanges => "borders have phases of their own",
+            Self::Bands => "neighbouring columns go in wide bands",
             Self::PrefetchRows => "indexed rows are prefetched",
         })
     }
@@ -59,9 +65,9 @@ impl fmt::Display for Transform {
 #[serde(deny_unknown_fields)]
 pub struct PhasePlan {
     pub at: String,
-    /// The dim whose value picks among the choices at launch.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub by: Option<String>,
+    /// In version 1, the one dim that every `up_to` limited.
+    #[serde(default, skip_serializing)]
+    pub(crate) by: Option<String>,
     /// The first one that admits the launch runs.
     pub choices: Vec<Choice>,
 }
@@ -69,11 +75,15 @@ pub struct PhasePlan {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Choice {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub up_to: Option<i64>,
+    /// The greatest value of each of some dims.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "limits")]
+    pub up_to: BTreeMap<String, i64>,
     /// With fewer programs than this along the last axis, the next choice is tried.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min_programs: Option<i64>,
+    /// So it is if those programs fill fewer per cent of their packets than this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_fill: Option<u8>,
     pub width: usize,
     pub local_lanes: usize,
     /// The most packets that one trip of a loop handles.
@@ -82,22 +92,37 @@ pub struct Choice {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prefetch_from: Option<i64>,
     /// From so many bytes of tensors in the phase, outputs are written past the caches.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stream_from: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "stream_from")]
+    pub non_temporal_from: Option<i64>,
     /// On rows of up to so many elements, the loops of neighbouring programs run as one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pipeline_up_to: Option<i64>,
     /// Whether to run all programs as one element-wise loop.
-    pub merge: bool,
+    #[serde(rename = "merge")]
+    pub collapse: bool,
     /// Work items in a task. `None` decides at launch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grain: Option<i64>,
     /// Whether a snapshot shares its loop with the first statements that use it.
     pub fuse: bool,
-    /// The tile values that are kept in temporaries. The others stream.
+    /// The tile values that are kept in temporaries. The others are inlined.
     pub snapshots: BTreeSet<String>,
     /// By temporary.
     pub layouts: BTreeMap<String, Layout>,
+}
+
+/// Version 1 has a bare number, which goes under an empty name until its dim is known.
+fn limits<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, i64>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a whole number for each dim, as in {\"N\": 64}")]
+    enum Limits {
+        ByDim(BTreeMap<String, i64>),
+        Bare(Option<i64>),
+    }
+    Ok(match Limits::deserialize(from)? {
+        Limits::ByDim(limits) => limits,
+        Limits::Bare(most) => most.map(|most| (String::new(), most)).into_iter().collect(),
+    })
 }
 
 /// How a temporary's slots are arranged. With two lanes `a` and `b` of three slots each:
@@ -133,9 +158,6 @@ pub struct Packet {
 }
 
 impl Packet {
-    /// A loop is split at a mask only with so many local lanes. With fewer, a sum keeps its partials
-    /// in memory, and a trip cannot start just anywhere.
-    pub const LEAST_SPLIT_LANES: usize = 4;
     pub const WIDTHS: [usize; 5] = [1, 2, 4, 8, 16];
     pub const UNROLLS: [usize; 4] = [1, 2, 4, 8];
 
@@ -200,6 +222,14 @@ impl Plan {
             Some(_) => json::parse(text).map(|Report { plan }| plan),
             None => json::parse(text),
         };
-        Ok(Self { version: Self::VERSION, ..plan.map_err(bad)? })
+        let mut plan = Self { version: Self::VERSION, ..plan.map_err(bad)? };
+        for PhasePlan { by, choices, .. } in &mut plan.phases {
+            let Some(by) = by.take() else { continue };
+            for Choice { up_to, .. } in choices {
+                let bare = up_to.remove("");
+                up_to.extend(bare.map(|most| (by.clone(), most)));
+            }
+        }
+        Ok(plan)
     }
 }

@@ -102,12 +102,14 @@ impl<'a> Problem<'a> {
 
 /// The elements between neighbours along `axis`, if the tensor's `class` tells.
 pub(crate) fn stride(class: Strides, shape: &[Sym], axis: usize) -> Option<Sym> {
-    let is_known = class.is_packed() || class == Strides::UnitLast && axis + 1 == shape.len();
-    is_known.then(|| packed_stride(class, shape, axis))
+    match class.fixed_stride(shape.len()) {
+        Some((fixed, stride)) => (fixed == axis).then(|| stride.into()),
+        None => class.is_packed().then(|| packed_stride(class, shape, axis)),
+    }
 }
 
 /// As [`stride`], taking the tensor to have no gaps.
-pub(crate) fn packed_stride(class: Strides, shape: &[Sym], axis: usize) -> Sym {
+pub fn packed_stride(class: Strides, shape: &[Sym], axis: usize) -> Sym {
     let inner = class.order(shape.len()).skip_while(|&each| each != axis).skip(1);
     Sym::product(inner.map(|each| &shape[each]))
 }

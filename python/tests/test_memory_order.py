@@ -35,10 +35,34 @@ def test_the_explanation_is_for_the_output_that_a_call_gets():
     assert "`y` has its axes in the order [0, 2, 1]" in scale.explain(permuted((0, 2, 1)), w)
 
 
-def test_an_input_with_gaps_gives_a_row_major_output():
+def test_an_input_with_gaps_gives_its_order_and_one_with_repeats_does_not():
     x = permuted((2, 1, 0))[:, :, ::2]
     y, _ = scale(x, w)
+    assert torch.equal(y, x * w[:, None]) and y.stride() == (x * 2).stride()
+    x = torch.arange(6.0).reshape(2, 3, 1).expand(2, 3, 5)
+    y, _ = scale(x, w)
     assert torch.equal(y, x * w[:, None]) and y.is_contiguous()
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+@pytest.mark.parametrize(
+    "body, twin, follows",
+    [
+        ("y[...] = x * u + N", lambda x, u: x * u + 5, True),
+        ("for r in parallel(R): y[r, :] = x[r, :] - u[r, :]", torch.sub, True),
+        ("y[...] = x + arange(N)", lambda x, u: x + torch.arange(5), False),
+        ("y[...] = x[:, ::-1] * u", lambda x, u: x.flip(2) * u, False),
+        ("y[...] = x + u[0, 1]", lambda x, u: x + u[0, 0, 1], False),
+        ("for r in parallel(R): y[r, :] = r", lambda x, u: torch.arange(6.0).view(2, 3, 1), False),
+    ],
+)
+def test_only_a_point_wise_kernel_follows_the_order_within_a_batch(order, body, twin, follows):
+    kernel = tilex.compile(f"def k(x: f32[*R, N], u: f32[*R, N], y: Out[f32[*R, N]]):\n  {body}")
+    x = permuted(order)
+    y = kernel(x, x + 1)
+    assert y.stride() == x.stride() if follows else y.is_contiguous()
+    for found in y, kernel(x, x + 1, out=torch.empty_like(x)), kernel(x, (x + 1).contiguous()):
+        assert torch.equal(found, twin(x, x + 1).expand_as(x))
 
 
 def test_an_operator_keeps_to_its_shape_function():

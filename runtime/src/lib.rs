@@ -18,7 +18,7 @@ mod pool;
 mod tensor;
 
 pub use call::{Argument, Call, Launch};
-pub use code::{Code, Executable, Precedents, check_host};
+pub use code::{Code, Executable, LaunchCache, check_host};
 pub use error::{Category, Error, Result};
 pub use float_environment::with_default_floats;
 pub use fork::without_fork;

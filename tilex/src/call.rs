@@ -2,7 +2,7 @@
 
 use crate::wording::alternatives;
 use crate::{Argument, DType, Error, ErrorKind, Kernel, ParameterKind, Report, Result, Tensor};
-use tilex_abi::{AxisOrder, Number, Strides};
+use tilex_abi::Number;
 use tilex_ascend::model::Counters;
 use tilex_runtime as runtime;
 
@@ -103,16 +103,16 @@ impl<'a> Call<'a> {
                 };
                 types.iter().map(one).collect()
             };
-            let (precedents, given) = (&call.kernel.precedents, call.arguments());
+            let (launch_cache, given) = (&call.kernel.launch_cache, call.arguments());
             if call.is_plain()
-                && let Some(published) = precedents.recall_outputs(given, publish)
+                && let Some(published) = launch_cache.recall_outputs(given, publish)
             {
                 return Ok(published);
             }
             let types = call.declared_output_types()?;
             let published = publish(&types);
             if call.is_plain() {
-                precedents.record_outputs(given, types);
+                launch_cache.record_outputs(given, types);
             }
             Ok(published)
         })
@@ -139,10 +139,17 @@ impl<'a> Call<'a> {
         let axes = declared(parameters.iter().position(|each| each.name == name)?)?;
         let (_, model) = tensors()
             .find(|&(position, view)| declared(position) == Some(axes) && view.shape() == shape)?;
-        // Within a batch of several axes, the loops could not follow.
-        let order = AxisOrder::of(shape, model.strides())
-            .filter(|_| !model.is_dense() && shape.len() == axes.len())?;
-        Some(Strides::Permuted(order).order(shape.len()).collect())
+        // Within a batch of several axes, only a point-wise kernel's loops can follow.
+        let is_pointwise =
+            || self.fitted(|call| self.kernel.typed(call.dtype_variables())?.is_pointwise());
+        let can_follow = shape.len() == axes.len() || is_pointwise().unwrap_or(false);
+        let mut order = Vec::from_iter(0..shape.len());
+        let apart =
+            |axis: usize| (shape[axis] != 1).then_some(model.strides()[axis].unsigned_abs());
+        order.sort_by_key(|&axis| apart(axis).map(std::cmp::Reverse));
+        let is_row_major = order.iter().filter(|&&axis| shape[axis] != 1).is_sorted();
+        let repeats = (0..shape.len()).any(|axis| apart(axis) == Some(0));
+        (can_follow && !is_row_major && !repeats && !model.is_empty()).then_some(order)
     }
 
     fn declared_output_types(&self) -> Result<Vec<OutputType>> {

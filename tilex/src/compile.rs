@@ -6,8 +6,10 @@ use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use tilex_abi::{Addressing, Signature};
 use tilex_backends::{Lowered, Target, lower};
-use tilex_planner::partition::{Partition, partition};
-use tilex_planner::{Forced, Layout, Plan, PlanError, Problem, Resolved, Search};
+use tilex_planner::partition::{Conditions, Partition, partition};
+use tilex_planner::{
+    Effort, Forced, Layout, Plan, PlanError, Problem, Resolved, Search, Transform,
+};
 use tilex_runtime::with_default_floats;
 use tilex_xir::ir::{Kernel, Param};
 use tilex_xir::verify;
@@ -30,6 +32,9 @@ pub struct Job<'a> {
     /// As the [generator sees it](Generator::view_of).
     pub target: Target,
     pub generator: Generator,
+    pub effort: Effort,
+    /// How many threads the work is cut for.
+    pub threads: usize,
 }
 
 /// What each step of the pipeline gave.
@@ -60,9 +65,13 @@ impl Job<'_> {
             let (plan, search) = match self.planning {
                 Planning::Given(plan) => (plan, None),
                 Planning::Search(forced) => {
-                    searched = pass("the planner", || tilex_planner::search(problem, forced))?
-                        .map_err(refused)?;
+                    searched = pass("the planner", || {
+                        tilex_planner::search(problem, forced, self.effort)
+                    })?
+                    .map_err(refused)?;
                     searched.plan.transforms = transforms.clone();
+                    searched.plan.threads =
+                        transforms.contains(&Transform::Bands).then_some(self.threads);
                     (&searched.plan, Some(&searched))
                 }
             };
@@ -89,12 +98,18 @@ impl Job<'_> {
         let Addressing { strides, in_place, .. } = self.addressing;
         let pairs: Vec<_> =
             in_place.iter().map(|&(input, output)| (param(input), param(output))).collect();
-        let allowed = match self.planning {
-            Planning::Given(plan) => plan.transforms.clone(),
-            Planning::Search(forced) => forced.transforms(),
+        let (allowed, threads) = match self.planning {
+            Planning::Given(plan) => (&plan.transforms, plan.threads.unwrap_or(1)),
+            Planning::Search(forced) => (&forced.transforms(), self.threads),
         };
-        let Partition { kernel, transforms } =
-            pass(PASS, || partition(kernel, &pairs, strides, &self.target.machine, &allowed))?;
+        let conditions = Conditions {
+            in_place: &pairs,
+            strides,
+            machine: &self.target.machine,
+            threads,
+            allowed,
+        };
+        let Partition { kernel, transforms } = pass(PASS, || partition(kernel, &conditions))?;
         Ok(Partition { kernel: verified(PASS, kernel)?, transforms })
     }
 }

@@ -14,6 +14,7 @@ pub struct Disk(Option<KeyBuilder>);
 pub enum Question<'a> {
     /// The answer is empty. That there is one says that the front end accepts the kernel.
     IsValid,
+    IsPointwise,
     AllowsInPlace {
         input: usize,
         output: usize,
@@ -64,15 +65,16 @@ impl Question<'_> {
     fn add_to(&self, key: KeyBuilder) -> KeyBuilder {
         let job = match self {
             Self::IsValid => return key.part("valid"),
+            Self::IsPointwise => return key.part("pointwise"),
             Self::AllowsInPlace { input, output } => {
                 return key.part(format!("in place {input} {output}"));
             }
             Self::Code(job) => job,
         };
         // The signature follows from the source. Naming every field keeps a new one from being missed.
-        let Job { signature: _, addressing, planning, target, generator } = job;
+        let Job { signature: _, addressing, planning, target, generator, effort, threads } = job;
         key.part("code")
-            .part(format!("{addressing:?} {planning:?} {generator:?}"))
+            .part(format!("{addressing:?} {planning:?} {generator:?} {effort:?} {threads}"))
             .part(generator.version())
             .part(target.identity())
     }

@@ -1,7 +1,8 @@
 //! Code of its own for each shape that has used enough time.
 //!
-//! A kernel starts with code for any size. Every plan gives the same bits, so it can switch to code
-//! with its dims bound between two calls. Nothing here takes a lock, and a race only miscounts time.
+//! A kernel starts with code for any size that is quick to compile. Every plan gives the same bits, so
+//! between two calls it can switch to code with its dims bound or, if no shape stays, to better code for
+//! any size. Nothing here takes a lock, and a race only miscounts time.
 
 use crate::cache::Cache;
 use crate::compile::Job;
@@ -20,6 +21,8 @@ const USUAL_WAIT: Duration = Duration::from_millis(10);
 const MOST_SHAPES: usize = 64;
 /// A compilation has paid off once its code has run for so many times as long as it took.
 const PAYOFF: u64 = 4;
+/// The first code serves for so many waits, so that a shape that stays never needs the better code.
+const FIRST_CODE_WAITS: u64 = 4;
 /// One run is timed for about so much work, and the others are taken to be like it.
 const SAMPLE_NANOS: u64 = 1_000_000;
 
@@ -38,6 +41,7 @@ pub fn wait_from_environment() -> Result<Option<Duration>> {
 
 pub struct HotShapes {
     wait: Option<Duration>,
+    first_code_nanos: AtomicU64,
     recent: Ledger,
     specialised: Cache<Specialised>,
 }
@@ -53,12 +57,28 @@ struct Specialised {
 
 impl HotShapes {
     pub fn new(wait: Option<Duration>) -> Self {
-        Self { wait, recent: Ledger::default(), specialised: Cache::default() }
+        Self {
+            wait,
+            first_code_nanos: AtomicU64::new(0),
+            recent: Ledger::default(),
+            specialised: Cache::default(),
+        }
     }
 
-    /// The bindings of the launch's own code, if it has any.
-    pub fn bindings(&self, launch: &Launch) -> Option<&Bindings> {
-        self.find(launch).filter(|own| own.code.is_some()).map(|own| &own.bindings)
+    /// The meter of the first code, for as long as that serves.
+    pub fn first_code(&self) -> Option<Meter<'_>> {
+        let full = nanos(self.wait?).saturating_mul(FIRST_CODE_WAITS);
+        Some(Meter { nanos: &self.first_code_nanos, full }).filter(|meter| !meter.is_full())
+    }
+
+    /// The kernel that the launch's own code comes from, if it has such code or can earn it, and in the
+    /// second case the time that this takes.
+    pub fn eventual(&self, typed: &Typed, launch: &Launch) -> Option<(Typed, Option<Duration>)> {
+        let wait = match self.find(launch) {
+            Some(own) => own.code.as_ref().map(|_| None)?,
+            None => Some(Duration::from_nanos(self.meter(typed, launch)?.full)),
+        };
+        Some((bound(typed, launch)?, wait))
     }
 
     /// The launch's own code, compiled now if it is due, and the meter to charge the run to.
@@ -112,17 +132,8 @@ impl HotShapes {
         let make = || {
             let (start, dims) = (Instant::now(), bound_dims(typed, launch).collect());
             let bindings = Bindings { dims, ..typed.bindings.clone() };
-            let compile = || {
-                let bound = Typed::new(typed.origin.clone(), bindings.clone()).ok()?;
-                // Equal dims let other phases merge, so the verdict on the open kernel may not hold.
-                let may_stay = |&(input, output): &(usize, usize)| {
-                    bound.allows_in_place(input, output).unwrap_or(false)
-                };
-                let is_safe = launch.addressing().in_place.iter().all(may_stay);
-                is_safe.then(|| bound.load(&job().ok()?).ok())?
-            };
             Ok::<_, std::convert::Infallible>(Specialised {
-                code: compile(),
+                code: bound(typed, launch).and_then(|bound| bound.load(&job().ok()?).ok()),
                 bindings,
                 addressing: launch.addressing().clone(),
                 used_nanos: AtomicU64::new(0),
@@ -132,6 +143,16 @@ impl HotShapes {
         let Ok(own) = self.specialised.find_or_make(|own| own.serves(launch), make);
         own
     }
+}
+
+/// The kernel with the launch's dims, if it can serve the launch.
+fn bound(typed: &Typed, launch: &Launch) -> Option<Typed> {
+    let bindings = Bindings { dims: bound_dims(typed, launch).collect(), ..typed.bindings.clone() };
+    let bound = Typed::new(typed.origin.clone(), bindings).ok()?;
+    // Equal dims let other phases fuse, so the verdict on the open kernel may not hold.
+    let may_stay =
+        |&(input, output): &(usize, usize)| bound.allows_in_place(input, output).unwrap_or(false);
+    launch.addressing().in_place.iter().all(may_stay).then_some(bound)
 }
 
 /// The launch's dims. A batch of several axes stays open, since its code counts along each of them.

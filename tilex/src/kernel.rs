@@ -16,12 +16,17 @@ use crate::{Backend, Call, Error, Object, Options, Parameter, Report, Result, So
 use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
-use tilex_abi::{Addressing, Bindings, DType, DTypeSpec, Signature};
+use std::time::{Duration, Instant};
+use tilex_abi::{Addressing, AxisOrder, Bindings, DType, DTypeSpec, Signature, Strides};
 use tilex_ascend::model::Counters;
 use tilex_backends::aot::Symbol;
 use tilex_backends::{Target, packet};
-use tilex_runtime::{self as runtime, Launch, Precedents, Threads};
+use tilex_planner::{Effort, Forced};
+use tilex_runtime::{self as runtime, Launch, LaunchCache, Threads};
+
+/// Work is cut for at most so many threads, and for exported code whose options name none, for so many.
+const MOST_PLANNED_THREADS: usize = 16;
+const EXPORTED_THREADS: usize = 4;
 
 /// A kernel that is ready to call, from any number of threads at once. It prints as its signature.
 ///
@@ -42,9 +47,12 @@ pub struct Kernel {
     export_target: Result<Target>,
     symbol: Option<Symbol>,
     threads: Threads,
+    export_threads: usize,
+    /// How tensors are taken to lie where no call says.
+    assumed: Addressing,
     typed: Cache<Typed>,
     hot: HotShapes,
-    pub(crate) precedents: Precedents,
+    pub(crate) launch_cache: LaunchCache,
     /// If it is one, each call picks another kernel, and only `parameters` describes the calls.
     pub(crate) operation: Option<Box<Operation>>,
 }
@@ -101,6 +109,7 @@ impl Kernel {
             doc: declared.docstring.clone(),
             parameters: signature.parameters.iter().map(describe).collect(),
             bindings: options.bindings(&signature)?,
+            assumed: Addressing::dense(&signature),
             origin: Origin { source: source.clone(), position, signature, disk },
             planning,
             backend: options.backend,
@@ -112,9 +121,10 @@ impl Kernel {
             target,
             symbol: options.chosen_symbol()?,
             threads: options.thread_limit()?,
+            export_threads: options.threads.unwrap_or(EXPORTED_THREADS),
             typed: Cache::default(),
             hot: HotShapes::new(wait),
-            precedents: Precedents::default(),
+            launch_cache: LaunchCache::default(),
             operation: None,
         };
         if kernel.bindings.dtype_variables.iter().all(Option::is_some) {
@@ -152,7 +162,7 @@ impl Kernel {
         match self.backend {
             _ if self.is_for_ascend => ascend::plan(typed, &typed.bindings.dims).map(drop),
             Backend::Interp => Ok(()),
-            _ => self.inspect(typed, &self.dense(), |_| Ok(())),
+            _ => self.inspect(typed, &self.assumed, |_| Ok(())),
         }
     }
 
@@ -160,7 +170,7 @@ impl Kernel {
     /// to be `f32`, or `i64` where it serves as an index. See also [`Call::explain`].
     pub fn explain(&self) -> Result<Report> {
         let typed = self.typed_by_default()?;
-        self.inspect(typed, &self.dense(), |stages| Ok(self.report(&typed.bindings, stages)))
+        self.inspect(typed, &self.assumed, |stages| Ok(self.report(&typed.bindings, stages)))
     }
 
     /// The kernel at one stage of compilation, under the assumptions of [`explain`](Self::explain).
@@ -184,8 +194,8 @@ impl Kernel {
             let Assembled { module, target, .. } = &self.assemble(generator)?;
             return show(module, target);
         }
-        let dense = self.dense();
-        self.job(&dense, generator)?.run(xir, |stages| show(&stages.lowered.module, stages.target))
+        self.job(&self.assumed, generator)?
+            .run(xir, |stages| show(&stages.lowered.module, stages.target))
     }
 
     /// Compiles ahead of time, to an object and a C header that need nothing of tilex. The code is
@@ -198,9 +208,10 @@ impl Kernel {
     }
 
     fn assemble(&self, generator: Generator) -> Result<Assembled> {
-        let (typed, dense) = (self.typed_by_default()?, self.dense());
+        let typed = self.typed_by_default()?;
         let target = generator.view_of(self.export_target.as_ref().map_err(Error::clone)?);
-        let job = Job { target, ..self.job(&dense, generator)? };
+        let job =
+            Job { target, threads: self.export_threads, ..self.job(&self.assumed, generator)? };
         assemble(self, typed.xir()?, &typed.bindings, self.symbol.as_ref(), &job)
     }
 
@@ -229,7 +240,7 @@ impl Kernel {
     /// The quick way for arguments that are like those of a recent run.
     #[inline]
     pub(crate) fn repeat(&self, arguments: &[runtime::Argument]) -> Option<Result<()>> {
-        let outcome = self.precedents.repeat(arguments, self.threads)?;
+        let outcome = self.launch_cache.repeat(arguments, self.threads)?;
         Some(outcome.map_err(|error| self.source().locate(error)))
     }
 
@@ -254,40 +265,67 @@ impl Kernel {
     fn run_compiled(&self, typed: &Typed, launch: &Launch) -> Result<()> {
         let job = || self.job(launch.addressing(), Generator::of(self.backend));
         let (own, meter) = self.hot.code(typed, launch, job);
-        let code = own.map_or_else(|| typed.code(launch.addressing(), job), Ok)?;
-        let timing = meter.map(|meter| (meter, Instant::now()));
+        // Whoever forces a factor or binds every dim wants that code from the first call on.
+        let is_unforced =
+            matches!(&self.planning, Planning::Search(forced) if *forced == Forced::default());
+        let starts_quickly =
+            own.is_none() && meter.is_some() && self.backend == Backend::Llvm && is_unforced;
+        let first = self.hot.first_code().filter(|_| starts_quickly);
+        let quick = || {
+            Ok(Job {
+                effort: Effort::Quick,
+                ..self.job(launch.addressing(), Generator::Cranelift)?
+            })
+        };
+        let code = match own {
+            Some(own) => own,
+            None if first.is_some() => typed.code(launch.addressing(), Effort::Quick, quick)?,
+            None => typed.code(launch.addressing(), Effort::Full, job)?,
+        };
+        let start = meter.is_some().then(Instant::now);
         code.run(launch, self.threads).map_err(|error| self.source().locate(error))?;
-        let repeats = timing.map_or(u64::MAX, |(meter, start)| {
-            meter.charge(start.elapsed(), 1 + self.precedents.repeats_of(launch))
+        let repeats = start.map_or(u64::MAX, |start| {
+            let (time, runs) = (start.elapsed(), 1 + self.launch_cache.repeats_of(launch));
+            meter
+                .iter()
+                .chain(&first)
+                .map(|meter| meter.charge(time, runs))
+                .fold(u64::MAX, u64::min)
         });
         // SAFETY: `self.typed` and `self.hot` keep all code in boxes until `self` is dropped.
-        unsafe { self.precedents.record(launch, code, repeats) };
+        unsafe { self.launch_cache.record(launch, code, repeats) };
         Ok(())
     }
 
-    /// Compiles afresh as [`run`](Self::run) would, as far as packet IR, and lends `finish` the
-    /// bindings and each step's result.
+    /// Compiles afresh what [`run`](Self::run) would once warm, as far as packet IR. Lends `finish` the
+    /// bindings, each step's result, and how long the shape has to run first, if at all.
     pub(crate) fn inspect_call<T>(
         &self,
         call: &runtime::Call,
-        finish: impl FnOnce(&Bindings, &Stages) -> Result<T>,
+        finish: impl Fn(&Bindings, &Stages, Option<Duration>) -> Result<T>,
     ) -> Result<T> {
         let typed = self.typed(call.dtype_variables())?;
         let launch = self.prepare(typed, call)?;
+        let inspect = |typed: &Typed, wait| {
+            self.inspect(typed, launch.addressing(), |stages| finish(&typed.bindings, stages, wait))
+        };
         let own =
-            self.hot.bindings(&launch).map(|own| Typed::new(self.origin.clone(), own.clone()));
-        let own = own.transpose()?;
-        let typed = own.as_ref().unwrap_or(typed);
-        self.inspect(typed, launch.addressing(), |stages| finish(&typed.bindings, stages))
+            self.hot.eventual(typed, &launch).and_then(|(own, wait)| inspect(&own, wait).ok());
+        own.map_or_else(|| inspect(typed, None), Ok)
     }
 
     pub(crate) fn explain_call(&self, call: &runtime::Call) -> Result<Report> {
-        self.inspect_call(call, |bindings, stages| Ok(self.report(bindings, stages)))
+        self.inspect_call(call, |bindings, stages, wait| {
+            Ok(self.report(bindings, stages).after(wait))
+        })
     }
 
     /// Compiles afresh, under the assumptions of [`explain`](Self::explain).
-    pub(crate) fn inspect_dense<T>(&self, finish: impl FnOnce(&Stages) -> Result<T>) -> Result<T> {
-        self.inspect(self.typed_by_default()?, &self.dense(), finish)
+    pub(crate) fn inspect_assumed<T>(
+        &self,
+        finish: impl FnOnce(&Stages) -> Result<T>,
+    ) -> Result<T> {
+        self.inspect(self.typed_by_default()?, &self.assumed, finish)
     }
 
     fn inspect<T>(
@@ -303,14 +341,25 @@ impl Kernel {
         Report::new(self, bindings, &self.planning, stages)
     }
 
-    fn dense(&self) -> Addressing {
-        Addressing::dense(self.signature())
+    /// Makes exported code, reports and listings be for a tensor with its axes in this order.
+    pub(crate) fn assume_order(&mut self, tensor: &str, order: AxisOrder) {
+        let position = self.signature().parameters.iter().position(|each| each.name == tensor);
+        self.assumed.strides[position.expect("a tensor")] = Strides::Permuted(order);
     }
 
     fn job<'a>(&'a self, addressing: &'a Addressing, generator: Generator) -> Result<Job<'a>> {
         let target = generator.view_of(self.target.as_ref().map_err(Error::clone)?);
         let (signature, planning) = (self.signature(), &self.planning);
-        Ok(Job { signature, addressing, planning, target, generator })
+        let threads = self.threads.get().next_power_of_two().min(MOST_PLANNED_THREADS);
+        Ok(Job {
+            signature,
+            addressing,
+            planning,
+            target,
+            generator,
+            effort: Effort::Full,
+            threads,
+        })
     }
 
     pub(crate) fn typed_by_default(&self) -> Result<&Typed> {
@@ -350,10 +399,12 @@ impl Kernel {
             let allowed = || typed.allows_in_place(input, output).map_err(|e| failure.set(Some(e)));
             can_adapt && allowed() == Ok(true)
         });
-        match failure.into_inner() {
-            Some(error) => Err(error),
-            None => launch.map_err(Error::runtime),
+        let mut launch = failure.into_inner().map_or(launch.map_err(Error::runtime), Err)?;
+        let is_compiled = matches!(self.backend, Backend::Llvm | Backend::Cranelift);
+        if launch.has_one_other_order() && is_compiled && typed.is_pointwise()? {
+            launch.ignore_order();
         }
+        Ok(launch)
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Options {
     settings: Vec<(String, Setting)>,
     plan: PlanRequest,
     pub(crate) backend: Backend,
-    threads: Option<usize>,
+    pub(crate) threads: Option<usize>,
     specialise_after: Option<Option<Duration>>,
     target: Option<String>,
     cpu: Option<String>,

@@ -6,13 +6,13 @@ use crate::codegen::Product;
 use crate::compile::{Job, param, pass, verified};
 use crate::disk::{Disk, Question};
 use crate::{Error, ErrorKind, Result, Source};
-use once_cell::race::OnceBox;
+use once_cell::race::{OnceBool, OnceBox};
 use std::sync::Arc;
 use tilex_abi::{Addressing, Bindings, Signature};
 use tilex_ascend::model::Simulator;
-use tilex_planner::partition;
+use tilex_planner::{Effort, partition};
 use tilex_runtime::{self as runtime, Code, Executable};
-use tilex_xir::ir;
+use tilex_xir::{analysis, ir};
 
 /// Where a kernel comes from.
 #[derive(Clone)]
@@ -41,14 +41,15 @@ pub struct Typed {
     xir: OnceBox<ir::Kernel>,
     /// For pairs `(input, output)` met so far: whether they may be the same elements.
     in_place: Cache<((usize, usize), bool)>,
-    code: Cache<(Addressing, Executable)>,
+    is_pointwise: OnceBool,
+    code: Cache<(Addressing, Effort, Executable)>,
     pub simulator: OnceBox<Simulator>,
 }
 
 impl Typed {
     pub fn new(origin: Origin, bindings: Bindings) -> Result<Self> {
-        let (xir, in_place, code, simulator) = Default::default();
-        let typed = Self { origin, bindings, xir, in_place, code, simulator };
+        let (xir, in_place, is_pointwise, code, simulator) = Default::default();
+        let typed = Self { origin, bindings, xir, in_place, is_pointwise, code, simulator };
         typed.recall(Question::IsValid, || typed.xir().map(|_| Vec::new()))?;
         Ok(typed)
     }
@@ -71,17 +72,26 @@ impl Typed {
         found.map(|&(_, allowed)| allowed)
     }
 
-    /// The code for `addressing`. `job` must be the same each time, but for that.
+    pub fn is_pointwise(&self) -> Result<bool> {
+        let analyse = || Ok(vec![u8::from(analysis::is_pointwise(self.xir()?))]);
+        self.is_pointwise
+            .get_or_try_init(|| Ok(self.recall(Question::IsPointwise, analyse)? == [1]))
+    }
+
+    /// The code for `addressing` and `effort`. `job` must be the same each time, but for those.
     #[inline]
     pub fn code<'a>(
         &self,
         addressing: &Addressing,
+        effort: Effort,
         job: impl FnOnce() -> Result<Job<'a>>,
     ) -> Result<&Executable> {
-        let load = || job().and_then(|job| Ok((job.addressing.clone(), self.load(&job)?)));
+        let load = || job().and_then(|job| Ok((job.addressing.clone(), effort, self.load(&job)?)));
         // Code for looser strides would be right too, but slower.
-        let found = self.code.find_or_make(|(assumed, _)| assumed == addressing, load);
-        found.map(|(_, executable)| executable)
+        let found = self
+            .code
+            .find_or_make(|(assumed, made, _)| assumed == addressing && *made == effort, load);
+        found.map(|(.., executable)| executable)
     }
 
     /// Compiles, or asks the disk cache. The caller keeps the code.

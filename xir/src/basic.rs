@@ -173,7 +173,7 @@ pub trait Basic: Sized {
 
     /// `special` where `condition` holds and `usual` elsewhere. `special` runs, on all lanes, only
     /// when some lane needs it.
-    fn rarely<const N: usize>(
+    fn unlikely<const N: usize>(
         &mut self,
         condition: Self::Value,
         usual: [Self::Value; N],
@@ -217,7 +217,7 @@ impl Basic for Direct {
     }
 
     #[inline(always)]
-    fn rarely<const N: usize>(
+    fn unlikely<const N: usize>(
         &mut self,
         condition: Scalar,
         usual: [Scalar; N],

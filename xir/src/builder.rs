@@ -94,7 +94,7 @@ impl Builder {
     }
 
     /// Closes the innermost block. One that no operation then takes is dropped by
-    /// [`tidy`](crate::transform::tidy).
+    /// [`remove_dead_code`](crate::transform::remove_dead_code).
     pub fn close(&mut self, yields: Vec<Value>) -> Block {
         let (block, keys) = self.open.pop().expect("a block is open");
         for key in keys {
@@ -201,11 +201,13 @@ impl Builder {
                 Err(constants
                     .map_or(op.clone(), |args| Op::Const(elementwise::evaluate(*function, &args))))
             }
-            Op::Broadcast { value, axes, shape } if axes.len() == shape.len() => Ok(*value),
+            Op::Broadcast { value, axes, shape } if axes.iter().copied().eq(0..shape.len()) => {
+                Ok(*value)
+            }
             Op::Broadcast { value, axes: outer, shape } => match self.kernel.definition(*value) {
                 Some(Op::Broadcast { value, axes, .. }) => {
                     let axes = axes.iter().map(|&axis| outer[axis]).collect();
-                    Err(Op::Broadcast { value: *value, axes, shape: shape.clone() })
+                    self.simplify(Op::Broadcast { value: *value, axes, shape: shape.clone() })
                 }
                 _ => Err(op),
             },

@@ -4,8 +4,10 @@
 //! Only [`Op::Check`] can fail, and every subscript is in range once the checks before it pass.
 
 mod index;
+mod map;
 
 pub use index::{Combine, Indices, Scatter};
+pub use map::IndexMap;
 
 use crate::elementwise::Elementwise;
 use crate::sym::Sym;
@@ -140,6 +142,12 @@ impl Subscript {
     /// The first `len` positions.
     pub fn prefix(len: Sym) -> Self {
         Self::Range { start: 0.into(), step: 1.into(), len }
+    }
+
+    /// The first position.
+    pub fn start(&self) -> &Sym {
+        let (Self::Point(start) | Self::Range { start, .. }) = self;
+        start
     }
 
     /// Subscripts that take all of `shape`.
@@ -321,8 +329,8 @@ pub enum Op {
     /// The `i64` tile `0, 1, ..., len - 1`.
     Iota(Sym),
     Map(Elementwise, Vec<Value>),
-    /// Axis `i` of `value` becomes axis `axes[i]` of `shape`, with the same length and in the same
-    /// order. Along the other axes the value repeats.
+    /// Axis `i` of `value` becomes axis `axes[i]` of `shape`, with the same length. Along the other
+    /// axes the value repeats. With `axes` out of order, this transposes.
     Broadcast {
         value: Value,
         axes: Vec<usize>,
@@ -548,6 +556,13 @@ impl Kernel {
             Op::For { carried, .. } => return types(carried),
             Op::If { then, .. } => return types(&self[*then].yields),
         }]
+    }
+
+    /// Whether some operation in `block`, at any depth, passes `test`.
+    pub fn contains(&self, block: Block, test: impl Fn(&Op) -> bool) -> bool {
+        let mut found = false;
+        self.walk(block, &mut |inst| found |= test(&self[inst].op));
+        found
     }
 
     /// Visits the instructions of `block` at every depth, each before those it contains.

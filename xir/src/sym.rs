@@ -136,6 +136,15 @@ impl Sym {
         found
     }
 
+    pub fn dims(&self) -> Vec<Dim> {
+        let of_atom = |atom: &Atom| match atom {
+            Atom::Dim(dim) => vec![*dim],
+            Atom::Value(_) => Vec::new(),
+            Atom::Pair(_, pair) => pair.iter().flat_map(Self::dims).collect(),
+        };
+        self.atoms().flat_map(of_atom).collect()
+    }
+
     /// Whether the dims alone determine it.
     pub fn is_static(&self) -> bool {
         !self.any_value(|_| true)

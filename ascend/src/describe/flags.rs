@@ -109,7 +109,7 @@ struct Hazard {
 }
 
 #[derive(Clone, Copy)]
-struct Access {
+struct BufferUse {
     buffer: usize,
     pipe: Pipe,
     writes: bool,
@@ -195,7 +195,7 @@ impl Waits {
             }
             _ => list(statement, operands, &mut accesses),
         }
-        for &Access { buffer, pipe: to, writes } in &accesses {
+        for &BufferUse { buffer, pipe: to, writes } in &accesses {
             for from in PIPES {
                 let [read, written] = self.0[buffer][from as usize].map(|set| set & bit(to) == 0);
                 if written || read && writes {
@@ -203,7 +203,7 @@ impl Waits {
                 }
             }
         }
-        for Access { buffer, pipe, writes } in accesses {
+        for BufferUse { buffer, pipe, writes } in accesses {
             // Only the scalar pipe orders itself.
             self.0[buffer][pipe as usize][usize::from(writes)] = bit(pipe) & bit(Pipe::S);
             if pipe == Pipe::S && !writes {
@@ -214,8 +214,8 @@ impl Waits {
     }
 }
 
-fn list(statement: &Statement, operands: usize, accesses: &mut Vec<Access>) {
-    let mut add = |buffer, pipe, writes| accesses.push(Access { buffer, pipe, writes });
+fn list(statement: &Statement, operands: usize, accesses: &mut Vec<BufferUse>) {
+    let mut add = |buffer, pipe, writes| accesses.push(BufferUse { buffer, pipe, writes });
     let assigned = match statement {
         Statement::Assign { target, .. } => Some(target.node()),
         _ => None,

@@ -17,7 +17,7 @@
 use super::combine::{Buffers, Rule};
 use super::geometry::Geometry;
 use super::indices::Indices;
-use super::scatter::{self, Run};
+use super::scatter::{self, UpdateRun};
 use crate::describe::{Builder, Elem, Expr, Global, Kernel, Pieces, Tensor, View, int};
 use crate::operation::Operation;
 use crate::tiling::Tiler;
@@ -68,7 +68,7 @@ pub fn launches(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr
                 indices.fetch(k, k0.clone(), n);
                 k.load(&b.src, Tensor::Src.at(rule.src, row * len + k0), Pieces::one(n));
                 rule.prepare(k, b, n);
-                Run::along_row(indices).apply(k, &rule, b, [&int(0), axis, n]);
+                UpdateRun::along_row(indices).apply(k, &rule, b, [&int(0), axis, n]);
             });
         };
     let buffers = |k: &mut Builder| rule.buffers(k, [axis.clone(), axis.clone(), chunk.clone()]);

@@ -78,7 +78,7 @@ pub fn flat(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, Ke
                         unless_held(k, held, index_at, |k| indices.fetch(k, index_at.clone(), n));
                         k.load(&b.src, Tensor::Src.at(rule.src, src_at + k0), Pieces::one(n));
                         rule.prepare(k, b, n);
-                        Run::along_row(indices).apply(k, &rule, b, [a0, span, n]);
+                        UpdateRun::along_row(indices).apply(k, &rule, b, [a0, span, n]);
                     });
                     k.may_be_empty();
                     rule.divide_elements(k, b, span);
@@ -150,7 +150,8 @@ fn strided(
                         rule.prepare(k, b, &(n * src_pitch));
                         k.each("r", 0, n, |k, r| {
                             let index = indices.index.from(r * index_pitch);
-                            let run = Run { index, update_at: r * src_pitch, pitch: Some(pitch) };
+                            let run =
+                                UpdateRun { index, update_at: r * src_pitch, pitch: Some(pitch) };
                             run.apply(k, &rule, b, [a0, span, indexed]);
                         });
                     });
@@ -167,14 +168,14 @@ fn strided(
 }
 
 /// Neighbouring indices and updates in UB.
-pub struct Run<'a> {
+pub struct UpdateRun<'a> {
     index: View,
     update_at: Expr,
     /// Of the piece's rows, if each update is for a column of its own.
     pitch: Option<&'a Expr>,
 }
 
-impl Run<'_> {
+impl UpdateRun<'_> {
     /// All that are in UB, where they are for one row.
     pub fn along_row(indices: &Indices) -> Self {
         Self { index: indices.index.clone(), update_at: int(0), pitch: None }

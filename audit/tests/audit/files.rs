@@ -103,8 +103,8 @@ fn what_is_no_bundle_gets_one_finding() {
         assert_finds(&verdict, Check::Files, phrase);
         assert_eq!(verdict.findings.len(), 1);
     }
-    bundle.write("experiment.json", r#"{"version": 2, "all": "new"}"#);
+    bundle.write("experiment.json", r#"{"version": 3, "all": "new"}"#);
     let verdict = audit(&bundle);
-    assert_finds(&verdict, Check::Format, "version: is 2, but this tilex reads 1");
+    assert_finds(&verdict, Check::Format, "version: is 3, but this tilex reads 1 and 2");
     assert_eq!(verdict.findings.len(), 1);
 }

@@ -41,7 +41,7 @@ pub fn workspace_bytes(interface: &Interface, measure: Func) -> Function {
     let status = b.define(Expr::Call(measure, vec![slots, tasks, measured]), Ty::I32);
     let (zero, failed, is_negative) = (b.int(0), b.ne(status, 0), b.lt(tasks, 0));
     let is_rejected = b.or(failed, is_negative);
-    b.rarely(is_rejected, |b| b.push(Stmt::Return(Some(zero))));
+    b.unlikely(is_rejected, |b| b.push(Stmt::Return(Some(zero))));
     let bytes = read(&mut b, measured, Measured::TOTAL_BYTES);
     end(b, bytes)
 }

@@ -37,9 +37,9 @@ pub fn launch(interface: &Interface, sets: &[Entries], measure: Func, exchange: 
     let filled: Vec<Val> = outputs.map(|output| b.ne(output.bytes, 0)).collect();
     let has_work = any(b, filled);
     let is_idle = b.not(has_work);
-    b.rarely(is_idle, |b| give(b, 0));
+    b.unlikely(is_idle, |b| give(b, 0));
     let failed = b.ne(status, 0);
-    b.rarely(failed, |b| b.push(Stmt::Return(Some(status))));
+    b.unlikely(failed, |b| b.push(Stmt::Return(Some(status))));
 
     extents.push(Extent {
         parameter: None,
@@ -81,7 +81,7 @@ pub fn launch(interface: &Interface, sets: &[Entries], measure: Func, exchange: 
                 _ => run(b, sets[0])[0],
             };
             let failed = b.ne(status, 0);
-            b.rarely(failed, |b| {
+            b.unlikely(failed, |b| {
                 publish(b, local, workspace, tasks, exchange);
                 b.push(Stmt::Return(Some(status)));
             });
@@ -170,7 +170,7 @@ fn check_overlap(b: &mut Builder, interface: &Interface, extents: &[Extent]) -> 
                 b.ne(other_bytes, 0),
             ];
             let meets = conditions.into_iter().reduce(|x, y| b.and(x, y)).expect("four");
-            b.rarely(meets, |b| {
+            b.unlikely(meets, |b| {
                 let (word, place) = (b.div(earlier, BITS as i64), b.and(earlier, BITS as i64 - 1));
                 let word = b.offset(output, word, WORD);
                 let (bits, bit) = (read(b, word, ALLOWED), b.apply(Prim::Shl, &[one, place]));

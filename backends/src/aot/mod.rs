@@ -191,7 +191,7 @@ fn give(b: &mut Builder, status: i64) {
 }
 
 fn reject_if(b: &mut Builder, condition: Val, rejection: Rejection) {
-    b.rarely(condition, |b| give(b, rejection as i64));
+    b.unlikely(condition, |b| give(b, rejection as i64));
 }
 
 fn any(b: &mut Builder, conditions: impl IntoIterator<Item = Val>) -> Val {

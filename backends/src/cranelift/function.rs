@@ -173,7 +173,7 @@ impl<'a> Translator<'a> {
             }
             Stmt::MaskedStore { .. }
             | Stmt::StoreLanes { .. }
-            | Stmt::StreamStore { .. }
+            | Stmt::NonTemporalStore { .. }
             | Stmt::Fence
             | Stmt::Prefetch(_) => {
                 unreachable!("an earlier pass removes this")

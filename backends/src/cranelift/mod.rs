@@ -67,7 +67,7 @@ pub fn machine(machine: &Machine) -> Machine {
         vector_bytes: REGISTER_BYTES,
         masked_access: MaskedAccess::None,
         datapath_bytes: REGISTER_BYTES,
-        has_streaming_stores: false,
+        has_non_temporal_stores: false,
         // The other kinds count on prefetches, which Cranelift lacks.
         misses: Misses::Overlap,
         permutes_words: false,

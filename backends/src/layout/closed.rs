@@ -78,13 +78,13 @@ pub fn refusals(function: &Function, local_lanes: usize) -> FxHashMap<Temp, Refu
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::packet::{Builder, Func, Limits, Place, Ty};
+    use crate::packet::{Builder, Func, Limits, TempPosition, Ty};
     use cranelift_entity::EntityRef;
     use tilex_abi::DType;
 
     struct Parts {
         out: Val,
-        place: Place,
+        place: TempPosition,
         slot: Val,
     }
 
@@ -94,7 +94,8 @@ mod tests {
         let [storage, out] = b.params();
         let temp = Temp::new(0);
         let array = b.define(Expr::Alloca { temp, storage }, Ty::Pointer);
-        let place = Place { array, dtype: DType::F32, elements: b.int(16), position: b.int(8) };
+        let place =
+            TempPosition { array, dtype: DType::F32, elements: b.int(16), position: b.int(8) };
         let (address, value) =
             (b.define(Expr::Slot(place), Ty::Pointer), b.zero(Ty::Data(DType::F32, 4)));
         b.push(Stmt::StoreLanes { address, value, limits: Limits::default() });

@@ -12,8 +12,8 @@ mod closed;
 
 pub use closed::{Refusal, refusals};
 
-use crate::memory::{Access, Run, prefix_mask};
-use crate::packet::{Builder, Expr, Function, Limits, Place, Rewriter, Stmt, Val, walk};
+use crate::memory::{Run, Transfer, prefix_mask};
+use crate::packet::{Builder, Expr, Function, Limits, Rewriter, Stmt, TempPosition, Val, walk};
 use rustc_hash::FxHashMap;
 use tilex_planner::schedule::Temp;
 use tilex_planner::{Layout, MaskedAccess, Packet};
@@ -38,12 +38,12 @@ pub fn lay_out(
         _ => {}
     });
     let locate = |copy: &Rewriter, address: Val| {
-        let (place, step): (Place, Option<Val>) = addresses[&address];
+        let (place, step): (TempPosition, Option<Val>) = addresses[&address];
         let [array, elements, position] =
             [place.array, place.elements, place.position].map(|val| copy.val(val));
         let layout = arrays.get(&place.array).copied();
         Located {
-            place: Place { array, elements, position, ..place },
+            place: TempPosition { array, elements, position, ..place },
             step: step.map(|step| copy.val(step)),
             layout,
             packet,
@@ -77,7 +77,7 @@ pub fn lay_out(
 }
 
 struct Located {
-    place: Place,
+    place: TempPosition,
     /// `None` for a lane's own slot.
     step: Option<Val>,
     layout: Option<Layout>,
@@ -87,14 +87,14 @@ struct Located {
 
 impl Located {
     /// Under SoA, a slot that all lanes have in common is one run.
-    fn common_slot(&self, b: &mut Builder, limits: Limits) -> Option<Access> {
-        let Place { array, dtype, position, .. } = self.place;
+    fn common_slot(&self, b: &mut Builder, limits: Limits) -> Option<Transfer> {
+        let TempPosition { array, dtype, position, .. } = self.place;
         (self.layout == Some(Layout::Soa) && b.lanes(position) == 1).then(|| {
             let run = Run {
                 start: b.offset(array, position, self.packet.programs() * dtype.size()),
                 step: b.int(1),
             };
-            Access {
+            Transfer {
                 dtype,
                 runs: vec![run],
                 lanes: self.packet.width,
@@ -105,8 +105,8 @@ impl Located {
         })
     }
 
-    fn by_program(&self, b: &mut Builder, limits: Limits) -> Access {
-        let Place { array, dtype, elements, position } = self.place;
+    fn by_program(&self, b: &mut Builder, limits: Limits) -> Transfer {
+        let TempPosition { array, dtype, elements, position } = self.place;
         let (lanes, size, one) = (self.packet.local_lanes, dtype.size(), b.int(1));
         let run = |program: usize| {
             let position = b.lane(position, program * lanes);
@@ -129,7 +129,7 @@ impl Located {
             Run { start: b.offset(first, index, size), step }
         };
         let runs = (0..self.packet.programs()).map(run).collect();
-        Access { dtype, runs, lanes, count: limits.count, masked: self.masked }
+        Transfer { dtype, runs, lanes, count: limits.count, masked: self.masked }
             .guarded(b, limits.guard)
     }
 

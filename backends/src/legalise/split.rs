@@ -207,7 +207,7 @@ impl<'a> Splitter<'a> {
                     self.b.push(Stmt::Return(value.map(|value| self.scalar(value))));
                 }
                 Stmt::Prefetch(_) => {}
-                Stmt::StreamStore { .. } | Stmt::Fence => {
+                Stmt::NonTemporalStore { .. } | Stmt::Fence => {
                     unreachable!("the machine has no streaming stores")
                 }
                 Stmt::MaskedStore { .. } | Stmt::StoreLanes { .. } => {

@@ -4,7 +4,7 @@
 mod text;
 
 use crate::Target;
-use crate::packet::Module;
+use crate::packet::{Function, Module, Stmt, walk};
 use inkwell::OptimizationLevel;
 use inkwell::context::Context;
 use inkwell::memory_buffer::MemoryBuffer;
@@ -16,6 +16,10 @@ use std::sync::Once;
 
 /// No pass here may unroll, vectorise, or turn a loop into a library call.
 const PASSES: &str = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
+
+/// The usual register allocator takes time with the square of a function's branches and loops. Past so
+/// many, the quick one runs.
+const MOST_BRANCHES: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Output {
@@ -39,7 +43,11 @@ pub fn version() -> String {
 }
 
 pub fn compile(module: &Module, target: &Target, output: Output) -> Result<Vec<u8>, Error> {
-    let machine = target_machine(target)?;
+    let is_huge = module.functions.values().any(|function| branches(function) > MOST_BRANCHES);
+    let machine = target_machine(
+        target,
+        if is_huge { OptimizationLevel::None } else { OptimizationLevel::Default },
+    )?;
     let context = Context::create();
     let mut source = text::translate(module, target).into_bytes();
     source.push(0);
@@ -62,6 +70,14 @@ pub fn compile(module: &Module, target: &Target, output: Output) -> Result<Vec<u
     Ok(buffer.as_slice()[..buffer.get_size()].to_vec())
 }
 
+fn branches(function: &Function) -> usize {
+    let mut count = 0;
+    walk(&function.body, &mut |stmt| {
+        count += usize::from(matches!(stmt, Stmt::If { .. } | Stmt::Loop { .. }))
+    });
+    count
+}
+
 /// These are global to our own static copy of LLVM.
 #[allow(unsafe_code)]
 fn set_options() {
@@ -78,7 +94,7 @@ fn set_options() {
     }
 }
 
-fn target_machine(target: &Target) -> Result<TargetMachine, Error> {
+fn target_machine(target: &Target, level: OptimizationLevel) -> Result<TargetMachine, Error> {
     static INITIALISED: Once = Once::new();
     INITIALISED.call_once(|| {
         targets::Target::initialize_x86(&InitializationConfig::default());
@@ -95,13 +111,6 @@ fn target_machine(target: &Target) -> Result<TargetMachine, Error> {
     // Apple's linker warns of an object that names no system version. 11 is the first with ARM64.
     let triple = TargetTriple::create(&target.triple.replace("darwin", "macosx11.0.0"));
     (targets::Target::from_triple(&triple).map_err(failed)?)
-        .create_target_machine(
-            &triple,
-            &cpu,
-            &features,
-            OptimizationLevel::Default,
-            RelocMode::PIC,
-            CodeModel::Small,
-        )
+        .create_target_machine(&triple, &cpu, &features, level, RelocMode::PIC, CodeModel::Small)
         .ok_or_else(|| failed(format!("no code generator for {cpu} on {}", target.triple)))
 }

@@ -243,7 +243,7 @@ impl Writer<'_> {
                         self.ty(*value).dtype().size()
                     );
                 }
-                Stmt::StreamStore { pointer, value } => {
+                Stmt::NonTemporalStore { pointer, value } => {
                     let (stored, bytes) = (self.typed(*value), self.ty(*value).bytes());
                     line!(
                         self,

@@ -125,7 +125,7 @@ impl Basic for Bundler<'_> {
         self.b.as_constant(bundle[0]).filter(|_| bundle.iter().all(|&val| val == bundle[0]))
     }
 
-    fn rarely<const N: usize>(
+    fn unlikely<const N: usize>(
         &mut self,
         condition: usize,
         usual: [usize; N],

@@ -1,17 +1,17 @@
-//! Prefetches and streaming stores. Both are for packets of one program, whose rows are contiguous.
+//! Prefetches and non-temporal stores. Both are for packets of one program, whose rows are contiguous.
 
 use super::Lowering;
 use super::frame::Frame;
+use super::nest::Body;
 use super::position::{Position, Trip};
-use super::stage::Body;
 use crate::packet::{Builder, Emit, Stmt, Val};
 use tilex_abi::Scalar;
 use tilex_planner::schedule::{Access, Place, Prefetch, Reach, Stage};
-use tilex_planner::{Misses, Variant};
-use tilex_xir::ir::{Param, Subscript};
+use tilex_planner::{Machine, Misses, Variant};
+use tilex_xir::ir::{IndexMap, Param, Subscript};
 use tilex_xir::sym::Sym;
 
-const LINE_BYTES: usize = 64;
+const LINE_BYTES: usize = Machine::LINE_BYTES;
 /// How far a loop asks ahead of itself: about what is used up while one line is on its way.
 const AHEAD_BYTES: i64 = 1024;
 /// How much of a row that an index picks is asked for. The CPU follows on from there by itself.
@@ -20,7 +20,7 @@ const ROW_HEAD_BYTES: usize = 512;
 /// Bools that say what this launch is large enough for.
 pub struct Uses {
     prefetches: Val,
-    streaming_stores: Val,
+    non_temporal_stores: Val,
 }
 
 impl Uses {
@@ -33,7 +33,7 @@ impl Uses {
             };
         Self {
             prefetches: reaches(choice.prefetch_from),
-            streaming_stores: reaches(choice.stream_from),
+            non_temporal_stores: reaches(choice.non_temporal_from),
         }
     }
 }
@@ -42,19 +42,19 @@ impl Lowering<'_> {
     /// Asks for as many lines as the trip covers, for each of the stage's prefetches.
     pub(super) fn prefetch(&mut self, stage: &Stage, index: &[Position], trip: Trip) {
         let is_masked_off = trip.settled.is_some_and(|(side, _)| !side.holds);
-        // Where a launch that prefetches also streams, the ordinary loop sees only what is left over.
-        let is_leftover = trip.streams.is_none()
-            && self.can_stream(stage)
-            && self.choice.stream_from <= self.choice.prefetch_from;
+        // Where a launch that prefetches also bypasses the caches, the ordinary loop sees only what is left over.
+        let is_leftover = trip.non_temporal.is_none()
+            && self.can_store_non_temporally(stage)
+            && self.choice.non_temporal_from <= self.choice.prefetch_from;
         if !trip.is_main || is_masked_off || is_leftover || stage.prefetches.is_empty() {
             return;
         }
         self.when(self.caches.prefetches, |this| {
             for prefetch in &stage.prefetches {
-                // A line that streaming stores fill would only have to be thrown out again.
-                let is_wanted = match this.is_streamed(prefetch.tensor) {
-                    true if trip.streams.is_some() => continue,
-                    true => this.b.not(this.caches.streaming_stores),
+                // A line that non-temporal stores fill would only have to be thrown out again.
+                let is_wanted = match this.is_non_temporal(prefetch.tensor) {
+                    true if trip.non_temporal.is_some() => continue,
+                    true => this.b.not(this.caches.non_temporal_stores),
                     false => this.b.constant(Scalar::bool(true)),
                 };
                 this.when(is_wanted, |this| this.ask_for(prefetch, stage, index, trip));
@@ -63,7 +63,7 @@ impl Lowering<'_> {
     }
 
     fn ask_for(&mut self, prefetch: &Prefetch, stage: &Stage, index: &[Position], trip: Trip) {
-        let (tensor, at) = (prefetch.tensor, self.through(&prefetch.at, index));
+        let (tensor, at) = (prefetch.tensor, self.locate(&prefetch.map, index));
         let Some(here) = self.address(tensor, &at) else { return };
         let size = self.kernel[tensor].ty.dtype.size();
         let first = match &prefetch.reach {
@@ -96,7 +96,9 @@ impl Lowering<'_> {
 
     /// Asks for the part of the next program's row that `count` steps from `first` on are of `steps`.
     fn sweep(&mut self, prefetch: &Prefetch, first: Val, count: usize, steps: Val) {
-        let Prefetch { tensor, at, reach: Reach::Sweep { axis, distance } } = prefetch else {
+        let Prefetch { tensor, map: IndexMap { at, .. }, reach: Reach::Sweep { axis, distance } } =
+            prefetch
+        else {
             unreachable!("a sweep")
         };
         let Some(start) = self.start_of(*tensor, at) else { return };
@@ -124,7 +126,7 @@ impl Lowering<'_> {
     fn start_of(&mut self, tensor: Param, at: &[Subscript]) -> Option<Val> {
         let zero = self.b.int(0);
         let origin = vec![Position::at(&mut self.b, zero); Subscript::shape(at).len()];
-        let at = self.through(at, &origin);
+        let at = self.locate(&IndexMap::new(at.to_vec()), &origin);
         self.address(tensor, &at)
     }
 
@@ -164,43 +166,43 @@ impl Lowering<'_> {
     }
 
     /// Whether any stage streams its stores in this launch.
-    pub(super) fn streams_any(&mut self) -> Val {
-        match self.schedule.outermost_stages().any(|stage| self.can_stream(stage)) {
-            true => self.caches.streaming_stores,
+    pub(super) fn is_any_non_temporal(&mut self) -> Val {
+        match self.schedule.outermost_stages().any(|stage| self.can_store_non_temporally(stage)) {
+            true => self.caches.non_temporal_stores,
             false => self.b.constant(Scalar::bool(false)),
         }
     }
 
-    fn is_streamed(&self, tensor: Param) -> bool {
+    fn is_non_temporal(&self, tensor: Param) -> bool {
         let fills =
             |stage: &Stage| stage.writes.iter().any(|write| write.place == Place::Tensor(tensor));
         self.kernel[tensor].kind.is_writable()
-            && self.schedule.outermost_stages().any(|stage| fills(stage) && self.can_stream(stage))
+            && self
+                .schedule
+                .outermost_stages()
+                .any(|stage| fills(stage) && self.can_store_non_temporally(stage))
     }
 
-    fn can_stream(&self, stage: &Stage) -> bool {
-        !self.b.is(self.caches.streaming_stores, 0) && stage.can_stream(self.problem, self.packet)
+    fn can_store_non_temporally(&self, stage: &Stage) -> bool {
+        self.nests[stage.number].is_non_temporal
     }
 
     /// Streams whole trips from `begin` on, if the launch is large enough. Returns where they ended.
     ///
     /// Unless the first output happens to be aligned, one ordinary trip leads up to a position where
     /// it is, and the next overlaps it. Only an output that is aligned from there on can stream.
-    pub(super) fn stream(
+    pub(super) fn store_non_temporally(
         &mut self,
         stage: &Stage,
+        chunks: usize,
         index: &[Position],
         (begin, end): (Val, Val),
         body: &mut Body<Self>,
     ) -> Val {
-        if !self.can_stream(stage) {
-            return begin;
-        }
-        let chunks = self.unroll(stage);
         let step = chunks * self.packet.width;
         let last = self.b.sub(end, step as i64);
         let has_trip = self.b.le(begin, last);
-        let streams = self.b.and(self.caches.streaming_stores, has_trip);
+        let non_temporal = self.b.and(self.caches.non_temporal_stores, has_trip);
         let trips = |this: &mut Self| {
             let (head, aligned_writes) = this.alignment(stage, index, begin, step);
             let (next, zero) = (this.b.variable(begin), this.b.int(0));
@@ -208,9 +210,9 @@ impl Lowering<'_> {
             this.repeat(|this| {
                 let first = this.b.get(next);
                 let is_aligned = this.b.le(aligned, first);
-                let streams = Some(this.b.select(is_aligned, aligned_writes, zero));
+                let non_temporal = Some(this.b.select(is_aligned, aligned_writes, zero));
                 let position = Position::chunk(&mut this.b, first);
-                body(this, position, Trip { chunks, is_main: true, streams, ..Trip::SINGLE });
+                body(this, position, Trip { chunks, is_main: true, non_temporal, ..Trip::SINGLE });
                 let following = this.b.add(first, step as i64);
                 let following = this.b.select(is_aligned, following, aligned);
                 this.b.set(next, following);
@@ -219,7 +221,7 @@ impl Lowering<'_> {
             vec![this.b.get(next)]
         };
         // As a rare branch, it costs a small launch one test.
-        self.branch(streams, true, trips, |_| vec![begin])[0]
+        self.branch(non_temporal, true, trips, |_| vec![begin])[0]
     }
 
     /// How far after `begin` the first output is aligned, which is less than `step`, and a bit for
@@ -236,7 +238,7 @@ impl Lowering<'_> {
         let (mut head, zero) = (None, self.b.int(0));
         let mut aligned_writes = zero;
         for (number, write) in stage.writes.iter().enumerate() {
-            let at = self.through(&write.at, &index);
+            let at = self.locate(&write.map, &index);
             let pointer = self.address(output(write), &at).expect("one element has an address");
             let (b, size) = (&mut self.b, self.kernel[output(write)].ty.dtype.size());
             let (address, vector_bytes) = (b.address_of(pointer), self.packet.width * size);

@@ -73,7 +73,7 @@ impl Lowering<'_> {
         let Some(living) = self.masks.living_lanes else { return };
         let living = self.b.get(living);
         let failed = self.b.lt(living, self.packet.width as i64);
-        self.rarely(failed, Self::return_recorded);
+        self.unlikely(failed, Self::return_recorded);
     }
 
     fn return_recorded(&mut self) {
@@ -135,7 +135,7 @@ impl Lowering<'_> {
         };
         let fails = self.where_active(fails);
         let any = self.b.any(fails);
-        self.rarely(any, |this| {
+        self.unlikely(any, |this| {
             let (lane, details) = (this.first_lane(fails), details(this));
             let header = [
                 (offset_of!(Fault, kind), check.fault() as i64),

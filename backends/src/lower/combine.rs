@@ -3,10 +3,11 @@
 use super::bundle::apply_once;
 use crate::packet::{Builder, Val};
 use tilex_abi::{DType, Scalar};
-use tilex_planner::Arch;
+use tilex_planner::schedule::Stage;
+use tilex_planner::{Arch, Problem};
 use tilex_xir::basic::Prim;
 use tilex_xir::elementwise::Elementwise;
-use tilex_xir::ir::ReduceKind;
+use tilex_xir::ir::{Reduce, ReduceKind};
 
 /// A partial result: its value, and for the arg kinds its position.
 pub type Partial = Vec<Val>;
@@ -29,6 +30,16 @@ pub fn is_idempotent(kind: ReduceKind, value: Scalar) -> bool {
 }
 
 impl Combiner {
+    /// One for each of a stage's reductions.
+    pub fn all(Problem { kernel, machine, .. }: &Problem, stage: &Stage) -> Vec<Self> {
+        let of = |(_, reduce): (_, &Reduce)| Self {
+            kind: reduce.kind,
+            dtype: kernel.ty(reduce.value).dtype,
+            arch: machine.arch,
+        };
+        stage.reductions(kernel).map(of).collect()
+    }
+
     pub fn is_arg(self) -> bool {
         matches!(self.kind, ReduceKind::ArgMax | ReduceKind::ArgMin)
     }

@@ -19,9 +19,9 @@ impl Lowering<'_> {
             match step {
                 Step::Scalar { inst, .. } => self.scalar(*inst),
                 Step::Stage(stage) if self.is_blank(stage) => {}
-                Step::Stage(stage) => self.stage(stage),
-                Step::For { inst, body, trades, prefetches } => {
-                    self.for_loop(*inst, body, trades, prefetches)
+                Step::Stage(stage) => self.nest(stage, &self.nests[stage.number]),
+                Step::For { inst, body, swaps, prefetches } => {
+                    self.for_loop(*inst, body, swaps, prefetches)
                 }
                 Step::If { inst, then, otherwise } => self.if_else(*inst, then, otherwise),
             }
@@ -42,7 +42,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// The scalars among `values`. Tiles travel through their homes.
+    /// The scalars among `values`. Tiles travel through their buffers.
     fn scalars_of(&self, values: &[Value]) -> Vec<Value> {
         values.iter().copied().filter(|&value| self.kernel.ty(value).is_scalar()).collect()
     }
@@ -111,7 +111,7 @@ impl Lowering<'_> {
         &mut self,
         inst: Inst,
         steps: &[Step],
-        trades: &[(Temp, Temp)],
+        swaps: &[(Temp, Temp)],
         prefetches: &[Prefetch],
     ) {
         let kernel = self.kernel;
@@ -136,7 +136,7 @@ impl Lowering<'_> {
                 let next = mask.map_or(new, |mask| this.b.select(mask, new, old));
                 this.b.set(var, next);
             }
-            this.trade(trades);
+            this.swap(swaps);
         };
 
         let (zero, count) = (self.b.int(0), self.frame.sym(&mut self.b, count));
@@ -162,13 +162,13 @@ impl Lowering<'_> {
         self.bind(&kernel[inst].results, results);
     }
 
-    fn trade(&mut self, trades: &[(Temp, Temp)]) {
+    fn swap(&mut self, swaps: &[(Temp, Temp)]) {
         let var = |temp: Temp| match self.storage.arrays[temp].address {
-            ArrayAddress::Traded(var) => var,
-            ArrayAddress::Fixed(_) => unreachable!("{temp} trades its storage"),
+            ArrayAddress::Swapped(var) => var,
+            ArrayAddress::Fixed(_) => unreachable!("{temp} swaps its storage"),
         };
         let moves: Vec<_> =
-            trades.iter().map(|&(to, from)| (var(to), self.b.get(var(from)))).collect();
+            swaps.iter().map(|&(to, from)| (var(to), self.b.get(var(from)))).collect();
         moves.into_iter().for_each(|(to, address)| self.b.set(to, address));
     }
 }

@@ -4,7 +4,7 @@ use super::frame::{Frame, Workspace};
 use crate::packet::{Builder, Emit, Expr, Func, Function, Module, Stmt, Ty, Val, walk};
 use tilex_abi::{DType, Query, Scalar, Signature, WORKSPACE_ALIGN, symbols};
 use tilex_planner::schedule::Step;
-use tilex_planner::{Phase, Problem, Resolved, ResolvedPhase, Variant};
+use tilex_planner::{Choice, Phase, Problem, Resolved, ResolvedPhase, Variant};
 use tilex_xir::ir::ParamKind;
 use tilex_xir::sym::Sym;
 
@@ -13,8 +13,8 @@ type Bodies = [Vec<(Func, Workspace)>];
 
 /// More tasks than threads let a quick thread take over from a slow one.
 const TASKS_PER_THREAD: i64 = 4;
-/// Merged loops are cut at multiples of this, so that tasks rarely share a cache line.
-const MERGED_GRAIN_MULTIPLE: usize = 64;
+/// Collapsed loops are cut at multiples of this, so that tasks rarely share a cache line.
+const COLLAPSED_GRAIN_MULTIPLE: usize = 64;
 
 /// Runs `emit` for the variant that the launch selects.
 fn select(
@@ -25,30 +25,37 @@ fn select(
     from: usize,
     emit: &dyn Fn(&mut Builder, usize) -> Vec<Val>,
 ) -> Vec<Val> {
-    match (plan.by, plan.variants[from].choice.up_to) {
-        (Some(dim), Some(most)) => {
-            let mut applies = b.le(frame.dim(dim), most);
-            if let Some((least, extent)) =
-                plan.variants[from].choice.min_programs.zip(phase.extents.last())
-            {
-                let programs = frame.axes(b, extent).1.pop().expect("an axis");
-                let are_enough = b.le(least, programs);
-                applies = b.and(applies, are_enough);
-            }
-            b.branch(
-                applies,
-                false,
-                |b| emit(b, from),
-                |b| select(b, frame, phase, plan, from + 1, emit),
-            )
+    let variant = &plan.variants[from];
+    let mut tests: Vec<Val> =
+        variant.up_to.iter().map(|&(dim, most)| b.le(frame.dim(dim), most)).collect();
+    let Choice { min_programs, min_fill, .. } = variant.choice;
+    if let Some(extent) =
+        phase.extents.last().filter(|_| min_programs.is_some() || min_fill.is_some())
+    {
+        let programs = frame.axes(b, extent).1.pop().expect("an axis");
+        tests.extend(min_programs.map(|least| b.le(least, programs)));
+        if let Some(fill) = min_fill {
+            let spare = variant.choice.packet().programs() as i64 - 1;
+            let places = b.add(programs, spare);
+            let places = b.and(places, !spare);
+            let (needed, filled) = (b.mul(places, i64::from(fill)), b.mul(programs, 100));
+            tests.push(b.le(needed, filled));
         }
-        _ => emit(b, from),
+    }
+    match tests.into_iter().reduce(|a, c| b.and(a, c)) {
+        Some(applies) => b.branch(
+            applies,
+            false,
+            |b| emit(b, from),
+            |b| select(b, frame, phase, plan, from + 1, emit),
+        ),
+        None => emit(b, from),
     }
 }
 
-fn has_streaming_stores(function: &Function) -> bool {
+fn has_non_temporal_stores(function: &Function) -> bool {
     let mut found = false;
-    walk(&function.body, &mut |stmt| found |= matches!(stmt, Stmt::StreamStore { .. }));
+    walk(&function.body, &mut |stmt| found |= matches!(stmt, Stmt::NonTemporalStore { .. }));
     found
 }
 
@@ -74,7 +81,7 @@ pub fn run(
                     Expr::Call(bodies[index][variant].0, vec![slots, shared, local, begin, end]),
                     Ty::I32,
                 );
-                if has_streaming_stores(&module.functions[bodies[index][variant].0]) {
+                if has_non_temporal_stores(&module.functions[bodies[index][variant].0]) {
                     b.push(Stmt::Fence);
                 }
                 b.push(Stmt::Return(Some(status)));
@@ -116,7 +123,7 @@ pub fn query(
             let (variant, workspace) = (&plan.variants[chosen], &bodies[index][chosen].1);
             let packet = variant.choice.packet();
             let arrays = (variant.schedule.temps.iter())
-                .filter(|(temp, _)| !workspace.on_stack.contains(temp))
+                .filter(|(temp, _)| !variant.on_stack.contains_key(temp))
                 .map(|(_, data)| {
                     (&data.capacity[..], packet.local_lanes, packet.programs() * data.dtype.size())
                 });
@@ -166,7 +173,7 @@ fn total_bytes<'a>(
 /// Programs, or elements under `merge`.
 fn items(phase: &Phase, variant: &Variant) -> Sym {
     match variant.schedule.steps.last() {
-        Some(Step::Stage(stage)) if variant.choice.merge => {
+        Some(Step::Stage(stage)) if variant.choice.collapse => {
             Sym::product(phase.extents.iter().chain(&stage.shape))
         }
         _ => Sym::product(&phase.extents),
@@ -211,7 +218,7 @@ fn grain(
         let grain = b.add(grain, 1);
         vec![b.round_up(
             grain,
-            if choice.merge { MERGED_GRAIN_MULTIPLE } else { choice.packet().programs() },
+            if choice.collapse { COLLAPSED_GRAIN_MULTIPLE } else { choice.packet().programs() },
         )]
     };
     // As a rare branch, nothing in it runs ahead of the test.

@@ -6,15 +6,11 @@ use crate::packet::{Builder, Expr, Ty, Val, Var};
 use cranelift_entity::{EntityRef, PrimaryMap};
 use rustc_hash::FxHashMap;
 use tilex_abi::{DType, Fault, ParameterKind, Signature, Slots, Strides, WORKSPACE_ALIGN};
-use tilex_planner::schedule::{Step, Temp};
+use tilex_planner::schedule::Temp;
 use tilex_planner::{Phase, Problem, Variant};
 use tilex_xir::elementwise::Elementwise;
 use tilex_xir::ir::{Dim, Inst, Op, Param, ParamKind, Value};
 use tilex_xir::sym::{Atom, PairOp, Sym};
-
-/// Temporaries this small may stay on the stack, where they can turn into registers.
-const STACK_TEMP_BYTES: f64 = 512.0;
-const STACK_TOTAL_BYTES: f64 = 2048.0;
 
 /// The dtype that holds a `dtype` in memory.
 pub fn stored(dtype: DType) -> DType {
@@ -87,10 +83,8 @@ impl<'a> Frame<'a> {
                 let mut strides: Vec<Val> = (0..shape.len() + extra)
                     .map(|axis| read(b, layout.stride(index, axis), Ty::I64))
                     .collect();
-                if problem.strides(param) == Strides::UnitLast
-                    && let Some(last) = strides.last_mut()
-                {
-                    *last = b.int(1);
+                if let Some((axis, stride)) = problem.strides(param).fixed_stride(shape.len()) {
+                    strides[extra + axis] = b.int(stride);
                 }
                 tensor.batch = batch.map(|dim| (Dim::new(dim), strides[..=extra].to_vec()));
                 tensor.strides = strides.split_off(extra);
@@ -219,7 +213,6 @@ impl<'a> Frame<'a> {
 /// dummy, the temporaries that are not on the stack, and spill space for one stage at a time.
 #[derive(Default)]
 pub struct Workspace {
-    pub on_stack: Vec<Temp>,
     pub before_temps: usize,
     pub spill_bytes: usize,
 }
@@ -234,8 +227,8 @@ pub struct Array {
 #[derive(Clone, Copy)]
 pub enum ArrayAddress {
     Fixed(Val),
-    /// It trades storage with other temporaries.
-    Traded(Var),
+    /// It swaps storage with other temporaries.
+    Swapped(Var),
 }
 
 pub struct Storage {
@@ -265,13 +258,11 @@ impl Storage {
                 matches!(kernel[inst].op, Op::Check(_)) || phase.varying.diverges(&kernel[inst].op)
         });
         let dummy_bytes = if may_mask && packet.programs() > 1 { 2 * DUMMY_REACH } else { 0 };
-        let mut workspace =
+        let workspace =
             Workspace { before_temps: Fault::RESERVED_BYTES + dummy_bytes, ..Workspace::default() };
-        let mut traded = Vec::new();
-        collect_traded(&schedule.steps, &mut traded);
+        let swapped: Vec<Temp> = schedule.swapped().collect();
 
-        let (mut offset, mut stack_bytes, mut arrays) =
-            (b.int(workspace.before_temps as i64), 0.0, PrimaryMap::new());
+        let (mut offset, mut arrays) = (b.int(workspace.before_temps as i64), PrimaryMap::new());
         for (temp, data) in schedule.temps.iter() {
             let strides = frame.dense_strides(
                 b,
@@ -279,15 +270,8 @@ impl Storage {
                 packet.local_lanes,
             );
             let elements = strides[0];
-            let small = data.fixed_bytes(packet).filter(|&bytes| {
-                bytes <= STACK_TEMP_BYTES && stack_bytes + bytes <= STACK_TOTAL_BYTES
-            });
-            let storage = match small {
-                Some(bytes) => {
-                    stack_bytes += bytes.max(WORKSPACE_ALIGN as f64);
-                    workspace.on_stack.push(temp);
-                    zeroed_stack(b, Ty::Data(stored(data.dtype), packet.width), bytes as usize)
-                }
+            let storage = match variant.on_stack.get(&temp) {
+                Some(&bytes) => zeroed_stack(b, Ty::Data(stored(data.dtype), packet.width), bytes),
                 None => {
                     let storage = b.offset(local, offset, 1);
                     let bytes = b.mul(elements, (packet.programs() * data.dtype.size()) as i64);
@@ -297,8 +281,8 @@ impl Storage {
                 }
             };
             let array = b.define(Expr::Alloca { temp, storage }, Ty::Pointer);
-            let address = if traded.contains(&temp) {
-                ArrayAddress::Traded(b.variable(array))
+            let address = if swapped.contains(&temp) {
+                ArrayAddress::Swapped(b.variable(array))
             } else {
                 ArrayAddress::Fixed(array)
             };
@@ -332,19 +316,4 @@ fn zeroed_stack(b: &mut Builder, packet: Ty, bytes: usize) -> Val {
         b.store(pointer, zero);
     }
     storage
-}
-
-fn collect_traded(steps: &[Step], traded: &mut Vec<Temp>) {
-    for step in steps {
-        match step {
-            Step::For { body, trades, .. } => {
-                traded.extend(trades.iter().map(|&(temp, _)| temp));
-                collect_traded(body, traded);
-            }
-            Step::If { then, otherwise, .. } => {
-                [then, otherwise].into_iter().for_each(|branch| collect_traded(branch, traded))
-            }
-            Step::Scalar { .. } | Step::Stage(_) => {}
-        }
-    }
 }

@@ -58,7 +58,7 @@ impl Lowering<'_> {
             };
             match self.kernel.definition(value) {
                 _ if self.kernel.ty(value).is_scalar() => {}
-                _ if self.schedule.homes.contains_key(&value) => return false,
+                _ if self.schedule.buffers.contains_key(&value) => return false,
                 Some(Op::Load { .. }) => {}
                 Some(&Op::Broadcast { value, .. } | &Op::Extract { tile: value, .. }) => {
                     pending.push(value)

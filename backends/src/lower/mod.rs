@@ -10,15 +10,18 @@ mod caches;
 mod checks;
 mod combine;
 mod control;
+mod cursor;
 mod entries;
 mod frame;
 mod lookup;
+mod nest;
 mod pipeline;
 mod places;
 mod position;
 mod programs;
 mod reduce;
-mod stage;
+mod rows;
+mod sinks;
 mod threshold;
 mod tiles;
 
@@ -26,9 +29,10 @@ use crate::layout::{self, Refusal};
 use crate::packet::{Builder, Emit, Function, Module, Stmt, Ty, Val, remove_unused};
 use frame::{Frame, Workspace};
 use tilex_abi::Signature;
-use tilex_planner::schedule::{Pipeline, Schedule, Temp};
+use tilex_planner::nest::Nest;
+use tilex_planner::schedule::{Schedule, Temp};
 use tilex_planner::{Choice, Layout, Packet, Phase, Problem, Resolved, Variant};
-use tilex_xir::ir::{Dim, Kernel};
+use tilex_xir::ir::Kernel;
 
 pub struct Lowered {
     pub module: Module,
@@ -44,7 +48,6 @@ pub struct Temporary {
     pub layout: Layout,
     /// The verdict of the closed-alloca check, whichever layout was asked for.
     pub refusal: Option<Refusal>,
-    pub on_stack: bool,
 }
 
 pub fn lower(problem: &Problem, resolved: &Resolved, signature: &Signature) -> Lowered {
@@ -54,8 +57,7 @@ pub fn lower(problem: &Problem, resolved: &Resolved, signature: &Signature) -> L
         for (variant_index, variant) in plan.variants.iter().enumerate() {
             let (name, packet) =
                 (format!("phase{phase_index}_{variant_index}"), variant.choice.packet());
-            let (function, workspace) =
-                Lowering::run(&name, problem, signature, phase, plan.by, variant);
+            let (function, workspace) = Lowering::run(&name, problem, signature, phase, variant);
             let refusals = layout::refusals(&function, packet.local_lanes);
             let granted =
                 |temp: Temp| (!refusals.contains_key(&temp)).then(|| variant.layouts[temp]);
@@ -65,7 +67,6 @@ pub fn lower(problem: &Problem, resolved: &Resolved, signature: &Signature) -> L
                 temp,
                 layout: granted(temp).unwrap_or(Layout::Aos),
                 refusal: refusals.get(&temp).copied(),
-                on_stack: workspace.on_stack.contains(&temp),
             }));
             let function =
                 layout::lay_out(&function, packet, problem.machine.masked_access, granted);
@@ -87,16 +88,16 @@ struct Lowering<'a> {
     kernel: &'a Kernel,
     phase: &'a Phase,
     choice: &'a Choice,
-    /// The dim that the choice's `up_to` limits.
-    by: Option<Dim>,
+    variant: &'a Variant,
     schedule: &'a Schedule,
-    pipeline: Option<&'a Pipeline>,
+    /// Those of the copy of the body that is being lowered.
+    nests: &'a [Nest],
     packet: Packet,
     frame: Frame<'a>,
     storage: frame::Storage,
     programs: programs::Programs,
     masks: checks::Masks,
-    /// Under `merge`, the part of the one long loop that this call covers.
+    /// Where programs are collapsed or tiled, the part of their one loop that is due.
     span: Option<(Val, Val)>,
     caches: caches::Uses,
     /// While a pipeline's joined loop is lowered, the programs that share it.
@@ -115,7 +116,6 @@ impl<'a> Lowering<'a> {
         problem: &'a Problem<'a>,
         signature: &'a Signature,
         phase: &'a Phase,
-        by: Option<Dim>,
         variant: &'a Variant,
     ) -> (Function, Workspace) {
         let (schedule, choice) = (&variant.schedule, &variant.choice);
@@ -137,9 +137,9 @@ impl<'a> Lowering<'a> {
             kernel,
             phase,
             choice,
-            by,
+            variant,
             schedule,
-            pipeline: variant.pipeline.as_ref(),
+            nests: &variant.programs.nests,
             packet,
             frame,
             storage,

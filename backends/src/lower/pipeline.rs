@@ -10,9 +10,9 @@
 //! A launch that the pipeline does not suit runs only that copy, and skips nothing.
 
 use super::Lowering;
+use super::cursor::Accumulator;
 use super::position::{Position, Trip};
-use super::programs::{Programs, Run};
-use super::reduce::Accumulator;
+use super::programs::{ProgramRange, Programs};
 use crate::packet::{Emit, Val, Var};
 use rustc_hash::FxHashMap;
 use std::mem::{swap, take};
@@ -31,19 +31,20 @@ pub struct Flight {
 
 impl<'a> Lowering<'a> {
     /// The pipeline and whether this run uses it, unless it never does.
-    pub(super) fn pipeline(&mut self, run: Run) -> Option<(&'a Pipeline, Val)> {
+    pub(super) fn pipeline(&mut self, run: ProgramRange) -> Option<(&'a Pipeline, Val)> {
         let most = self.choice.pipeline_up_to?;
-        let pipeline = self.pipeline?;
-        let streams = self.streams_any();
+        let (pipeline, _) = self.variant.pipeline.as_ref()?;
+        let non_temporal = self.is_any_non_temporal();
         let b = &mut self.b;
         let (length, count) =
             (self.frame.sym(b, &pipeline.joined.shape[0]), b.sub(run.end, run.begin));
-        let tests = [b.le(length, most), b.le(pipeline.least_programs(), count), b.not(streams)];
+        let tests =
+            [b.le(length, most), b.le(pipeline.least_programs(), count), b.not(non_temporal)];
         let applies = tests.into_iter().reduce(|a, c| b.and(a, c))?;
         (!b.is(applies, 0)).then_some((pipeline, applies))
     }
 
-    pub(super) fn pipelined(&mut self, pipeline: &Pipeline, applies: Val, run: Run) {
+    pub(super) fn pipelined(&mut self, pipeline: &Pipeline, applies: Val, run: ProgramRange) {
         let (b, segments) = (&mut self.b, pipeline.segments.len() as i64);
         let (lag, zero, all) = (segments - 1, b.int(0), b.int(segments));
         let (count, filling_and_draining) = (b.sub(run.end, run.begin), b.int(2 * lag));
@@ -73,7 +74,7 @@ impl<'a> Lowering<'a> {
     fn some_segments(
         &mut self,
         pipeline: &Pipeline,
-        run: Run,
+        run: ProgramRange,
         program: Val,
         [from, to]: [Val; 2],
     ) -> Vec<Handover> {
@@ -103,7 +104,13 @@ impl<'a> Lowering<'a> {
     }
 
     /// Runs the first segment of program `newest`, the second of the one before it, and so on.
-    fn all_segments(&mut self, pipeline: &Pipeline, handovers: &[Handover], run: Run, newest: Val) {
+    fn all_segments(
+        &mut self,
+        pipeline: &Pipeline,
+        handovers: &[Handover],
+        run: ProgramRange,
+        newest: Val,
+    ) {
         let mut flights = Vec::new();
         for (number, segment) in pipeline.segments.iter().enumerate() {
             let program = self.b.sub(newest, number as i64);
@@ -113,7 +120,8 @@ impl<'a> Lowering<'a> {
             flights.push(Flight { stage: segment.stage.clone(), programs, scalars });
         }
         self.flights = flights;
-        self.stage(&pipeline.joined);
+        let (_, joined) = self.variant.pipeline.as_ref().expect("a pipeline");
+        self.nest(&pipeline.joined, joined);
         let results = take(&mut self.frame.scalars);
 
         for (number, flight) in take(&mut self.flights).into_iter().enumerate() {
@@ -129,7 +137,7 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn take_over(&mut self, run: Run, program: Val, handover: &Handover) {
+    fn take_over(&mut self, run: ProgramRange, program: Val, handover: &Handover) {
         let one = self.b.int(1);
         self.enter(run, program, one, false);
         for &(value, var) in handover {

@@ -4,8 +4,8 @@ use super::Lowering;
 use super::bundle::{Bundle, chunk};
 use super::frame::{ArrayAddress, stored};
 use super::position::{Position, Trip};
-use crate::memory::{Access, MOST_SHUFFLED_STEP, Run};
-use crate::packet::{Emit, Expr, Guard, Limits, Place, Stmt, Ty, Val};
+use crate::memory::{MOST_SHUFFLED_STEP, Run, Transfer};
+use crate::packet::{Emit, Expr, Guard, Limits, Stmt, TempPosition, Ty, Val};
 use tilex_abi::DType;
 use tilex_planner::schedule::Temp;
 use tilex_xir::ir::Param;
@@ -59,11 +59,11 @@ impl Lowering<'_> {
         Some(terms)
     }
 
-    fn access(&mut self, tensor: Param, runs: Vec<Run>, count: Option<Val>) -> Access {
+    fn access(&mut self, tensor: Param, runs: Vec<Run>, count: Option<Val>) -> Transfer {
         let (dtype, masked) =
             (stored(self.kernel[tensor].ty.dtype), self.problem.machine.masked_access);
         let guard = self.guard();
-        Access { dtype, lanes: self.packet.width / runs.len(), runs, count, masked }
+        Transfer { dtype, lanes: self.packet.width / runs.len(), runs, count, masked }
             .guarded(&mut self.b, guard)
     }
 
@@ -97,7 +97,7 @@ impl Lowering<'_> {
     }
 
     /// One run for each program.
-    fn program_runs(&mut self, tensor: Param, terms: &Terms, trip: Trip) -> Access {
+    fn program_runs(&mut self, tensor: Param, terms: &Terms, trip: Trip) -> Transfer {
         let (total, programs) = (self.total(terms), self.packet.programs());
         let run = |program: usize| {
             let mut offset = self.b.mul(self.programs.offsets[program], total.program_step);
@@ -112,7 +112,7 @@ impl Lowering<'_> {
     }
 
     /// One run for each lane of one chunk.
-    fn lane_runs(&mut self, tensor: Param, at: &[Position], index: usize, trip: Trip) -> Access {
+    fn lane_runs(&mut self, tensor: Param, at: &[Position], index: usize, trip: Trip) -> Transfer {
         let mut coordinates: Vec<Val> =
             at.iter().map(|&position| self.by_lane(position, index, trip)).collect();
         let (dim, mut strides) =
@@ -145,9 +145,9 @@ impl Lowering<'_> {
         at: &[Position],
         trip: Trip,
         most_step: i64,
-        operate: impl Fn(&mut Self, Access, std::ops::Range<usize>) -> Vec<Val>,
+        operate: impl Fn(&mut Self, Transfer, std::ops::Range<usize>) -> Vec<Val>,
     ) -> Vec<Val> {
-        let by_chunk = |this: &mut Self, access: &dyn Fn(&mut Self, usize) -> Access| {
+        let by_chunk = |this: &mut Self, access: &dyn Fn(&mut Self, usize) -> Transfer| {
             let each = (0..trip.chunks).flat_map(|index| {
                 let access = access(this, index);
                 operate(this, access, index..index + 1)
@@ -221,9 +221,13 @@ impl Lowering<'_> {
         let values = self.encode(values, trip);
         self.with_access(tensor, at, trip, 1, |this, access, chunks| {
             let values = &values[chunks];
-            let streams = trip.streams.unwrap_or_else(|| this.b.int(0));
-            let streams = this.b.ne(streams, 0);
-            this.b.either(streams, |b| access.stream(b, values), |b| access.store(b, values));
+            let non_temporal = trip.non_temporal.unwrap_or_else(|| this.b.int(0));
+            let non_temporal = this.b.ne(non_temporal, 0);
+            this.b.either(
+                non_temporal,
+                |b| access.store_non_temporally(b, values),
+                |b| access.store(b, values),
+            );
             Vec::new()
         });
     }
@@ -234,7 +238,7 @@ impl Lowering<'_> {
         let (elements, dtype) = (data.elements, stored(self.schedule.temps[temp].dtype));
         let array = match data.address {
             ArrayAddress::Fixed(array) => array,
-            ArrayAddress::Traded(var) => self.b.get(var),
+            ArrayAddress::Swapped(var) => self.b.get(var),
         };
         let total = self.total(&at.iter().copied().zip(data.strides.clone()).collect());
         let (last, outer) = at.split_last().expect("a temporary is a tile");
@@ -242,7 +246,8 @@ impl Lowering<'_> {
             && outer.iter().all(|position| self.b.is(position.lane_step, 0));
         let is_own = self.packet.local_lanes == 1 || is_along_row && last.is_aligned;
         let address = |index: usize| {
-            let place = Place { array, dtype, elements, position: self.by_program(total, index) };
+            let place =
+                TempPosition { array, dtype, elements, position: self.by_program(total, index) };
             self.b.define(
                 if is_own {
                     Expr::Slot(place)

@@ -5,7 +5,7 @@ use crate::memory::prefix_mask;
 use crate::packet::{Builder, Val};
 use tilex_abi::DType;
 use tilex_xir::analysis::Side;
-use tilex_xir::ir::Subscript;
+use tilex_xir::ir::{IndexMap, Subscript};
 use tilex_xir::sym::{Atom, Sym};
 
 /// For program `p`, lane `l` of it and chunk `u`, with `L` local lanes:
@@ -32,12 +32,12 @@ pub struct Trip {
     /// Whether this is the unrolled loop, which does most of the work.
     pub is_main: bool,
     /// An `i64` with a bit for each of the stage's writes, set if it is aligned and streams.
-    pub streams: Option<Val>,
+    pub non_temporal: Option<Val>,
 }
 
 impl Trip {
     pub const SINGLE: Self =
-        Self { chunks: 1, count: None, settled: None, is_main: false, streams: None };
+        Self { chunks: 1, count: None, settled: None, is_main: false, non_temporal: None };
 }
 
 impl Position {
@@ -97,17 +97,17 @@ impl Lowering<'_> {
         Position { is_aligned, ..position }
     }
 
-    /// Where element `index` of what `at` takes lies in the source.
-    pub(super) fn through(&mut self, at: &[Subscript], index: &[Position]) -> Vec<Position> {
-        let mut index = index.iter();
-        let locate = |subscript: &Subscript| match subscript {
-            Subscript::Point(position) => self.position(position),
-            Subscript::Range { start, step, .. } => {
-                let (start, step) = (self.position(start), self.frame.sym(&mut self.b, step));
-                start.add_scaled(&mut self.b, *index.next().expect("an index for each range"), step)
-            }
-        };
-        at.iter().map(locate).collect()
+    /// Evaluates `map` where the loops stand at `index`.
+    pub(super) fn locate(&mut self, map: &IndexMap, index: &[Position]) -> Vec<Position> {
+        let locate =
+            |(subscript, counter): (&Subscript, &Option<usize>)| match (subscript, *counter) {
+                (Subscript::Range { start, step, .. }, Some(counter)) => {
+                    let (start, step) = (self.position(start), self.frame.sym(&mut self.b, step));
+                    start.add_scaled(&mut self.b, index[counter], step)
+                }
+                _ => self.position(subscript.start()),
+            };
+        map.at.iter().zip(&map.loops).map(locate).collect()
     }
 
     /// A position at lane 0 of each program in the chunk: a scalar if they all agree.

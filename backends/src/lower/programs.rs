@@ -8,7 +8,8 @@ use super::Lowering;
 use super::position::Position;
 use crate::packet::{Emit, Val};
 use tilex_abi::{DType, Scalar};
-use tilex_xir::ir::{Dim, Op, Value};
+use tilex_planner::nest::ProgramLoop;
+use tilex_xir::ir::{Dim, Value};
 
 /// The programs of the current packet.
 #[derive(Default)]
@@ -20,8 +21,6 @@ pub struct Programs {
     pub offset_lanes: Option<Val>,
     /// Whether no program is repeated.
     pub is_full: Option<Val>,
-    /// Whether this copy of the body is only for the packet that ends a run, and so is kept small.
-    pub is_last_few: bool,
     /// Whether another packet follows in this run.
     pub has_next: Option<Val>,
     /// Counters that run over a batch of several axes, each with its position along all of them.
@@ -36,7 +35,7 @@ struct Extent {
 
 /// The programs from `begin` to `end` along the last axis, at one place along the others.
 #[derive(Clone, Copy)]
-pub struct Run<'r> {
+pub struct ProgramRange<'r> {
     extents: &'r [Extent],
     outer: &'r [Val],
     pub begin: Val,
@@ -46,12 +45,12 @@ pub struct Run<'r> {
 impl Lowering<'_> {
     pub(super) fn work_items(&mut self, begin: Val, end: Val) {
         let (phase, zero) = (self.phase, self.b.int(0));
-        if self.choice.merge || phase.extents.is_empty() {
+        if self.choice.collapse || phase.extents.is_empty() {
             self.frame
                 .scalars
                 .extend(self.kernel[phase.body].params.iter().map(|&counter| (counter, zero)));
             self.programs.offsets = vec![zero];
-            self.span = self.choice.merge.then_some((begin, end));
+            self.span = self.choice.collapse.then_some((begin, end));
             let any = self.b.lt(begin, end);
             return self.when(any, Self::packet);
         }
@@ -61,7 +60,7 @@ impl Lowering<'_> {
             .collect();
         let sizes: Vec<Val> = extents.iter().flat_map(|extent| extent.sizes.clone()).collect();
         if sizes.len() == 1 {
-            return self.run_of_programs(Run { extents: &extents, outer: &[], begin, end });
+            return self.tiled_run(ProgramRange { extents: &extents, outer: &[], begin, end });
         }
         let any = self.b.lt(begin, end);
         self.when(any, |this| this.odometer(&extents, &sizes, begin, end));
@@ -93,7 +92,7 @@ impl Lowering<'_> {
             let (first, left) = (outer.pop().expect("an axis"), this.b.get(remaining));
             let wanted = this.b.add(first, left);
             let stop = this.b.min(wanted, sizes[outer.len()]);
-            this.run_of_programs(Run { extents, outer: &outer, begin: first, end: stop });
+            this.tiled_run(ProgramRange { extents, outer: &outer, begin: first, end: stop });
 
             let b = &mut this.b;
             let (zero, mut carry) = (b.int(0), b.int(1));
@@ -111,9 +110,19 @@ impl Lowering<'_> {
         });
     }
 
+    fn tiled_run(&mut self, run: ProgramRange) {
+        let Some(tile) = self.variant.programs.tile else { return self.run_of_programs(run) };
+        let (zero, length) = (self.b.int(0), &self.schedule.stages()[0].shape[0]);
+        let length = self.frame.sym(&mut self.b, length);
+        self.tiles(zero, length, tile, |this, span| {
+            this.span = Some(span);
+            this.run_of_programs(run);
+        });
+    }
+
     /// Full packets, then the last few.
-    fn run_of_programs(&mut self, run: Run) {
-        let (together, Run { begin, end, .. }) = (self.packet.programs() as i64, run);
+    fn run_of_programs(&mut self, run: ProgramRange) {
+        let (together, ProgramRange { begin, end, .. }) = (self.packet.programs() as i64, run);
         if together == 1 {
             let one = self.b.int(1);
             return match self.pipeline(run) {
@@ -123,43 +132,37 @@ impl Lowering<'_> {
         }
         let count = self.b.sub(end, begin);
         let mut in_full = self.b.and(count, -together);
-        if self.may_repeat_programs() {
+        let ProgramLoop { may_overlap, nests, remainder, .. } = &self.variant.programs;
+        if *may_overlap {
             let fills_one = self.b.le(together, count);
             in_full = self.b.select(fills_one, count, in_full);
         }
         let (middle, all) = (self.b.add(begin, in_full), self.b.int(together));
         let few = self.b.sub(count, in_full);
-        if self.choice.up_to.is_none() {
-            // With a copy to themselves, full packets find their programs at fixed distances.
-            self.packets(Run { end: middle, ..run }, all, false);
-            return self.packets(Run { begin: middle, ..run }, few, true);
+        if let Some(remainder) = remainder {
+            self.packets(ProgramRange { end: middle, ..run }, all, false);
+            self.nests = remainder;
+            self.packets(ProgramRange { begin: middle, ..run }, few, true);
+            self.nests = nests;
+            return;
         }
-        // One choice of several is not worth two copies, so one copy runs twice.
+        // One copy runs twice.
         let next = self.b.variable(begin);
         self.repeat(|this| {
             let from = this.b.get(next);
             let is_full = this.b.lt(from, middle);
             let (to, each) =
                 (this.b.select(is_full, middle, end), this.b.select(is_full, all, few));
-            this.packets(Run { begin: from, end: to, ..run }, each, false);
+            this.packets(ProgramRange { begin: from, end: to, ..run }, each, false);
             this.b.set(next, to);
             this.b.lt(to, end)
         });
     }
 
-    /// Whether a program does the same when it runs again, since it reads nothing that is written.
-    fn may_repeat_programs(&self) -> bool {
-        let (kernel, mut reads_output) = (self.kernel, false);
-        kernel.walk(self.phase.body, &mut |inst| {
-            reads_output |= matches!(kernel[inst].op, Op::Load { tensor, .. } if !kernel.is_constant(tensor));
-        });
-        !reads_output
-    }
-
     /// Packets with `each` programs in each.
-    fn packets(&mut self, run: Run, each: Val, is_last_few: bool) {
-        let (together, Run { begin, end, .. }) = (self.packet.programs(), run);
-        let latest = (together > 1 && self.may_repeat_programs()).then(|| self.b.sub(end, each));
+    fn packets(&mut self, run: ProgramRange, each: Val, is_last_few: bool) {
+        let (together, ProgramRange { begin, end, .. }) = (self.packet.programs(), run);
+        let latest = self.variant.programs.may_overlap.then(|| self.b.sub(end, each));
         self.count(begin, end, together, |this, first| {
             let first = latest.map_or(first, |latest| this.b.min(first, latest));
             this.enter(run, first, each, is_last_few);
@@ -168,7 +171,7 @@ impl Lowering<'_> {
     }
 
     /// Makes the packet of `each` programs from `first` on the current one.
-    pub(super) fn enter(&mut self, run: Run, first: Val, each: Val, is_last_few: bool) {
+    pub(super) fn enter(&mut self, run: ProgramRange, first: Val, each: Val, is_last_few: bool) {
         let (b, together, lanes) = (&mut self.b, self.packet.programs(), self.packet.local_lanes);
         let (last, next) = (b.sub(each, 1), b.add(first, together as i64));
         let offsets: Vec<Val> = (0..together as i64)
@@ -181,7 +184,6 @@ impl Lowering<'_> {
             offsets,
             offset_lanes: Some(b.vector(&by_lane)),
             is_full: Some(is_full),
-            is_last_few,
             has_next: Some(b.lt(next, run.end)),
             ..Programs::default()
         };

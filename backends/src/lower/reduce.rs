@@ -6,150 +6,118 @@
 use super::Lowering;
 use super::bundle::chunk;
 use super::combine::{Combiner, Partial, is_idempotent};
+use super::cursor::{Accumulator, Cursor, Partials};
 use super::frame::stored;
 use super::position::{Position, Trip};
 use crate::packet::{Builder, Emit, Ty, Val, Var};
 use tilex_abi::{DType, limits};
-use tilex_planner::schedule::{Stage, Walk, is_order_sensitive, partial_count};
-use tilex_xir::ir::{Order, Reduce};
-use tilex_xir::sym::{Atom, Sym};
+use tilex_planner::nest::{self, Loop};
+use tilex_xir::ir::Order;
 
-/// More partials than this stay in memory.
-const PARTIALS_IN_REGISTERS: usize = 8;
-/// Positions within a block of an arg-reduction fit an `i32`.
-const ARG_BLOCK: usize = 1 << 30;
 /// How many results of blocks can wait to be joined.
 const PENDING_BLOCKS: usize = limits::DIM.ilog2() as usize + 2;
-
-pub struct Accumulator {
-    combiner: Combiner,
-    partials: Partials,
-    /// Whether element `i` must join partial `i % stripes`.
-    is_striped: bool,
-    block_start: Val,
-}
-
-enum Partials {
-    Registers(Vec<Vec<Var>>),
-    Memory { start: Val, count: usize, ty: Ty },
-}
 
 /// Each part of a block's result, with the stack where earlier blocks' results wait.
 type Running = (Combiner, Vec<(Var, Val)>);
 
 impl Lowering<'_> {
-    /// Runs the stage along its reduced axis and delivers the results. `trip` is that of the loop over
-    /// the last axis, if the reduced axis is another one.
+    /// Runs the loops inside for each block of `axis`, and delivers the results.
     pub(super) fn reduction(
         &mut self,
-        stage: &Stage,
-        walk: Walk,
-        index: &mut [Position],
-        trip: Trip,
+        cursor: &mut Cursor,
+        axis: usize,
+        block: Option<usize>,
+        inner: &[Loop],
     ) {
-        let (kernel, arch) = (self.kernel, self.problem.machine.arch);
-        let reductions: Vec<_> = stage.reductions(kernel).collect();
-        let combiners: Vec<_> = reductions
-            .iter()
-            .map(|(_, reduce)| Combiner {
-                kind: reduce.kind,
-                dtype: kernel.ty(reduce.value).dtype,
-                arch,
-            })
-            .collect();
-        let block_of = |(&(_, reduce), combiner): (&(_, &Reduce), &Combiner)| {
-            is_order_sensitive(kernel, reduce)
-                .then(|| reduce.order.block())
-                .or(combiner.is_arg().then_some(ARG_BLOCK))
-        };
-        let most = self.greatest(&stage.shape[walk.axis]);
-        let block = reductions
-            .iter()
-            .zip(&combiners)
-            .filter_map(block_of)
-            .min()
-            .filter(|&block| most > block as i64);
-        let (zero, length) = (self.b.int(0), self.frame.sym(&mut self.b, &stage.shape[walk.axis]));
-
+        let (nest, combiners) = (cursor.nest, Combiner::all(self.problem, cursor.stage));
+        let (zero, length) = self.span(cursor, axis);
+        let lanes = if nest.vector().is_some() { self.packet.width } else { self.varying_lanes() };
         let mut reduce_block = |this: &mut Self, begin: Val, end: Val| {
-            let mut accumulators: Vec<Accumulator> = (reductions.iter().zip(&combiners))
-                .map(|(&(_, reduce), &combiner)| {
-                    this.accumulator(stage, reduce, combiner, trip, (begin, end))
+            cursor.accumulators = (nest.accumulators.iter().zip(&combiners))
+                .map(|(planned, &combiner)| {
+                    this.accumulator(planned, combiner, lanes, cursor.trip, begin)
                 })
                 .collect();
-            let mut visit = |this: &mut Self, position: Position, trip: Trip| {
-                index[walk.axis] = position;
-                this.point(stage, index, trip, &mut accumulators);
-            };
-            if walk.shared {
-                this.chunks(stage, begin, end, &mut visit);
-            } else {
-                this.count(begin, end, 1, |this, position| {
-                    let position = Position::at(&mut this.b, position);
-                    visit(this, position, trip);
-                });
-            }
-            accumulators
-                .iter()
-                .flat_map(|accumulator| this.finish(accumulator, walk))
+            cursor.spans[axis] = Some((begin, end));
+            this.loops(cursor, inner);
+            (cursor.accumulators.iter().zip(&nest.accumulators))
+                .flat_map(|(accumulator, planned)| {
+                    this.finish(accumulator, planned.partials.is_some())
+                })
                 .collect::<Vec<_>>()
         };
         let results = match block {
             Some(block) => self.join_blocks(length, block, reduce_block),
             None => reduce_block(self, zero, length),
         };
+        self.deliver(cursor, axis, &results);
+    }
 
-        let mut at = index.to_vec();
-        at.remove(walk.axis);
-        for (&(inst, _), partials) in reductions.iter().zip(results.chunks(trip.chunks)) {
+    /// The result of every `step`th stripe from `first` on, along an axis of a constant length.
+    pub(super) fn tree(
+        &mut self,
+        cursor: &mut Cursor,
+        (axis, length): (usize, usize),
+        first: usize,
+        step: usize,
+    ) -> Vec<(Combiner, Partial)> {
+        if step < Order::Striped.stripes() && first + step < length {
+            let [low, high] = [first, first + step]
+                .map(|first| self.tree(cursor, (axis, length), first, 2 * step));
+            let join = |((combiner, low), (_, high)): ((Combiner, _), (_, _))| {
+                (combiner, combiner.join(&mut self.b, &low, &high))
+            };
+            return low.into_iter().zip(high).map(join).collect();
+        }
+        let (combiners, zero) = (Combiner::all(self.problem, cursor.stage), self.b.int(0));
+        let mut accumulators: Vec<_> = (cursor.nest.accumulators.iter().zip(combiners))
+            .map(|(planned, combiner)| {
+                self.accumulator(planned, combiner, self.packet.width, cursor.trip, zero)
+            })
+            .collect();
+        for position in (first..length).step_by(step) {
+            let position = self.b.int(position as i64);
+            cursor.index[axis] = Position::at(&mut self.b, position);
+            self.point(cursor.stage, &cursor.index, cursor.trip, &mut accumulators);
+        }
+        accumulators.iter().flat_map(|accumulator| self.finish(accumulator, false)).collect()
+    }
+
+    /// `results` has each packet of the trip, for one reduction after another.
+    pub(super) fn deliver(
+        &mut self,
+        cursor: &Cursor,
+        axis: usize,
+        results: &[(Combiner, Partial)],
+    ) {
+        let (kernel, trip, mut at) = (self.kernel, cursor.trip, cursor.index.clone());
+        at.remove(axis);
+        for ((inst, _), partials) in
+            cursor.stage.reductions(kernel).zip(results.chunks(trip.chunks))
+        {
             let values: Vec<Val> = partials
                 .iter()
                 .map(|(combiner, partial)| combiner.result(&mut self.b, partial))
                 .collect();
             let result = kernel[inst].results[0];
-            match self.schedule.homes.get(&result) {
-                Some(&home) => self.write_temp(home, &at, &values, trip, true),
+            match self.schedule.buffers.get(&result) {
+                Some(&buffer) => self.write_temp(buffer, &at, &values, trip, true),
                 None => _ = self.frame.scalars.insert(result, values[0]),
             }
         }
     }
 
-    /// A constant that `length` cannot exceed.
-    pub(super) fn greatest(&self, length: &Sym) -> i64 {
-        let facts = &self.problem.facts;
-        let limited = |dim| self.choice.up_to.filter(|_| Some(dim) == self.by);
-        let bound = |capacity: Sym| match capacity.as_atom() {
-            Some(&Atom::Dim(dim)) => limited(dim),
-            _ => capacity.as_constant(),
-        };
-        facts.capacity(length).and_then(bound).unwrap_or(i64::MAX)
-    }
-
     fn accumulator(
         &mut self,
-        stage: &Stage,
-        reduce: &Reduce,
+        planned: &nest::Accumulator,
         combiner: Combiner,
+        lanes: usize,
         trip: Trip,
-        (begin, end): (Val, Val),
+        begin: Val,
     ) -> Accumulator {
-        let (walk, local_lanes) = (Walk::of(self.kernel, reduce), self.packet.local_lanes);
-        let is_striped = is_order_sensitive(self.kernel, reduce) && reduce.order == Order::Striped;
-        assert!(walk.shared || !is_striped, "only a last axis is striped");
-        let is_one_lane = !walk.shared && walk.axis + 1 == stage.shape.len();
-        let lanes = if is_one_lane { self.varying_lanes() } else { self.packet.width };
-        let identity = combiner.identity(&mut self.b, lanes);
-        let count = if walk.shared {
-            let reached =
-                (self.greatest(&stage.shape[walk.axis]) as u64).div_ceil(local_lanes as u64);
-            let stripes = is_striped.then(|| Order::Striped.stripes() / local_lanes);
-            partial_count(stripes, self.unroll(stage), reached)
-        } else {
-            trip.chunks
-        };
-
-        let length = self.b.sub(end, begin);
-        let partials = if count > PARTIALS_IN_REGISTERS && !self.is_straight(stage, length) {
+        let (identity, count) =
+            (combiner.identity(&mut self.b, lanes), planned.partials.unwrap_or(trip.chunks));
+        let partials = if planned.in_memory {
             let ty = self.b.ty(identity[0]);
             let start = self.storage.spill(&mut self.b, count * ty.bytes());
             for slot in 0..count {
@@ -164,7 +132,7 @@ impl Lowering<'_> {
                     .collect(),
             )
         };
-        Accumulator { combiner, partials, is_striped, block_start: begin }
+        Accumulator { combiner, partials, is_striped: planned.is_striped, block_start: begin }
     }
 
     /// Takes in one trip's elements, which lie at `position` along the reduced axis.
@@ -230,7 +198,7 @@ impl Lowering<'_> {
     }
 
     /// The block's result: one if the lanes shared the axis, else one for each chunk.
-    fn finish(&mut self, accumulator: &Accumulator, walk: Walk) -> Vec<(Combiner, Partial)> {
+    fn finish(&mut self, accumulator: &Accumulator, is_shared: bool) -> Vec<(Combiner, Partial)> {
         let (combiner, packet, b) = (accumulator.combiner, self.packet, &mut self.b);
         let mut partials: Vec<Partial> = match &accumulator.partials {
             Partials::Registers(slots) => {
@@ -243,7 +211,7 @@ impl Lowering<'_> {
                 })
                 .collect(),
         };
-        if walk.shared {
+        if is_shared {
             while partials.len() > 1 {
                 let upper = partials.split_off(partials.len() / 2);
                 partials = partials
@@ -297,7 +265,9 @@ impl Lowering<'_> {
             }
             let (has_more, has_several) =
                 (this.b.lt(limit, length), this.b.lt(block as i64, length));
-            this.rarely(has_several, |this| this.carry(&running, depth, begin, block, has_more));
+            this.unlikely(has_several, |this| {
+                this.join_pending(&running, depth, begin, block, has_more)
+            });
             this.b.set(next, limit);
             has_more
         });
@@ -310,38 +280,30 @@ impl Lowering<'_> {
     }
 
     /// Joins the running results with the pending ones that are due, and leaves them pending in turn.
-    fn carry(&mut self, running: &[Running], depth: Var, begin: Val, block: usize, has_more: Val) {
+    fn join_pending(
+        &mut self,
+        running: &[Running],
+        depth: Var,
+        begin: Val,
+        block: usize,
+        has_more: Val,
+    ) {
         let b = &mut self.b;
-        let (earlier_blocks, everything) = (b.shr(begin, i64::from(block.ilog2())), b.int(-1));
-        let carries = b.select(has_more, earlier_blocks, everything);
-        let carries = b.variable(carries);
-        b.repeat(|b| {
-            let (bits, pending) = (b.get(carries), b.get(depth));
-            let low_bit = b.and(bits, 1);
-            let (is_due, has_pending) = (b.ne(low_bit, 0), b.lt(0, pending));
-            let joins = b.and(is_due, has_pending);
-            b.when(joins, |b| {
-                let (top, higher_bits) = (b.sub(pending, 1), b.shr(bits, 1));
-                b.set(depth, top);
-                b.set(carries, higher_bits);
-                for (combiner, parts) in running {
-                    let later: Partial = parts.iter().map(|&(var, _)| b.get(var)).collect();
-                    let pop = |(&(_, stack), &like): (&(Var, Val), &Val)| {
-                        let ty = b.ty(like);
-                        let pointer = b.offset(stack, top, ty.bytes());
-                        let loaded = b.load(pointer, Ty::Data(stored(ty.dtype()), ty.lanes()));
-                        if ty.dtype() == DType::Bool { b.ne(loaded, 0) } else { loaded }
-                    };
-                    let earlier = parts.iter().zip(&later).map(pop).collect();
-                    parts
-                        .iter()
-                        .zip(combiner.join(b, &earlier, &later))
-                        .for_each(|(&(var, _), val)| b.set(var, val));
-                }
-            });
-            joins
+        let earlier_blocks = b.shr(begin, i64::from(block.ilog2()));
+        let top = carry(b, depth, earlier_blocks, has_more, |b, top| {
+            for (combiner, parts) in running {
+                let later: Partial = parts.iter().map(|&(var, _)| b.get(var)).collect();
+                let pop = |(&(_, stack), &like): (&(Var, Val), &Val)| {
+                    let ty = b.ty(like);
+                    let pointer = b.offset(stack, top, ty.bytes());
+                    let loaded = b.load(pointer, Ty::Data(stored(ty.dtype()), ty.lanes()));
+                    if ty.dtype() == DType::Bool { b.ne(loaded, 0) } else { loaded }
+                };
+                let earlier = parts.iter().zip(&later).map(pop).collect();
+                let joined = combiner.join(b, &earlier, &later);
+                parts.iter().zip(joined).for_each(|(&(var, _), val)| b.set(var, val));
+            }
         });
-        let top = b.get(depth);
         for &(var, stack) in running.iter().flat_map(|(_, parts)| parts) {
             let val = b.get(var);
             let (pointer, val) = (
@@ -353,4 +315,32 @@ impl Lowering<'_> {
         let deeper = b.add(top, 1);
         b.set(depth, deeper);
     }
+}
+
+/// Pops a stack of `depth` pending results for as long as counting past `earlier` carries, or to its
+/// bottom if no more will come. `join` is given the place of each. Returns the depth that is left.
+pub fn carry(
+    b: &mut Builder,
+    depth: Var,
+    earlier: Val,
+    has_more: Val,
+    join: impl FnOnce(&mut Builder, Val),
+) -> Val {
+    let everything = b.int(-1);
+    let carries = b.select(has_more, earlier, everything);
+    let carries = b.variable(carries);
+    b.repeat(|b| {
+        let (bits, pending) = (b.get(carries), b.get(depth));
+        let low_bit = b.and(bits, 1);
+        let (is_due, has_pending) = (b.ne(low_bit, 0), b.lt(0, pending));
+        let joins = b.and(is_due, has_pending);
+        b.when(joins, |b| {
+            let (top, higher_bits) = (b.sub(pending, 1), b.shr(bits, 1));
+            b.set(depth, top);
+            b.set(carries, higher_bits);
+            join(b, top);
+        });
+        joins
+    });
+    b.get(depth)
 }

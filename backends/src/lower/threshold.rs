@@ -3,36 +3,20 @@
 use super::Lowering;
 use super::bundle::Bundle;
 use super::combine::is_idempotent;
+use super::nest::Body;
 use super::position::{Position, Trip};
-use super::stage::Body;
 use crate::memory::prefix_mask;
 use crate::packet::Val;
 use tilex_abi::Scalar;
-use tilex_planner::Packet;
+use tilex_planner::nest::Split;
 use tilex_planner::schedule::{Sink, Stage};
 use tilex_xir::analysis::{Side, Threshold};
 use tilex_xir::ir::{Op, Value};
 
-/// A row of fewer packets has too little to skip.
-const LEAST_CHUNKS: i64 = 3;
 /// In a row of this length, the distance between any two chunks fits an `i32`.
 const NARROW_LENGTH: i64 = 1 << 30;
 
 impl Lowering<'_> {
-    /// The mask of `stage` at which to split its loop over `length` elements.
-    pub(super) fn threshold(&self, stage: &Stage, length: Val) -> Option<(Value, Threshold)> {
-        let lanes = self.packet.local_lanes;
-        if lanes < Packet::LEAST_SPLIT_LANES
-            || self.b.as_int(length).is_some_and(|n| n < LEAST_CHUNKS * lanes as i64)
-        {
-            return None;
-        }
-        stage.footprint.computed.iter().find_map(|&mask| {
-            let threshold = self.uniform_threshold(mask)?;
-            (self.kernel.ty(mask).shape == stage.shape).then_some((mask, threshold))
-        })
-    }
-
     /// Only one whose bound all programs of the packet share.
     pub(super) fn uniform_threshold(&self, mask: Value) -> Option<Threshold> {
         let is_uniform = |each: &Threshold| self.b.lanes(self.frame.scalars[&each.bound]) == 1;
@@ -46,7 +30,7 @@ impl Lowering<'_> {
         &mut self,
         stage: &Stage,
         (from, to): (Val, Val),
-        (mask, threshold): (Value, Threshold),
+        Split { mask, threshold, unroll }: Split,
         body: &mut Body<Self>,
     ) -> (Val, Trip) {
         let (lanes, change) = (self.packet.local_lanes as i64, self.change(threshold, from, to));
@@ -60,20 +44,24 @@ impl Lowering<'_> {
             ..Trip::SINGLE
         });
 
-        self.side(stage, (from, changing), first, body);
+        self.side(stage, (from, changing), unroll, first, body);
         self.trips(changing, changed, Trip::SINGLE, body);
-        self.side(stage, (changed, to), second, body);
+        self.side(stage, (changed, to), unroll, second, body);
         let length = self.b.sub(to, from);
         (self.b.lt(change, length), second)
     }
 
-    fn side(&mut self, stage: &Stage, (from, to): (Val, Val), trip: Trip, body: &mut Body<Self>) {
+    fn side(
+        &mut self,
+        stage: &Stage,
+        (from, to): (Val, Val),
+        chunks: usize,
+        trip: Trip,
+        body: &mut Body<Self>,
+    ) {
         if stage.sinks.iter().all(|&sink| self.is_idle(sink, trip)) {
             return;
         }
-        // Each side has about half of the row, and that of a short one seldom makes a whole trip.
-        let (most, unroll) = (self.greatest(&stage.shape[0]), self.unroll(stage));
-        let chunks = if most < (3 * unroll * self.packet.local_lanes) as i64 { 1 } else { unroll };
         let length = self.b.sub(to, from);
         let covered = self.b.and(length, -((chunks * self.packet.local_lanes) as i64));
         let middle = self.b.add(from, covered);
@@ -124,7 +112,9 @@ impl Lowering<'_> {
         trip: Trip,
     ) -> Bundle {
         let (lanes, width) = (self.packet.local_lanes, self.packet.width);
-        let change = if self.greatest(&self.kernel.ty(mask).shape[0]) <= NARROW_LENGTH {
+        let change = if self.variant.greatest(self.problem, &self.kernel.ty(mask).shape[0])
+            <= NARROW_LENGTH
+        {
             // Clamping to the whole row can be done outside the loop.
             let (zero, end) = (self.b.int(0), self.b.int(NARROW_LENGTH));
             let change = self.change(threshold, zero, end);

@@ -26,7 +26,7 @@ pub trait Emit: Sized {
         self.branch(condition, false, giving_nothing(then), giving_nothing(otherwise));
     }
 
-    fn rarely(&mut self, condition: Val, then: impl FnOnce(&mut Self)) {
+    fn unlikely(&mut self, condition: Val, then: impl FnOnce(&mut Self)) {
         self.branch(condition, true, giving_nothing(then), |_| Vec::new());
     }
 

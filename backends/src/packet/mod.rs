@@ -127,10 +127,10 @@ pub enum Expr {
     /// In each lane, the address of element `position + l` of its program's array, where `l` is the
     /// lane's place within the program. `position` is a multiple of the local lanes, so this is the
     /// lane's own slot.
-    Slot(Place),
+    Slot(TempPosition),
     /// In each lane, the address of element `position + step * l`, whichever lane owns that.
     Element {
-        place: Place,
+        place: TempPosition,
         step: Val,
     },
     /// Reads through a `Slot` or an `Element`. Lanes outside the limits are arbitrary.
@@ -158,7 +158,7 @@ impl Native {
 
 /// A position in a temporary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct TempPosition {
     pub array: Val,
     pub dtype: DType,
     /// How many elements each program has, a multiple of the local lanes.
@@ -202,7 +202,7 @@ pub enum Stmt {
     },
     /// A store that goes past the caches, to an address aligned to the value's size. Other threads
     /// see it only after a `Fence`.
-    StreamStore {
+    NonTemporalStore {
         pointer: Val,
         value: Val,
     },
@@ -233,7 +233,7 @@ impl Limits {
 
 impl Expr {
     pub fn operands_mut(&mut self) -> SmallVec<[&mut Val; 4]> {
-        fn of_place(place: &mut Place) -> impl Iterator<Item = &mut Val> {
+        fn of_place(place: &mut TempPosition) -> impl Iterator<Item = &mut Val> {
             [&mut place.array, &mut place.elements, &mut place.position].into_iter()
         }
         match self {
@@ -285,7 +285,7 @@ impl Stmt {
             | Self::If { condition: a, .. }
             | Self::Loop { again: a, .. } => [a].into_iter().collect(),
             Self::Fence => SmallVec::new(),
-            Self::Store { pointer, value } | Self::StreamStore { pointer, value } => {
+            Self::Store { pointer, value } | Self::NonTemporalStore { pointer, value } => {
                 [pointer, value].into_iter().collect()
             }
             Self::MaskedStore { pointer, value, mask } => {

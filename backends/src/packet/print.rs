@@ -1,6 +1,6 @@
 //! Packet IR as text, for people.
 
-use super::{Expr, Function, Limits, Module, Place, Stmt, Ty, Val};
+use super::{Expr, Function, Limits, Module, Stmt, TempPosition, Ty, Val};
 use std::fmt::{self, Display, Formatter};
 use tilex_xir::basic::Prim;
 
@@ -40,7 +40,7 @@ impl Display for Limits {
     }
 }
 
-impl Display for Place {
+impl Display for TempPosition {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}: [{}; {}], {}", self.array, self.dtype, self.elements, self.position)
     }
@@ -66,8 +66,8 @@ impl Printer<'_> {
                 }
                 Stmt::Set(var, val) => writeln!(f, "{var} <- {val}")?,
                 Stmt::Store { pointer, value } => writeln!(f, "store {pointer}, {value}")?,
-                Stmt::StreamStore { pointer, value } => {
-                    writeln!(f, "stream_store {pointer}, {value}")?
+                Stmt::NonTemporalStore { pointer, value } => {
+                    writeln!(f, "non_temporal_store {pointer}, {value}")?
                 }
                 Stmt::Fence => writeln!(f, "fence")?,
                 Stmt::Prefetch(pointer) => writeln!(f, "prefetch {pointer}")?,

@@ -18,6 +18,8 @@ class Tensor:
     dtype: str
     role: str
     shape: list[int]
+    # The axes in memory, outermost first, unless it is row-major.
+    order: list[int] | None
 
 
 @dataclass(frozen=True)

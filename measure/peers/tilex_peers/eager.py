@@ -29,12 +29,16 @@ def doubled(dim: int, x: Any, y: Any) -> tuple[Any, Any]:
 def aten(case: Case, arrays: list[Any]) -> Calls:
     import torch
 
+    from . import everyday
     from .spellings import DTYPES, spellings
 
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     pairs = zip(arrays, case.tensors, strict=True)
     tensors = [torch.from_numpy(array).view(DTYPES[declared.dtype]) for array, declared in pairs]
+    inputs = [each for each, it in zip(tensors, case.tensors, strict=True) if it.role != "out"]
+    if call := everyday.call(case.operation, inputs):
+        return {"eager": call}
     dim, (x, *others, y) = natural(tensors)
     match case.operation:
         case "take_flat":

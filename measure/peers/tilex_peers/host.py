@@ -13,13 +13,23 @@ from itertools import repeat
 from typing import Any
 
 from . import eager
-from .case import Case, Json, Refusal
+from .case import Case, Json, Refusal, Tensor
 
 ALIGNMENT = 64
 # NumPy has no bf16, so ATen is given its bits.
 NUMPY_DTYPES = {"bf16": "i2", "bool": "?", "u8": "u1", "i8": "i1", "i16": "i2", "i32": "i4"}
 NUMPY_DTYPES |= {"i64": "i8", "f16": "f2", "f32": "f4", "f64": "f8"}
 ORIGIN = time.monotonic_ns()
+
+
+def copy(result: Any, output: Any) -> None:
+    import numpy as np
+
+    if not isinstance(result, np.ndarray):
+        import torch
+
+        result = result.contiguous().flatten().view(torch.uint8).numpy().view(output.dtype)
+    np.copyto(output, result.reshape(output.shape))
 
 
 class Host:
@@ -33,12 +43,12 @@ class Host:
     def arrays(self) -> list[Any]:
         import numpy as np
 
-        return [
-            np.frombuffer(
-                self.memory, NUMPY_DTYPES[each.dtype], math.prod(each.shape), offset
-            ).reshape(each.shape)
-            for each, offset in zip(self.case.tensors, self.offsets, strict=True)
-        ]
+        def array(tensor: Tensor, offset: int) -> Any:
+            dtype, order = NUMPY_DTYPES[tensor.dtype], tensor.order or range(len(tensor.shape))
+            flat = np.frombuffer(self.memory, dtype, math.prod(tensor.shape), offset)
+            return flat.reshape([tensor.shape[axis] for axis in order]).transpose(np.argsort(order))
+
+        return [array(*each) for each in zip(self.case.tensors, self.offsets, strict=True)]
 
     def add(self, calls: eager.Calls, versions: dict[str, str]) -> Json:
         first = len(self.calls)
@@ -75,19 +85,16 @@ class Host:
         return self.add({symbol: partial(entry, *arguments)}, {})
 
     def run(self, number: int) -> Json:
-        """Calls an arm once, and leaves its result in the output."""
+        """Calls an arm once, and leaves its results in the outputs."""
         result = self.calls[number]()
         if isinstance(result, int) and result != 0:
             raise Refusal(f"the entry returned the status {result}")
-        if hasattr(result, "shape"):
-            import numpy as np
-
-            output = self.arrays()[-1]
-            if not isinstance(result, np.ndarray):
-                import torch
-
-                result = result.contiguous().flatten().view(torch.uint8).numpy().view(output.dtype)
-            np.copyto(output, result.reshape(output.shape))
+        results = result if isinstance(result, tuple) else [result]
+        pairs = zip(self.arrays(), self.case.tensors, strict=True)
+        outputs = [array for array, tensor in pairs if tensor.role == "out"]
+        for output, each in zip(outputs, results, strict=False):
+            if hasattr(each, "shape"):
+                copy(each, output)
         return {}
 
     def time(self, number: int, calls: int, batches: int) -> Json:

@@ -187,13 +187,17 @@ def build(case: Case, folder: Path) -> Json:
     return {"versions": {"halide": version("halide")}, "preload": [], "candidates": candidates}
 
 
-def compile_pipeline(case: Case, pipeline: Rows, stem: Path) -> Json:
-    target = hl.get_host_target()
+def target() -> hl.Target:
+    bare = hl.get_host_target()
     for feature in ("NoAsserts", "NoBoundsQuery", "NoRuntime"):
-        target = target.with_feature(getattr(hl.TargetFeature, feature))
+        bare = bare.with_feature(getattr(hl.TargetFeature, feature))
+    return bare
+
+
+def compile_pipeline(case: Case, pipeline: Rows, stem: Path) -> Json:
     code, source, library = (str(stem.with_suffix(each)) for each in (".o", ".txt", ".so"))
     outputs = {hl.OutputFileType.object: code, hl.OutputFileType.stmt: source}
-    pipeline.y.compile_to(outputs, pipeline.inputs, "pipeline", target)
+    pipeline.y.compile_to(outputs, pipeline.inputs, "pipeline", target())
     try:
         link = [os.environ.get("CC", "cc"), "-O2", "-shared", "-fPIC", code, "-o", library]
         subprocess.run([*link, "-x", "c", "-"], input=ALLOCATOR, text=True, check=True)
@@ -206,4 +210,4 @@ def compile_pipeline(case: Case, pipeline: Rows, stem: Path) -> Json:
     buffers = [(each.name, each.shape) for each in case.inputs] + [(case.output.name, shape)]
     arguments = [{"kind": "halide", "name": name, "shape": shape} for name, shape in buffers]
     call = {"library": library, "symbol": "pipeline", "arguments": arguments}
-    return {"source": source, "notes": [str(target)], "scratch": [], "calls": [call]}
+    return {"source": source, "notes": [str(target())], "scratch": [], "calls": [call]}

@@ -78,8 +78,12 @@ pub fn entrants(
             let mut job = Job {
                 source: &case.source,
                 set: bound.map(|(name, value)| (name.as_str(), value.as_str())).collect(),
+                permuted: (case.tensors.iter().filter(|tensor| tensor.order.is_some()))
+                    .map(|tensor| (tensor.name.as_str(), (&tensor.shape[..], tensor.strides())))
+                    .collect(),
                 plan: "",
                 backend: backend.as_deref(),
+                threads: threads.get(),
                 symbol: (boundary == BoundaryName::Host).then_some(SYMBOL),
             };
             for plan in plans {

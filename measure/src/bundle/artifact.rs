@@ -1,6 +1,6 @@
 //! Files that are named by their contents, and the fingerprints of tensors.
 
-use crate::arena::{elements, encode};
+use crate::elements::{elements, encode};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 use std::sync::Arc;

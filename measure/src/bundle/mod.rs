@@ -46,7 +46,7 @@ impl Bundle {
             boundary: serde_json::Value,
         }
         let Heading { version, boundary } = read(&folder.join(EXPERIMENT))?;
-        if version != records::VERSION {
+        if !(1..=records::VERSION).contains(&version) {
             refuse!(
                 "the bundle has format version {version}, which this tilex cannot read; upgrade"
             );
@@ -108,7 +108,7 @@ mod tests {
     fn a_bundle_that_cannot_be_shown_says_what_to_do() {
         let folder = tempfile::tempdir().unwrap();
         for (text, advice) in
-            [(r#"{"version": 2}"#, "upgrade"), (r#"{"version": 1, "boundary": "device"}"#, REPORT)]
+            [(r#"{"version": 3}"#, "upgrade"), (r#"{"version": 1, "boundary": "device"}"#, REPORT)]
         {
             std::fs::write(folder.path().join(EXPERIMENT), text).unwrap();
             assert!(Bundle::tables_of(folder.path()).unwrap_err().0.ends_with(advice));

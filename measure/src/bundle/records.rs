@@ -3,14 +3,14 @@
 use super::artifact::Artifact;
 use super::machine::Machine;
 use crate::boundary::{BoundaryName, Pace};
-use crate::experiment;
+use crate::experiment::{self, Comparison};
 use crate::fill::{Fill, Text};
 use crate::oracle::{Oracle, OracleKind};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use tilex_abi::{Addressing, Role, Slots};
 
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 
 /// By the tensor's name.
 pub type Fingerprints = BTreeMap<String, String>;
@@ -40,12 +40,6 @@ pub struct Protocol {
     pub repeats: usize,
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Comparison {
-    pub arm: String,
-    pub baseline: String,
-}
-
 #[derive(Serialize, Deserialize)]
 pub struct Case {
     pub name: String,
@@ -65,6 +59,8 @@ pub struct Tensor {
     pub dtype: String,
     pub role: String,
     pub shape: Vec<usize>,
+    #[serde(default)]
+    pub order: Option<Vec<usize>>,
     pub touched: usize,
     pub fill: Option<Fill>,
     pub fingerprint: Option<String>,
@@ -162,6 +158,7 @@ impl Case {
             dtype: tensor.dtype.name().into(),
             role: role_name(tensor.role).into(),
             shape: tensor.shape.clone(),
+            order: tensor.order.clone(),
             touched,
             fill: tensor.fill.clone(),
             fingerprint: inputs.get(&tensor.name).cloned(),

@@ -1,7 +1,8 @@
 //! `summary.json`: every figure, from the samples.
 
-use super::records::{self, Comparison, Experiment, Visit};
+use super::records::{self, Experiment, Visit};
 use crate::boundary::{Boundary, BoundaryName, Time};
+use crate::experiment::Comparison;
 use crate::statistics::{geometric_mean, greatest, interval, is_dispersed, least, median};
 use serde::{Deserialize, Serialize};
 use tilex_abi::DType;

@@ -1,7 +1,7 @@
 //! One kernel with everything bound: its tensors, and how their contents are made and judged.
 
 use super::syntax::{Cases, Settings};
-use crate::arena::encode;
+use crate::elements::encode;
 use crate::error::{list, refuse};
 use crate::fill::{Fill, Text};
 use crate::{Error, KernelSource, Result};
@@ -21,6 +21,8 @@ pub struct Tensor {
     pub dtype: DType,
     pub role: Role,
     pub shape: Vec<usize>,
+    /// The axes in memory, outermost first, unless it is row-major.
+    pub order: Option<Vec<usize>>,
     pub fill: Option<Fill>,
     pub tolerance: f64,
 }
@@ -32,6 +34,31 @@ impl Tensor {
 
     pub fn bytes(&self) -> usize {
         self.elements().saturating_mul(self.dtype.size())
+    }
+
+    /// In elements, by axis.
+    pub fn strides(&self) -> Vec<isize> {
+        let (mut strides, mut packed) = (vec![0; self.shape.len()], 1);
+        for axis in self.order.clone().unwrap_or((0..self.shape.len()).collect()).into_iter().rev()
+        {
+            strides[axis] = packed;
+            packed *= self.shape[axis] as isize;
+        }
+        strides
+    }
+
+    /// The place in memory of each element, in row-major order.
+    pub fn places(&self) -> impl Iterator<Item = usize> {
+        let strides = self.strides();
+        let place = move |mut index: usize| {
+            let axes = self.shape.iter().zip(&strides).rev();
+            axes.fold(0, |place, (&length, &stride)| {
+                let position = index % length;
+                index /= length;
+                place + position * stride as usize
+            })
+        };
+        (0..self.elements()).map(place)
     }
 }
 
@@ -86,7 +113,8 @@ impl Case {
                         refuse!("these dims give `{name}` a length that is negative or too large");
                     };
                     let (role, tolerance) = (*role, written.tolerance.unwrap_or(tolerance(dtype)));
-                    tensors.push(Tensor { name, dtype, role, shape, fill: None, tolerance });
+                    let order = written.order.get(&name).cloned();
+                    tensors.push(Tensor { name, dtype, role, shape, order, fill: None, tolerance });
                 }
             }
         }
@@ -105,6 +133,7 @@ impl Case {
         };
         case.name = case.title(written.name.as_deref());
         case.check_sizes()?;
+        case.check_orders(written)?;
         case.choose_inputs(written)?;
         Ok(case)
     }
@@ -135,6 +164,22 @@ impl Case {
             Some(empty) => refuse!("`{}` has no elements to time; use larger dims", empty.name),
             None => Ok(()),
         }
+    }
+
+    fn check_orders(&self, written: &Cases) -> Result<()> {
+        for (name, order) in &written.order {
+            let Some(tensor) = self.tensors.iter().find(|tensor| tensor.name == *name) else {
+                refuse!(
+                    "`{name}` is not a tensor; they are {}",
+                    list(self.tensors.iter().map(|each| &each.name))
+                );
+            };
+            let rank = tensor.shape.len();
+            if order.len() != rank || !(0..rank).all(|axis| order.contains(&axis)) {
+                refuse!("the `order` of `{name}` must name each of its {rank} axes once, from 0");
+            }
+        }
+        Ok(())
     }
 
     fn choose_inputs(&mut self, written: &Cases) -> Result<()> {

@@ -10,9 +10,9 @@ pub use quick_look::QuickLook;
 pub use syntax::Peer;
 
 use crate::boundary::{BoundaryName, Pace};
-use crate::bundle::records::Comparison;
 use crate::error::{list, refuse};
 use crate::{Compiler, Error, KernelSource, Result};
+use serde::{Deserialize, Serialize};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use syntax::{Cases, File, Settings};
@@ -31,6 +31,12 @@ pub struct Selection {
     pub arms: Vec<String>,
     pub is_quick: bool,
     pub repeats: Option<usize>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Comparison {
+    pub arm: String,
+    pub baseline: String,
 }
 
 pub struct Experiment {
@@ -278,6 +284,9 @@ fn cases(file: &File, folder: &Path, compiler: &dyn Compiler) -> Result<Vec<Case
         for shape in if each.shapes.is_empty() { &no_shape[..] } else { &each.shapes } {
             let case = Case::new(&source, each, shape)
                 .map_err(|error| error.within(format_args!("the kernel `{}`", source.kernel)))?;
+            if !each.order.is_empty() && file.boundary != BoundaryName::Host {
+                refuse!("`order` is for the `host` boundary; the others take row-major tensors");
+            }
             add(&mut cases, case)?;
         }
     }

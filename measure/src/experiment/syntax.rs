@@ -92,6 +92,9 @@ pub struct Cases {
     pub set: Settings,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub inputs: BTreeMap<String, Fill>,
+    /// By tensor: its axes in memory, outermost first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub order: BTreeMap<String, Vec<usize>>,
 }
 
 impl File {

@@ -7,7 +7,7 @@ mod ties;
 mod widened;
 
 use crate::Result;
-use crate::arena::elements;
+use crate::elements::elements;
 use crate::error::refuse;
 use crate::experiment::Case;
 use serde::{Deserialize, Serialize};

@@ -1,14 +1,15 @@
 //! Plain f64 programs for the kernels of the built-in experiments, from their textbook formulas.
 
 use super::{Expected, system};
-use crate::arena::elements;
+use crate::elements::elements;
 use crate::experiment::Case;
 use std::f64::consts::{PI, SQRT_2};
 use tilex_abi::Scalar;
 
 /// The one output of a kernel that has a reference.
 pub fn expect(case: &Case, inputs: &[Vec<u8>]) -> Option<Expected> {
-    if !case.source.is_built_in || !case.tensors[0].dtype.is_float() {
+    let is_permuted = case.tensors.iter().any(|tensor| tensor.order.is_some());
+    if is_permuted || !case.source.is_built_in || !case.tensors[0].dtype.is_float() {
         return None;
     }
     let name = case.source.kernel.as_str();

@@ -1,5 +1,5 @@
 use super::*;
-use crate::arena::encode;
+use crate::elements::encode;
 use crate::experiment::tests::case_of;
 use tilex_abi::Role;
 

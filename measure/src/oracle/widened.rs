@@ -1,7 +1,7 @@
 //! The oracle for any kernel: its XIR with f64 in place of f32, and with the system's maths.
 
 use super::{Expected, system};
-use crate::arena::{elements, encode};
+use crate::elements::{elements, encode};
 use crate::experiment::Case;
 use crate::{Error, Result};
 use tilex_abi::{DType, Role, Scalar};
@@ -36,7 +36,11 @@ fn run(
     let mut tensors: Vec<Vec<u8>> = (case.tensors.iter().zip(inputs))
         .map(|(tensor, bytes)| match tensor.role {
             Role::Out => vec![0; tensor.elements() * converted(tensor.dtype).size()],
-            _ => encode(elements(bytes, tensor.dtype).map(convert)),
+            _ if tensor.order.is_none() => encode(elements(bytes, tensor.dtype).map(convert)),
+            _ => {
+                let in_memory = Vec::from_iter(elements(bytes, tensor.dtype));
+                encode(tensor.places().map(|place| convert(in_memory[place])))
+            }
         })
         .collect();
     let mut remaining = case.tensors.iter().zip(&mut tensors);
@@ -58,7 +62,13 @@ fn run(
         Error(format!("the kernel fails on these inputs ({why}); change its `inputs`"))
     })?;
     let expected = case.outputs().map(|(number, tensor)| {
-        Expected::of(tensor.dtype, elements(&tensors[number], converted(tensor.dtype)))
+        let declared = || elements(&tensors[number], converted(tensor.dtype));
+        if tensor.order.is_none() {
+            return Expected::of(tensor.dtype, declared());
+        }
+        let mut in_memory = Vec::from_iter(declared());
+        tensor.places().zip(declared()).for_each(|(place, element)| in_memory[place] = element);
+        Expected::of(tensor.dtype, in_memory.into_iter())
     });
     let touched = counts.into_iter().zip(&case.scalars).filter(|(_, scalar)| scalar.is_none());
     Ok(Evaluation { expected: expected.collect(), touched: touched.map(|each| each.0).collect() })

@@ -29,6 +29,7 @@ const SCRIPTS: &[(&str, &str)] = embed![
     "__init__.py",
     "case.py",
     "eager.py",
+    "everyday.py",
     "graphs.py",
     "host.py",
     "inductor.py",
@@ -42,7 +43,7 @@ pub fn scripts(peer: Peer) -> impl Iterator<Item = &'static str> {
     let names: &[&str] = match peer {
         Peer::Inductor => &["spellings.py", "inductor.py"],
         Peer::Halide => &["schedules.py"],
-        Peer::Aten => &["eager.py", "spellings.py"],
+        Peer::Aten => &["eager.py", "everyday.py", "spellings.py"],
         Peer::Numpy => &["eager.py"],
         Peer::Onnxruntime => &["graphs.py"],
         Peer::Traffic => &[],
@@ -145,7 +146,7 @@ impl Peers {
 pub fn describe(case: &Case) -> Value {
     let tensors = case.tensors.iter().map(|tensor| {
         let (dtype, role) = (tensor.dtype.name(), role_name(tensor.role));
-        json!({"name": tensor.name, "dtype": dtype, "role": role, "shape": tensor.shape})
+        json!({"name": tensor.name, "dtype": dtype, "role": role, "shape": tensor.shape, "order": tensor.order})
     });
     let operation = case.operation.as_deref().unwrap_or_default();
     json!({"operation": operation, "tensors": Vec::from_iter(tensors), "set": case.settings()})

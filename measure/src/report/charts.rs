@@ -1,6 +1,6 @@
 //! Charts as SVG, on logarithmic axes.
 
-use super::html::{escape, marked};
+use super::markup::{escape, marked};
 use super::{is_qualified, microseconds, ratio, title, with_interval};
 use crate::bundle::records::Experiment;
 use crate::bundle::summary::Summary;

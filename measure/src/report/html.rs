@@ -1,16 +1,11 @@
 //! `report.html`: one file, with no script and nothing to fetch.
 
-use super::{charts, figure, method, microseconds, printable, ratio, title};
+use super::markup::{escape, marked};
+use super::{charts, figure, method, microseconds, ratio, title};
 use crate::bundle::records::{self, Experiment};
 use crate::bundle::summary::{self, Summary};
 
 const STYLE: &str = include_str!("style.css");
-
-/// Makes any text safe as content or as a quoted attribute.
-pub fn escape(text: &str) -> String {
-    let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("'", "&#39;")];
-    entities.iter().fold(printable(text), |text, (plain, entity)| text.replace(plain, entity))
-}
 
 pub fn page(experiment: &Experiment, summary: &Summary) -> String {
     let name = escape(&experiment.name);
@@ -49,12 +44,6 @@ smallest that holds the case's tensors.</p>
 </html>
 "#
     )
-}
-
-/// A figure that `audit` can hold against the samples. `pointer` is its place in the summary.
-pub fn marked(element: &str, pointer: &str, shown: String) -> String {
-    let scale = if pointer.ends_with("_ns") { r#" data-scale="3""# } else { "" };
-    format!(r#"<{element} data-figure="{pointer}"{scale}>{shown}</{element}>"#)
 }
 
 fn comparison(experiment: &Experiment, summary: &Summary, at: usize) -> String {

@@ -2,15 +2,17 @@
 
 mod charts;
 mod html;
+mod markup;
 mod text;
 
 pub use html::page;
 pub use text::tables;
 
 use crate::boundary::{BoundaryName, Pace};
-use crate::bundle::records::{Arm, ArmKind, Comparison, Experiment};
+use crate::bundle::records::{Arm, ArmKind, Experiment};
 use crate::bundle::summary::{Ratio, Summary};
 use crate::error::list;
+use crate::experiment::Comparison;
 use crate::oracle::OracleKind;
 
 /// Replaces what could steer a terminal or break a line.

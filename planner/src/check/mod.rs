@@ -5,17 +5,19 @@
 //! - every store, check, loop and branch runs exactly once, with stores and checks each in order;
 //! - every scalar exists before its use;
 //! - a temporary has the right type for each value that it holds, and still holds it when it is read;
-//! - a streamed load sees the stores that come before it, and none that come after;
+//! - an inlined load sees the stores that come before it, and none that come after;
 //! - no point of a stage reads or writes what another point of it writes;
+//! - the loops of a stage visit each point once, and keep the order of its reductions;
 //! - a pipeline gives each program its own temporaries' values, and the first fault.
 
+mod nest;
 mod pipeline;
 
 use crate::schedule::{Schedule, Sink, Stage, Step, Temp};
 use crate::{Phase, Problem, Resolved, Variant};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilex_xir::analysis::{Independence, Relation, User, relation};
-use tilex_xir::ir::{Block, Inst, Op, Param, Subscript, Value};
+use tilex_xir::ir::{Block, IndexMap, Inst, Op, Param, Subscript, Value};
 
 /// A fault in the planner, not in the user's kernel.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -44,13 +46,14 @@ pub fn check(problem: &Problem, resolved: &Resolved) -> Result<(), CheckError> {
 fn check_variant(problem: &Problem, phase: &Phase, variant: &Variant) -> Checked {
     let (kernel, schedule, choice) = (problem.kernel, &variant.schedule, &variant.choice);
     let is_packed = choice.width != choice.local_lanes;
-    if is_packed || choice.merge || choice.grain.is_some() {
+    if is_packed || choice.collapse || choice.grain.is_some() {
         require(matches!(phase.independence, Independence::Proven), || {
             "programs that may conflict run together".into()
         })?;
     }
-    if let Some(pipeline) = &variant.pipeline {
+    if let Some((pipeline, joined)) = &variant.pipeline {
         pipeline::check(problem, phase, variant, pipeline)?;
+        nest::check(problem, variant, &pipeline.joined, joined)?;
     }
     let mut ragged = false;
     let mut stores = Vec::new();
@@ -60,17 +63,18 @@ fn check_variant(problem: &Problem, phase: &Phase, variant: &Variant) -> Checked
         stores.extend(matches!(kernel[inst].op, Op::Store { .. }).then_some(inst));
     });
     require(!(is_packed && ragged), || "tiles of different shapes share a packet".into())?;
-    for (&value, &home) in &schedule.homes {
-        let (ty, temp) = (kernel.ty(value), &schedule.temps[home]);
+    for (&value, &buffer) in &schedule.buffers {
+        let (ty, temp) = (kernel.ty(value), &schedule.temps[buffer]);
         let capacity: Option<Vec<_>> =
             ty.shape.iter().map(|length| problem.facts.capacity(length)).collect();
         require(ty.dtype == temp.dtype && capacity.as_ref() == Some(&temp.capacity), || {
-            format!("{value} does not fit {home}")
+            format!("{value} does not fit {buffer}")
         })?;
     }
     let scalars = kernel[phase.body].params.iter().copied().collect();
-    Run { problem, schedule, stores, stores_done: 0, scalars, holds: FxHashMap::default() }
-        .block(phase.body, &schedule.steps)
+    Checker { problem, schedule, stores, stores_done: 0, scalars, holds: FxHashMap::default() }
+        .block(phase.body, &schedule.steps)?;
+    nest::check_programs(problem, phase, variant)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -79,14 +83,12 @@ enum Memory {
     Temp(Temp),
 }
 
-/// Memory and the subscripts at which a stage touches it. `exact` if nothing is broadcast.
 struct Touch {
     memory: Memory,
-    at: Vec<Subscript>,
-    exact: bool,
+    map: IndexMap,
 }
 
-struct Run<'a> {
+struct Checker<'a> {
     problem: &'a Problem<'a>,
     schedule: &'a Schedule,
     /// In the order of the text, of which the first `stores_done` have run.
@@ -96,7 +98,7 @@ struct Run<'a> {
     holds: FxHashMap<Temp, Value>,
 }
 
-impl Run<'_> {
+impl Checker<'_> {
     fn position(&self, inst: Inst) -> u32 {
         self.problem.uses.position(User::Inst(inst))
     }
@@ -121,8 +123,8 @@ impl Run<'_> {
                     ran.push(*inst);
                 }
                 Step::Stage(stage) => self.stage(stage, block, &mut ran)?,
-                Step::For { inst, body, trades, .. } => {
-                    self.for_loop(*inst, body, trades)?;
+                Step::For { inst, body, swaps, .. } => {
+                    self.for_loop(*inst, body, swaps)?;
                     ran.push(*inst);
                 }
                 Step::If { inst, then, otherwise } => {
@@ -152,10 +154,10 @@ impl Run<'_> {
             .try_for_each(|value| self.has(value))
     }
 
-    /// Whether a scalar has been computed, or a tile is in its home.
+    /// Whether a scalar has been computed, or a tile is in its buffer.
     fn has(&self, value: Value) -> Checked {
-        let is_there = match self.schedule.homes.get(&value) {
-            Some(home) => self.holds.get(home) == Some(&value),
+        let is_there = match self.schedule.buffers.get(&value) {
+            Some(buffer) => self.holds.get(buffer) == Some(&value),
             None => {
                 self.scalars.contains(&value)
                     || self.problem.uses.defining_block(value) == self.problem.kernel.body
@@ -170,45 +172,39 @@ impl Run<'_> {
         root: Value,
         user: User,
         from_operands: bool,
-        done: &mut FxHashSet<(Value, Vec<Subscript>, bool)>,
+        done: &mut FxHashSet<(Value, IndexMap)>,
         reads: &mut Vec<Touch>,
     ) -> Checked {
         let kernel = self.problem.kernel;
-        let mut work = vec![(root, Subscript::whole(&kernel.ty(root).shape), true)];
+        let mut work = vec![(root, IndexMap::identity(&kernel.ty(root).shape))];
         while let Some(item) = work.pop() {
             if !done.insert(item.clone()) {
                 continue;
             }
-            let (value, at, exact) = item;
-            let home = self.schedule.homes.get(&value);
-            if (home.is_some() || kernel.ty(value).is_scalar()) && !(from_operands && value == root)
+            let (value, map) = item;
+            let buffer = self.schedule.buffers.get(&value);
+            if (buffer.is_some() || kernel.ty(value).is_scalar())
+                && !(from_operands && value == root)
             {
                 self.has(value)?;
-                reads.extend(home.map(|&home| Touch { memory: Memory::Temp(home), at, exact }));
+                reads.extend(buffer.map(|&buffer| Touch { memory: Memory::Temp(buffer), map }));
                 continue;
             }
-            let inst = kernel[value].inst.ok_or_else(|| format!("{value} has no home"))?;
+            let inst = kernel[value].inst.ok_or_else(|| format!("{value} has no buffer"))?;
             self.has_scalars(inst)?;
-            match &kernel[inst].op {
+            let op = &kernel[inst].op;
+            match op {
                 Op::Const(_) | Op::Arg(_) | Op::Size(_) | Op::Iota(_) | Op::Blank(_) => {}
-                Op::Map(_, args) => work.extend(args.iter().map(|&arg| (arg, at.clone(), exact))),
-                Op::Broadcast { value, axes, .. } => {
-                    work.push((*value, axes.iter().map(|&axis| at[axis].clone()).collect(), false))
+                Op::Map(_, args) => work.extend(args.iter().map(|&arg| (arg, map.clone()))),
+                &Op::Broadcast { value: tile, .. } | &Op::Extract { tile, .. } => {
+                    work.push((tile, map.through(kernel, op)))
                 }
-                Op::Extract { tile, at: outer } => {
-                    work.push((*tile, Subscript::compose(outer, &at), exact))
+                &Op::Lookup { tile, positions, .. } => {
+                    work.extend([(tile, map.through(kernel, op)), (positions, map)])
                 }
-                Op::Lookup { tile, positions, axis } => {
-                    let mut anywhere = at.clone();
-                    anywhere[*axis] = Subscript::prefix(kernel.ty(*tile).shape[*axis].clone());
-                    work.extend([(*tile, anywhere, false), (*positions, at, exact)]);
-                }
-                Op::Load { tensor, at: outer } => {
-                    let read = Touch {
-                        memory: Memory::Tensor(*tensor),
-                        at: Subscript::compose(outer, &at),
-                        exact,
-                    };
+                Op::Load { tensor, .. } => {
+                    let read =
+                        Touch { memory: Memory::Tensor(*tensor), map: map.through(kernel, op) };
                     if !kernel.is_constant(*tensor) {
                         self.is_current(inst, &read, user)?;
                     }
@@ -228,7 +224,7 @@ impl Run<'_> {
             (read, written) => read == written,
         };
         if overlaps {
-            relation(&self.problem.facts, &access.at, &write.at)
+            relation(&self.problem.facts, &access.map.at, &write.map.at)
         } else {
             Relation::Disjoint
         }
@@ -238,7 +234,7 @@ impl Run<'_> {
         let Op::Store { tensor, at, .. } = &self.problem.kernel[store].op else {
             unreachable!("a store")
         };
-        Touch { memory: Memory::Tensor(*tensor), at: at.clone(), exact: true }
+        Touch { memory: Memory::Tensor(*tensor), map: IndexMap::new(at.clone()) }
     }
 
     /// Whether memory is now as it was at `load`, as far as `read` goes.
@@ -255,9 +251,9 @@ impl Run<'_> {
         // A relation holds within one trip, and other trips take other parts of the load.
         let at = match &kernel[load].op {
             Op::Load { at, .. } if end_of_loops.is_some() => at,
-            _ => &read.at,
+            _ => &read.map.at,
         };
-        let read = &Touch { at: at.clone(), ..*read };
+        let read = &Touch { map: IndexMap::new(at.clone()), ..*read };
         let differing = &self.stores[due.min(self.stores_done)..due.max(may_have_run)];
         let is_clean = differing
             .iter()
@@ -271,14 +267,18 @@ impl Run<'_> {
         let kernel = self.problem.kernel;
         let (mut done, mut reads, mut writes, mut held) =
             (FxHashSet::default(), Vec::new(), Vec::new(), Vec::new());
-        let home = |value: Value| {
-            self.schedule.homes.get(&value).copied().ok_or_else(|| format!("{value} has no home"))
+        let buffer = |value: Value| {
+            self.schedule
+                .buffers
+                .get(&value)
+                .copied()
+                .ok_or_else(|| format!("{value} has no buffer"))
         };
-        let into = |temp, at| Touch { memory: Memory::Temp(temp), at, exact: true };
+        let into = |temp, at| Touch { memory: Memory::Temp(temp), map: IndexMap::new(at) };
         for &sink in &stage.sinks {
             let operands = match sink {
                 Sink::Snapshot(value) | Sink::Copy { value, .. } => {
-                    let to = if let Sink::Copy { to, .. } = sink { to } else { home(value)? };
+                    let to = if let Sink::Copy { to, .. } = sink { to } else { buffer(value)? };
                     writes.push(into(to, Subscript::whole(&stage.shape)));
                     held.push((to, value));
                     vec![value]
@@ -292,7 +292,9 @@ impl Run<'_> {
                         .copied()
                         .filter(|&result| !kernel.ty(result).is_scalar());
                     held.extend(
-                        result.map(|result| home(result).map(|home| (home, result))).transpose()?,
+                        result
+                            .map(|result| buffer(result).map(|buffer| (buffer, result)))
+                            .transpose()?,
                     );
                     match (&kernel[inst].op, result) {
                         (Op::Store { value, .. }, _) => {
@@ -300,10 +302,10 @@ impl Run<'_> {
                             vec![*value]
                         }
                         (Op::Insert { tile, at, value }, Some(result)) => {
-                            require(self.holds.get(&home(result)?) == Some(tile), || {
+                            require(self.holds.get(&buffer(result)?) == Some(tile), || {
                                 format!("{result} does not start from {tile}")
                             })?;
-                            writes.push(into(home(result)?, at.clone()));
+                            writes.push(into(buffer(result)?, at.clone()));
                             vec![*value]
                         }
                         (op, _) => op.uses(),
@@ -326,7 +328,7 @@ impl Run<'_> {
         for (index, write) in writes.iter().enumerate() {
             let is_safe = |touch: &Touch| match self.relation(touch, write) {
                 Relation::Disjoint => true,
-                Relation::Same => touch.exact,
+                Relation::Same => touch.map.is_in_step(),
                 Relation::Unknown => false,
             };
             require(reads.iter().chain(&writes[..index]).all(is_safe), || {
@@ -343,13 +345,13 @@ impl Run<'_> {
     /// Checks that each of `values` is ready to become the matching one of `receivers`.
     fn hand_over(&mut self, values: &[Value], receivers: &[Value]) -> Checked {
         for (&value, receiver) in values.iter().zip(receivers) {
-            match self.schedule.homes.get(receiver) {
-                Some(home) => require(self.holds.get(home) == Some(&value), || {
+            match self.schedule.buffers.get(receiver) {
+                Some(buffer) => require(self.holds.get(buffer) == Some(&value), || {
                     format!("{value} does not reach {receiver}")
                 })?,
                 None => {
                     require(self.problem.kernel.ty(value).is_scalar(), || {
-                        format!("{receiver} has no home")
+                        format!("{receiver} has no buffer")
                     })?;
                     self.has(value)?;
                 }
@@ -360,14 +362,14 @@ impl Run<'_> {
 
     fn receive(&mut self, values: &[Value]) {
         for &value in values {
-            match self.schedule.homes.get(&value) {
-                Some(&home) => self.holds.extend([(home, value)]),
+            match self.schedule.buffers.get(&value) {
+                Some(&buffer) => self.holds.extend([(buffer, value)]),
                 None => self.scalars.extend([value]),
             }
         }
     }
 
-    fn for_loop(&mut self, inst: Inst, steps: &[Step], trades: &[(Temp, Temp)]) -> Checked {
+    fn for_loop(&mut self, inst: Inst, steps: &[Step], swaps: &[(Temp, Temp)]) -> Checked {
         let kernel = self.problem.kernel;
         let Op::For { carried, body, .. } = &kernel[inst].op else {
             return Err(format!("{inst} is not a loop"));
@@ -378,18 +380,18 @@ impl Run<'_> {
         self.hand_over(carried, results)?;
         // From the second trip on, what the body overwrites is gone.
         kernel.walk(*body, &mut |inner| {
-            for home in
-                kernel[inner].results.iter().filter_map(|result| self.schedule.homes.get(result))
+            for buffer in
+                kernel[inner].results.iter().filter_map(|result| self.schedule.buffers.get(result))
             {
-                self.holds.remove(home);
+                self.holds.remove(buffer);
             }
         });
         self.receive(params);
         let entering = self.holds.clone();
         self.block(*body, steps)?;
-        let traded: Vec<_> =
-            trades.iter().filter_map(|(to, from)| Some((*to, *self.holds.get(from)?))).collect();
-        self.holds.extend(traded);
+        let swapped: Vec<_> =
+            swaps.iter().filter_map(|(to, from)| Some((*to, *self.holds.get(from)?))).collect();
+        self.holds.extend(swapped);
         self.hand_over(&kernel[*body].yields, &params[1..])?;
         let is_kept = |(temp, value): (&Temp, &Value)| {
             params.contains(value) || self.holds.get(temp) == Some(value)

@@ -5,7 +5,7 @@ use super::{Checked, require};
 use crate::schedule::{Access, Pipeline, Place, Step};
 use crate::{Phase, Problem, Variant};
 use tilex_xir::analysis::Independence;
-use tilex_xir::ir::{Op, Subscript};
+use tilex_xir::ir::{IndexMap, Op};
 
 pub(super) fn check(
     problem: &Problem,
@@ -36,8 +36,7 @@ pub(super) fn check(
             };
             let is_handed_on = (0..segments.len()).filter(fills).eq(number.checked_sub(1))
                 && number > 0
-                && read.in_step
-                && read.at == Subscript::whole(&joined.shape);
+                && read.map == IndexMap::identity(&joined.shape);
             require(is_handed_on, || {
                 format!("a later program overwrites {} too soon", read.value)
             })?;

@@ -1,7 +1,8 @@
 //! Fits the cost model's numbers to measured times.
 
-use super::{Costs, Counts, Shape, Workload};
-use crate::{Machine, Problem, Resolved};
+use super::{CostKey, Counts, Workload};
+use crate::nest::Nests;
+use crate::{Costs, Machine, Problem, Resolved};
 use cranelift_entity::EntityRef;
 use tilex_xir::sym::Atom;
 
@@ -19,7 +20,7 @@ const NEAR_TIE: f64 = 0.025;
 const STEPS: [f64; 12] = [1.6, 1.6, 1.4, 1.4, 1.25, 1.25, 1.25, 1.12, 1.12, 1.12, 1.05, 1.05];
 
 /// A plan at given sizes, ready to be estimated under any numbers.
-pub struct Sample(Vec<(Workload, Shape, usize, Counts)>);
+pub struct Sample(Vec<(Workload, CostKey, Nests, Counts)>);
 
 impl Sample {
     /// For a plan with one choice to a phase. `dims` has every dim's size.
@@ -29,15 +30,16 @@ impl Sample {
             let variant = &plan.variants[0];
             let workload = Workload::of(problem, phase, &variant.schedule);
             let counts = workload.counts(&size);
-            (workload, Shape::of(&variant.choice), variant.choice.unroll, counts)
+            let key = CostKey::of(&variant.choice, &variant.programs, &variant.layouts);
+            (workload, key, variant.programs.nests.clone(), counts)
         });
         Self(phases.collect())
     }
 
     /// Nanoseconds on one thread.
     pub fn estimate(&self, machine: &Machine) -> f64 {
-        let phase = |(workload, shape, unroll, counts): &(Workload, Shape, usize, Counts)| {
-            workload.estimate(machine, &workload.rates(machine, *shape), *unroll, counts)
+        let phase = |(workload, key, nests, counts): &(Workload, CostKey, Nests, Counts)| {
+            workload.estimate(machine, &workload.rates(machine, key.clone(), nests), counts)
         };
         self.0.iter().map(phase).sum()
     }

@@ -1,48 +1,56 @@
 //! The cost model: the time that a phase takes on one thread, without running it.
 //!
-//! A [`Workload`] is a schedule boiled down. Its [`Rates`] depend on the packet and the layout, its
+//! A [`Workload`] is a schedule boiled down. Its [`Rates`] depend on the nests and the layouts, its
 //! [`Counts`] on the sizes, and the estimate multiplies the two.
 
-mod constants;
 mod fit;
-mod operations;
 mod profile;
 mod rates;
 
-pub use constants::Costs;
 pub use fit::{Sample, fit};
-pub use operations::{Operations, operation_count};
 
-use crate::schedule::{Pipeline, Schedule, Temp, TempData, partial_count};
+use crate::nest::{Factors, Nest, Nests, ProgramLoop, partial_count};
+use crate::schedule::{Pipeline, Place, Schedule, Stage, Temp, TempData};
 use crate::{Choice, Layout, Machine, Packet, Phase, Problem};
-use profile::{Piece, Profile};
+use cranelift_entity::{EntityRef, SecondaryMap};
+use profile::{LoopSummary, Profile, StrideClass, Traffic};
 use rates::{Model, Rate};
 use rustc_hash::FxHashSet;
+use std::collections::BTreeSet;
 use tilex_abi::limits;
+use tilex_xir::ir::Op;
 use tilex_xir::sym::{Atom, Sym};
+
+/// One stream of reads keeps too few lines in flight, and takes so many times as long as several.
+const LONE_STREAM: f64 = 1.6;
 
 /// Nanoseconds for one work item: the sum of each coefficient times its count.
 #[derive(Clone, Debug, Default)]
 pub struct Work(pub Vec<(f64, Sym)>);
 
 /// The factors that the rates depend on, given a schedule.
-#[derive(Clone, Copy, Debug)]
-pub struct Shape {
+#[derive(Clone, Debug)]
+pub struct CostKey {
     pub packet: Packet,
-    pub layout: Layout,
-    pub merge: bool,
+    pub layouts: SecondaryMap<Temp, Layout>,
+    pub collapse: bool,
+    pub is_tiled: bool,
     /// Whether it runs as a pipeline, and prefetches, at the sizes where those pay.
     pub pipelined: bool,
     pub prefetches: bool,
 }
 
-impl Shape {
-    fn of(choice: &Choice) -> Self {
-        let layout = choice.layouts.values().next().copied().unwrap_or_default();
+impl CostKey {
+    pub fn of(
+        choice: &Choice,
+        programs: &ProgramLoop,
+        layouts: &SecondaryMap<Temp, Layout>,
+    ) -> Self {
         Self {
             packet: choice.packet(),
-            layout,
-            merge: choice.merge,
+            layouts: layouts.clone(),
+            is_tiled: programs.tile.is_some(),
+            collapse: choice.collapse,
             pipelined: choice.pipeline_up_to.is_some(),
             prefetches: choice.prefetch_from.is_some(),
         }
@@ -50,22 +58,27 @@ impl Shape {
 }
 
 pub struct Workload {
-    pieces: Vec<Piece>,
+    summaries: Vec<LoopSummary>,
     extents: Vec<Sym>,
     temps: Vec<TempData>,
-    traded: FxHashSet<Temp>,
+    swapped: FxHashSet<Temp>,
     /// The loops that a pipeline would join, their length, and the longest that gains by it.
     pipeline: Option<(usize, Sym, i64)>,
     has_prefetches: bool,
+    /// Whether its loops store no tensor, and have too little work to hide a miss behind.
+    only_reads: bool,
+    /// Of all tensors that it touches.
+    tensor_bytes: Sym,
 }
 
-pub struct Rates(Shape, Vec<Rate>);
+pub struct Rates(CostKey, Vec<Rate>);
 
 pub struct Counts {
-    /// Repeats and length, by piece.
-    pieces: Vec<(f64, f64)>,
+    /// Repeats and length, by summary.
+    summaries: Vec<(f64, f64)>,
     outer_programs: f64,
     inner_programs: f64,
+    tensor_bytes: f64,
     /// Of the temporaries, for one program.
     temp_bytes: f64,
     /// The share of all loops that a pipeline would run beside another one.
@@ -74,10 +87,24 @@ pub struct Counts {
 
 impl Workload {
     pub fn of(problem: &Problem, phase: &Phase, schedule: &Schedule) -> Self {
-        let Profile { pieces, traded, .. } = Profile::of(problem, phase, schedule);
+        let is_light_read = |stage: &Stage| {
+            let stores = stage.writes.iter().any(|write| matches!(write.place, Place::Tensor(_)));
+            stage.shape.is_empty() || !stores && !stage.is_busy(problem.kernel)
+        };
+        let mut tensors = BTreeSet::new();
+        problem.kernel.walk(phase.body, &mut |inst| {
+            if let Op::Load { tensor, .. } | Op::Store { tensor, .. } = problem.kernel[inst].op {
+                tensors.insert(tensor);
+            }
+        });
+        let types = tensors.into_iter().map(|tensor| &problem.kernel[tensor].ty);
         Self {
-            pieces,
-            traded,
+            only_reads: schedule.stages().into_iter().all(is_light_read),
+            tensor_bytes: types.fold(0.into(), |sum: Sym, ty| {
+                Sym::product(&ty.shape) * ty.dtype.size() as i64 + &sum
+            }),
+            summaries: Profile::of(problem, phase, schedule).summaries,
+            swapped: schedule.swapped().collect(),
             extents: phase.extents.clone(),
             temps: schedule.temps.values().cloned().collect(),
             has_prefetches: schedule.outermost_stages().any(|stage| !stage.prefetches.is_empty()),
@@ -94,25 +121,74 @@ impl Workload {
 
     /// The lengths of the innermost loops.
     pub fn lengths(&self) -> impl Iterator<Item = &Sym> {
-        self.pieces.iter().filter_map(|piece| piece.length.as_ref())
+        self.summaries.iter().filter_map(|summary| summary.length.as_ref())
     }
 
     /// Every count that the cost depends on.
     pub fn sizes(&self) -> impl Iterator<Item = &Sym> {
-        let repeats = self.pieces.iter().map(|piece| &piece.repeats);
+        let repeats = self.summaries.iter().map(|summary| &summary.repeats);
         self.extents.iter().chain(repeats).chain(self.lengths())
     }
 
     /// The most packets that any loop would put in one trip.
     pub fn most_unroll(&self) -> usize {
-        self.pieces.iter().map(Piece::most_unroll).max().unwrap_or(1)
+        let stages = self.summaries.iter().filter_map(|summary| summary.stage.as_ref());
+        stages.map(|(_, skeleton)| skeleton.most_unroll()).max().unwrap_or(1)
+    }
+
+    pub fn nests(&self, machine: &Machine, factors: Factors) -> Nests {
+        let mut nests = Nests::new();
+        for (number, skeleton) in self.summaries.iter().filter_map(|summary| summary.stage.as_ref())
+        {
+            nests.resize_with(nests.len().max(number + 1), Nest::default);
+            nests[*number] = skeleton.nest(machine, factors);
+        }
+        nests
+    }
+
+    fn traffic(&self) -> impl Iterator<Item = &Traffic> {
+        self.summaries.iter().flat_map(|summary| &summary.traffic)
+    }
+
+    /// The temporaries that the closed-alloca check is expected to refuse.
+    fn refused(&self, packet: Packet) -> FxHashSet<Temp> {
+        let unowned =
+            self.traffic().filter(|traffic| traffic.alignment % packet.local_lanes as i64 != 0);
+        unowned.filter_map(|traffic| traffic.temp).chain(self.swapped.iter().copied()).collect()
+    }
+
+    /// The better layout for each temporary, of those in `key`, which has them all as `soa`. That pays
+    /// only where some access takes one slot of all lanes.
+    pub fn layouts(&self, machine: &Machine, key: &CostKey) -> SecondaryMap<Temp, Layout> {
+        let (packet, refused) = (key.packet, &self.refused(key.packet));
+        let plain = CostKey { layouts: SecondaryMap::new(), ..key.clone() };
+        let mut layouts = SecondaryMap::new();
+        for traffic in self.traffic() {
+            let Some(temp) = traffic.temp else { continue };
+            let cost = |key| {
+                Model { machine, packet, key, refused }
+                    .access(traffic, packet.local_lanes as f64, 1.0)
+                    .0
+            };
+            // The check has the last word on a refusal, and the report gives its reason.
+            if cost(key) < cost(&plain) || packet.width == 1 || refused.contains(&temp) {
+                layouts[temp] = Layout::Soa;
+            }
+        }
+        layouts
+    }
+
+    pub fn temps(&self) -> impl Iterator<Item = Temp> {
+        (0..self.temps.len()).map(Temp::new)
     }
 
     pub fn counts(&self, sizes: &dyn Fn(&Atom) -> i64) -> Counts {
         let size = |sym: &Sym| sym.evaluate(sizes).max(0) as f64;
         let (inner, outer) = self.extents.split_last().unzip();
         let scalar = Packet { width: 1, local_lanes: 1 };
-        let count = |piece: &Piece| (size(&piece.repeats), piece.length.as_ref().map_or(1.0, size));
+        let count = |summary: &LoopSummary| {
+            (size(&summary.repeats), summary.length.as_ref().map_or(1.0, size))
+        };
         let inner_programs = inner.map_or(1.0, size);
         let overlapped = match &self.pipeline {
             Some((loops, length, most)) if size(length) <= *most as f64 => {
@@ -123,7 +199,8 @@ impl Workload {
         };
         Counts {
             overlapped,
-            pieces: self.pieces.iter().map(count).collect(),
+            tensor_bytes: size(&self.tensor_bytes),
+            summaries: self.summaries.iter().map(count).collect(),
             outer_programs: outer.into_iter().flatten().map(size).product(),
             inner_programs,
             temp_bytes: self
@@ -134,30 +211,39 @@ impl Workload {
         }
     }
 
-    pub fn rates(&self, machine: &Machine, shape: Shape) -> Rates {
-        let Shape { packet, layout, merge, .. } = shape;
-        let unowned = (self.pieces.iter().flat_map(|piece| &piece.traffic))
-            .filter(|traffic| traffic.alignment % packet.local_lanes as i64 != 0);
-        let refused =
-            unowned.filter_map(|traffic| traffic.temp).chain(self.traded.iter().copied()).collect();
-        let model = Model { machine, packet, layout, merge, refused };
-        Rates(shape, self.pieces.iter().map(|piece| model.rate(piece)).collect())
+    pub fn rates(&self, machine: &Machine, key: CostKey, nests: &[Nest]) -> Rates {
+        let (packet, scalars) = (key.packet, Nest::default());
+        let model = Model { machine, packet, key: &key, refused: &self.refused(packet) };
+        let rate = |summary: &LoopSummary| {
+            model.rate(
+                summary,
+                summary.stage.as_ref().map_or(&scalars, |(number, _)| &nests[*number]),
+            )
+        };
+        let rates = self.summaries.iter().map(rate).collect();
+        Rates(key, rates)
+    }
+
+    /// How many runs of memory a packet follows at once in a loop over `length` elements.
+    fn streams(&self, summary: &LoopSummary, length: f64, programs: f64) -> f64 {
+        let streams = |traffic: &Traffic| match traffic.along_lanes {
+            _ if traffic.across_programs == StrideClass::Zero && !self.extents.is_empty() => 0.0,
+            // Short rows follow each other, and are one stream.
+            StrideClass::Unit if length * traffic.element_bytes < Machine::PAGE_BYTES as f64 => 1.0,
+            StrideClass::Unit => programs,
+            _ => f64::INFINITY,
+        };
+        summary.traffic.iter().filter(|traffic| traffic.is_first).map(streams).sum::<f64>().max(1.0)
     }
 
     /// Nanoseconds for the whole phase.
-    pub fn estimate(
-        &self,
-        machine: &Machine,
-        Rates(shape, rates): &Rates,
-        unroll: usize,
-        counts: &Counts,
-    ) -> f64 {
-        let together = shape.packet.programs() as f64;
+    pub fn estimate(&self, machine: &Machine, Rates(key, rates): &Rates, counts: &Counts) -> f64 {
+        let together = key.packet.programs() as f64;
         if counts.temp_bytes * together > limits::TEMPORARY_BYTES as f64 {
             return f64::MAX;
         }
         let (outer, inner) = (counts.outer_programs, counts.inner_programs);
-        let (full, last_few, stretch) = match shape.merge {
+        let (full, last_few, stretch) = match key.collapse {
             true => (1.0, 0.0, outer * inner),
             false => (
                 outer * (inner / together).floor(),
@@ -165,53 +251,69 @@ impl Workload {
                 1.0,
             ),
         };
-        let [mut cycles, mut first_bytes, mut reused_bytes] = [0.0; 3];
-        for ((piece, rate), &(repeats, length)) in self.pieces.iter().zip(rates).zip(&counts.pieces)
+        let [mut cycles, mut first_bytes, mut scarce_bytes, mut reused_bytes] = [0.0; 4];
+        for ((summary, rate), &(repeats, length)) in
+            self.summaries.iter().zip(rates).zip(&counts.summaries)
         {
             let length = length * stretch;
-            let is_bound = !shape.merge
-                && piece.length.as_ref().is_none_or(|length| length.as_constant().is_some());
-            cycles += repeats * full * one_loop(piece, rate, length, unroll, is_bound);
+            // A packet makes the trips of its longest program: this many times the mean, if they
+            // spread evenly from none upwards.
+            let trips =
+                repeats * if summary.is_ragged { 2.0 * together / (together + 1.0) } else { 1.0 };
+            cycles += trips * full * one_loop(rate, length, rate.unroll());
             if last_few > 0.0 {
-                cycles += repeats * last_few * one_loop(piece, rate, length, 1, is_bound);
+                cycles += trips * last_few * one_loop(rate, length, 1);
             }
-            first_bytes += repeats * length / rate.lanes * rate.first_bytes;
+            let first = repeats * length / rate.lanes * rate.first_bytes;
+            first_bytes += first;
+            if self.only_reads {
+                let streams = self.streams(summary, length, inner.min(together));
+                scarce_bytes += first * (LONE_STREAM / streams.sqrt() - 1.0).max(0.0);
+            }
             reused_bytes += repeats * length / rate.lanes * rate.reused_bytes;
         }
-        if shape.pipelined {
+        if key.pipelined {
             cycles /= 1.0 + machine.costs.pipeline_gain * counts.overlapped;
         }
         let packets = full + last_few;
-        let prefetches = self.has_prefetches && shape.prefetches;
+        let prefetches = self.has_prefetches && key.prefetches && !self.only_reads;
         let per_byte = |bytes| machine.cycles_per_byte(bytes, prefetches);
+        // Programs that read the same elements find them in a cache.
+        let in_all = (first_bytes * packets).min(counts.tensor_bytes);
+        let from_afar = if in_all > machine.cache_bytes[2] / 2.0 {
+            first_bytes + scarce_bytes
+        } else {
+            first_bytes
+        };
         let misses = packets
             * (reused_bytes * per_byte(first_bytes + counts.temp_bytes * together)
-                + first_bytes * per_byte(first_bytes * packets));
+                + from_afar * per_byte(in_all));
         (cycles.max(misses) + machine.costs.miss_overlap * cycles.min(misses))
             * machine.costs.cycle_ns
     }
 
     /// The cost in a form that compiled code can work out at launch, to size its tasks.
-    pub fn work(&self, machine: &Machine, choice: &Choice) -> Work {
-        let per_program = machine.costs.cycle_ns / choice.packet().programs() as f64;
+    pub fn work(&self, machine: &Machine, key: CostKey, nests: &[Nest]) -> Work {
+        let Rates(key, rates) = self.rates(machine, key, nests);
+        let per_program = machine.costs.cycle_ns / key.packet.programs() as f64;
         let mut terms: Vec<(f64, Sym)> = Vec::new();
         let mut add = |ns: f64, count: Sym| match terms.iter_mut().find(|(_, each)| *each == count)
         {
             Some(term) => term.0 += ns,
             None => terms.push((ns, count)),
         };
-        for (piece, rate) in self.pieces.iter().zip(self.rates(machine, Shape::of(choice)).1) {
-            let chunk = rate.chunk[choice.unroll.min(piece.most_unroll()).ilog2() as usize];
+        for (summary, rate) in self.summaries.iter().zip(rates) {
+            let chunk = rate.chunk[rate.unroll().ilog2() as usize];
             let element = chunk.max(rate.first_bytes * machine.costs.past_first_cache) / rate.lanes
                 * per_program;
-            match &piece.length {
-                Some(_) if choice.merge => add(element, 1.into()),
-                None if choice.merge => {}
+            match &summary.length {
+                Some(_) if key.collapse => add(element, 1.into()),
+                None if key.collapse => {}
                 Some(length) => {
-                    add(rate.start * per_program, piece.repeats.clone());
-                    add(element, &piece.repeats * length);
+                    add(rate.start * per_program, summary.repeats.clone());
+                    add(element, &summary.repeats * length);
                 }
-                None => add(element, piece.repeats.clone()),
+                None => add(element, summary.repeats.clone()),
             }
         }
         Work(terms)
@@ -219,17 +321,18 @@ impl Workload {
 }
 
 /// Cycles for one packet to go once over `length` elements: whole trips, smaller ones, and a tail.
-fn one_loop(piece: &Piece, rate: &Rate, length: f64, unroll: usize, is_bound: bool) -> f64 {
-    let (unroll, length) = (unroll.min(piece.most_unroll()), length.min(limits::DIM as f64));
+fn one_loop(rate: &Rate, length: f64, unroll: usize) -> f64 {
+    let (length, is_bound) =
+        (length.min(limits::DIM as f64), rate.vector.is_none_or(|it| it.is_constant));
     let (chunks, tail) = ((length / rate.lanes) as u64, (length % rate.lanes) as u64);
     let left = chunks % unroll as u64;
-    let is_straight = is_bound && rate.most_straight.is_some_and(|most| chunks <= most as u64);
-    let (start, chunk) = match is_straight {
-        true => (rate.start, &rate.straight_chunk),
+    let is_fully_unrolled = rate.vector.is_some_and(|vector| vector.is_fully_unrolled);
+    let (start, chunk) = match is_fully_unrolled {
+        true => (rate.start, &rate.unrolled_chunk),
         false => (rate.start + rate.loop_start, &rate.chunk),
     };
     let mut cycles = start + (chunks - left) as f64 * chunk[unroll.ilog2() as usize];
-    let odd_chunk = if is_bound { &rate.straight_chunk } else { &[rate.chunk[0]; 4] };
+    let odd_chunk = if is_bound { &rate.unrolled_chunk } else { &[rate.chunk[0]; 4] };
     for (power, each) in odd_chunk.iter().enumerate() {
         cycles += (left & 1 << power) as f64 * each;
     }

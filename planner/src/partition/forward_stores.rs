@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilex_abi::Role;
 use tilex_xir::ir::{Inst, Kernel, Op, Param, ParamKind, Subscript, Value};
-use tilex_xir::transform::{Copier, Rewrite, tidy};
+use tilex_xir::transform::{Copier, Rewrite, remove_dead_code};
 
 const IN_OUT: ParamKind = ParamKind::Tensor(Role::InOut);
 
@@ -13,7 +13,7 @@ pub(super) fn apply(kernel: &Kernel) -> Option<Kernel> {
     let mut forwarder = Forwarder { openers, stored: FxHashMap::default(), has_forwarded: false };
     let mut copier = Copier::new(kernel);
     copier.insts(kernel.body, &mut forwarder);
-    forwarder.has_forwarded.then(|| tidy(&copier.builder.finish()))
+    forwarder.has_forwarded.then(|| remove_dead_code(&copier.builder.finish()))
 }
 
 struct Forwarder {

@@ -1,8 +1,10 @@
 //! Partitioning: which axes of a kernel make programs, what fuses, and what is computed again.
 
+mod bands;
 mod forward_stores;
 mod index;
 mod interchange;
+mod locality;
 mod phases;
 mod prefetch_rows;
 mod split_ranges;
@@ -15,7 +17,9 @@ use crate::{Machine, Transform};
 use std::collections::BTreeSet;
 use tilex_abi::Strides;
 use tilex_xir::elementwise::Elementwise;
-use tilex_xir::ir::{Block, Kernel, Op, Param};
+use tilex_xir::ir::{Block, Inst, Kernel, Op, Param};
+use tilex_xir::sym::Sym;
+use tilex_xir::transform::{Copier, Verbatim};
 
 /// A kernel in [`phases`], and the transforms that changed it on the way.
 pub struct Partition {
@@ -23,36 +27,52 @@ pub struct Partition {
     pub transforms: BTreeSet<Transform>,
 }
 
-/// Cuts a kernel into [`phases`], and applies those of the `allowed` transforms that suit it.
-pub fn partition(
-    source: &Kernel,
-    in_place: &[(Param, Param)],
-    strides: &[Strides],
-    machine: &Machine,
-    allowed: &BTreeSet<Transform>,
-) -> Partition {
-    let mut transforms = BTreeSet::new();
+/// What a kernel is partitioned for.
+pub struct Conditions<'a> {
+    pub in_place: &'a [(Param, Param)],
+    /// By parameter. Any past the end are dense.
+    pub strides: &'a [Strides],
+    pub machine: &'a Machine,
+    pub threads: usize,
+    pub allowed: &'a BTreeSet<Transform>,
+}
+
+/// Cuts a kernel into [`phases`], and applies those of the allowed transforms that suit it.
+pub fn partition(source: &Kernel, conditions: &Conditions) -> Partition {
+    let (&Conditions { in_place, strides, machine, threads, allowed }, mut transforms) =
+        (conditions, BTreeSet::new());
     // Whether a pair may be in place was judged on the plain phases.
     if !in_place.is_empty() {
         return Partition { kernel: phases(source, in_place), transforms };
     }
+    let mut applies = |transform, suits: bool| {
+        suits && allowed.contains(&transform) && transforms.insert(transform)
+    };
+    let split = allowed
+        .contains(&Transform::SplitReductions)
+        .then(|| split_reductions::apply(source))
+        .flatten();
+    applies(Transform::SplitReductions, split.is_some());
+
+    // These two also guide the cutting of whole-tensor statements.
+    let reduces_columns = source[source.body].insts.iter().any(|&inst| {
+        matches!(&source[inst].op, Op::Reduce(reduce) if reduce.axis + 1 < source.ty(reduce.value).shape.len())
+    });
     let mut parameters = source.params.values().zip(strides);
-    let interchanges = allowed.contains(&Transform::Interchange)
-        && parameters.any(|(param, class)| {
-            param.kind.is_writable() && matches!(class, Strides::Permuted(_))
-        });
-    let strides = if interchanges { strides } else { &[] };
-    let split =
-        allowed.contains(&Transform::SplitReductions).then(|| split_reductions::apply(source));
-    let split = split.flatten();
-    transforms.extend(split.is_some().then_some(Transform::SplitReductions));
-    let mut kernel = phases::cut(split.as_ref().unwrap_or(source), &[], strides);
+    let is_permuted = parameters
+        .any(|(param, class)| class.is_permuted() && (reduces_columns || param.kind.is_writable()));
+    let guide = phases::Guide {
+        strides: if applies(Transform::Interchange, is_permuted) { strides } else { &[] },
+        threads: applies(Transform::Bands, reduces_columns).then_some(threads),
+    };
+    let mut kernel = phases::cut(split.as_ref().unwrap_or(source), &[], guide);
     for &transform in allowed {
         let changed = match transform {
             Transform::SplitReductions => continue,
-            Transform::Interchange => interchanges.then(|| interchange::apply(&kernel, strides)),
+            Transform::Interchange => interchange::apply(&kernel, strides),
             Transform::ForwardStores => forward_stores::apply(&kernel),
             Transform::SplitRanges => split_ranges::apply(&kernel),
+            Transform::Bands => bands::apply(&kernel, strides, threads),
             Transform::PrefetchRows => prefetch_rows::apply(&kernel, machine),
         };
         if let Some(changed) = changed {
@@ -63,15 +83,31 @@ pub fn partition(
     Partition { kernel, transforms }
 }
 
-/// Whether some operation in `block`, at any depth, passes `test`.
-fn contains(kernel: &Kernel, block: Block, test: impl Fn(&Op) -> bool) -> bool {
-    let mut found = false;
-    kernel.walk(block, &mut |inst| found |= test(&kernel[inst].op));
-    found
+/// Copies a kernel, unless `plan` has nothing for any of its phases. For one that it has, `rewrite` is
+/// given the extents and the body, opens and fills a block, and returns the new extents.
+fn rewrite_phases<'k, P>(
+    kernel: &'k Kernel,
+    plan: impl Fn(Inst) -> Option<P>,
+    rewrite: impl Fn(&mut Copier<'k>, &[Sym], Block, P) -> Vec<Sym>,
+) -> Option<Kernel> {
+    let plans: Vec<_> = kernel[kernel.body].insts.iter().map(|&inst| (inst, plan(inst))).collect();
+    plans.iter().find(|(_, plan)| plan.is_some())?;
+    let mut copier = Copier::new(kernel);
+    for (inst, plan) in plans {
+        copier.builder.site = kernel[inst].site;
+        match (&kernel[inst].op, plan) {
+            (Op::Parallel { extents, body }, Some(plan)) => {
+                let extents = rewrite(&mut copier, extents, *body, plan);
+                copier.close_programs(extents, kernel[inst].site);
+            }
+            _ => copier.copy(inst, &mut Verbatim),
+        }
+    }
+    Some(copier.builder.finish())
 }
 
 fn can_fail(kernel: &Kernel, block: Block) -> bool {
-    contains(kernel, block, |op| matches!(op, Op::Check(_)))
+    kernel.contains(block, |op| matches!(op, Op::Check(_)))
 }
 
 /// Whether a pass should keep the result of `op` rather than compute it again.

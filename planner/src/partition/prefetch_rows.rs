@@ -1,6 +1,5 @@
 //! Prefetches for rows that an index picks, as in `table[ids[i], :]`. No hardware can foresee those.
 
-use super::contains;
 use crate::Machine;
 use std::collections::BTreeSet;
 use tilex_abi::DType;
@@ -11,13 +10,11 @@ use tilex_xir::transform::{Copier, Rewrite};
 
 /// About as many misses as a core keeps in flight.
 const TRIPS_AHEAD: i64 = 8;
-/// With rows no longer than this, the core looks as many trips ahead by itself.
-const LINE_BYTES: f64 = 64.0;
 /// The most scalars that are looked at, and computed again, to find a later row.
 const MOST_SCALARS: usize = 24;
 
 pub(super) fn apply(kernel: &Kernel, machine: &Machine) -> Option<Kernel> {
-    let has = |test: &dyn Fn(&Op) -> bool| contains(kernel, kernel.body, test);
+    let has = |test: &dyn Fn(&Op) -> bool| kernel.contains(kernel.body, test);
     let loads_index =
         |op: &Op| matches!(op, Op::Load { tensor, .. } if kernel[*tensor].ty.dtype.is_integer());
     // An index operation has placed its own.
@@ -57,7 +54,8 @@ impl Rewrite for Prefetcher<'_> {
 }
 
 impl Prefetcher<'_> {
-    /// Whether this is a long row of an input that may not fit the second cache.
+    /// Whether this is a long row of an input that may not fit the second cache. With rows of one
+    /// line, the core looks as many trips ahead by itself.
     fn is_cold_row(&self, kernel: &Kernel, tensor: Param, at: &[Subscript]) -> bool {
         let ty = &kernel[tensor].ty;
         let may_exceed = |elements: &Sym, bytes: f64| {
@@ -67,7 +65,7 @@ impl Prefetcher<'_> {
             && may_exceed(&Sym::product(&ty.shape), self.machine.cache_bytes[1])
             && Subscript::shape(at).len() == 1
             && matches!(at.last(), Some(Subscript::Range { start, step, len })
-                if step.is(1) && start.is_static() && len.is_static() && may_exceed(len, LINE_BYTES))
+                if step.is(1) && start.is_static() && len.is_static() && may_exceed(len, Machine::LINE_BYTES as f64))
     }
 }
 

@@ -1,16 +1,15 @@
 //! Index-set splitting: the programs near each end of the last axis get a phase of their own, so that
 //! those between lose their tests for padding and their clamps.
 
-use super::{can_fail, contains};
+use super::can_fail;
 use rustc_hash::FxHashMap;
-use std::ops::Range;
-use tilex_xir::analysis::{Facts, Independence, independence};
+use tilex_xir::analysis::{End, Facts, Independence, independence};
 use tilex_xir::elementwise::Elementwise::{Eq, Le, Lt, Maximum, Minimum, Ne};
-use tilex_xir::ir::{Block, Inst, Kernel, Op, OperandMut};
+use tilex_xir::ir::{Block, Inst, Kernel, Op, OperandMut, Value};
 use tilex_xir::sym::{Atom, PairOp, Sym};
 use tilex_xir::transform::{Copier, Verbatim, simplify};
 
-/// The widest border. Each position in it takes a proof.
+/// The widest border of known width.
 const MOST_BORDER: i64 = 32;
 const MOST_TESTS: usize = 64;
 /// A program with a longer tile than this spends its time on the tile, and not on the tests.
@@ -27,12 +26,12 @@ pub(super) fn apply(kernel: &Kernel) -> Option<Kernel> {
     for &inst in phases {
         match (&kernel[inst].op, parts.get(&inst)) {
             (Op::Parallel { extents, body }, Some(parts)) => {
-                for part in parts.iter().filter(|part| !part.is_empty()) {
-                    let count = [Sym::from(part.end - part.start)];
-                    let extents = [&extents[..extents.len() - 1], &count].concat();
+                for (start, count) in parts.iter().filter(|(_, count)| !count.is(0)) {
+                    let mut extents = extents.clone();
+                    *extents.last_mut().expect("a counter") = count.clone();
                     let extents = copier.open_programs(&extents, &[*body]);
                     let counter = kernel[*body].params[extents.len() - 1];
-                    let position = Op::Size(Sym::from(copier.values[&counter]) + part.start);
+                    let position = Op::Size(Sym::from(copier.values[&counter]) + start);
                     let position = copier.builder.value(position);
                     copier.bind(counter, position);
                     copier.insts(*body, &mut Verbatim);
@@ -56,43 +55,66 @@ pub(super) fn apply(kernel: &Kernel) -> Option<Kernel> {
     parts.keys().all(is_ordered).then_some(split)
 }
 
-/// The border, the interior and the other border of a phase that is worth splitting.
-fn parts(kernel: &Kernel, facts: &Facts, phase: Inst) -> Option<[Range<i64>; 3]> {
+/// The start and length of the border, the interior and the other border, if a phase is worth splitting.
+fn parts(kernel: &Kernel, facts: &Facts, phase: Inst) -> Option<[(Sym, Sym); 3]> {
     let Op::Parallel { extents, body } = &kernel[phase].op else { return None };
-    let (length, counter) = (extents.last()?.as_constant()?, *kernel[*body].params.last()?);
-    let is_short = |len: &Sym| {
-        facts.capacity(len).and_then(|most| most.as_constant()).is_some_and(|it| it <= SHORT_TILE)
-    };
+    let (length, counter) =
+        (extents.last().filter(|it| it.is_static())?, *kernel[*body].params.last()?);
+    let is_short = |len: &Sym| facts.is_at_most(len, &SHORT_TILE.into());
     let is_long = |op: &Op| {
         op.uses().iter().any(|&used| !kernel.ty(used).shape.iter().all(is_short))
             || matches!(op, Op::Prefetch { .. })
     };
-    if contains(kernel, *body, is_long) {
+    if kernel.contains(*body, is_long) {
         return None;
     }
     let mut tests = tests(kernel, facts, *body);
     tests.retain(|test| test.any_value(|value| value == counter));
+    tests.iter_mut().for_each(|test| *test = unclamped(test, counter));
     tests.sort();
     tests.dedup();
 
-    let (widest, mut borders) = (MOST_BORDER.min(length / 8), [0, 0]);
-    for test in tests.iter().take(MOST_TESTS) {
-        let holds_at = |position: i64| {
-            facts.is_nonnegative(&test.replace(&Atom::Value(counter), &position.into()))
+    let mut borders = [Sym::default(), Sym::default()];
+    for (side, width) in
+        tests.iter().take(MOST_TESTS).filter_map(|test| border(facts, test, counter, length))
+    {
+        let is_narrow = match (width.as_constant(), length.as_constant()) {
+            (Some(width), length) => width <= MOST_BORDER.min(length.unwrap_or(i64::MAX) / 8),
+            // A border that grows with the programs leaves no interior.
+            (None, _) => !extents.iter().flat_map(Sym::dims).any(|dim| width.dims().contains(&dim)),
         };
-        if holds_at(length / 2)
-            && let Some(low) = (0..=widest).find(|&width| holds_at(width))
-            && let Some(high) = (0..=widest).find(|&width| holds_at(length - 1 - width))
-        {
-            borders = [borders[0].max(low), borders[1].max(high)];
+        if is_narrow {
+            borders[side] = facts.max(borders[side].clone(), width);
         }
     }
-    let (start, end) = (borders[0], length - borders[1]);
-    (borders != [0, 0] && independence(kernel, facts, phase) == Independence::Proven).then_some([
-        0..start,
-        start..end,
-        end..length,
-    ])
+    let is_worth = borders.iter().any(|width| !width.is(0))
+        && independence(kernel, facts, phase) == Independence::Proven;
+    let [low, high] = borders;
+    let first = facts.min(low.clone(), length.clone());
+    let interior = facts.max(length - &low - &high, 0.into());
+    let last = facts.min(high, length - &first);
+    is_worth.then(|| [(0.into(), first), (low, interior), (length - &last, last)])
+}
+
+/// What `sym` comes to in the interior, where `counter` reaches none of its clamps.
+fn unclamped(sym: &Sym, counter: Value) -> Sym {
+    let moves = |side: &&Sym| side.any_value(|value| value == counter);
+    sym.atoms().fold(sym.clone(), |sym, atom| match atom {
+        Atom::Pair(PairOp::Min | PairOp::Max, pair) if let Some(side) = pair.iter().find(moves) => {
+            sym.replace(atom, &unclamped(side, counter))
+        }
+        _ => sym,
+    })
+}
+
+/// Which end of the axis `test` may fail at, 0 or 1, and at how many positions.
+fn border(facts: &Facts, test: &Sym, counter: Value, length: &Sym) -> Option<(usize, Sym)> {
+    let (step, rest) = test.split(&Atom::Value(counter));
+    let step = step.as_constant().filter(|&step| step != 0)?;
+    // It holds wherever `step * counter + least` is not negative.
+    let least = facts.bound(&rest, End::Low, &|_| true)?;
+    let reach = facts.div(least, step.checked_abs()?.into());
+    Some(if step > 0 { (0, -&reach) } else { (1, length - &reach - 1) })
 }
 
 /// Formulas of which each settles a comparison, a `min` or a `max` where it is not negative.
@@ -127,7 +149,8 @@ fn add_clamps(sym: &Sym, tests: &mut Vec<Sym>) {
     for atom in sym.atoms() {
         let Atom::Pair(op, pair) = atom else { continue };
         if *op != PairOp::Div {
-            tests.extend([&pair[0] - &pair[1], &pair[1] - &pair[0]]);
+            let excess = &pair[0] - &pair[1];
+            tests.extend([-&excess, excess]);
         }
         pair.iter().for_each(|side| add_clamps(side, tests));
     }

@@ -1,9 +1,9 @@
 //! Builds a phase's schedule in one pass over its instructions.
 
+use super::buffers::Allocator;
 use super::footprint::{Seen, Tracer};
-use super::homes::Homes;
 use super::open_stage::{Entry, OpenStage};
-use super::{Access, Footprint, Place, Schedule, Sink, Step, Temp, is_streamable};
+use super::{Access, Footprint, Place, Schedule, Sink, Step, Temp, can_inline};
 use crate::{Phase, Problem};
 use rustc_hash::FxHashSet;
 use tilex_xir::analysis::{Relation, User};
@@ -14,7 +14,7 @@ const RECOMPUTATION_FACTOR: usize = 400;
 /// A load with more stores than this before its use is not worth proving safe.
 const MAX_STORES_CROSSED: usize = 32;
 
-/// A value that cannot stream, because what it reads is overwritten at `site` before its use.
+/// A value that cannot be inlined, because what it reads is overwritten at `site` before its use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hazard {
     pub value: Value,
@@ -24,7 +24,7 @@ pub struct Hazard {
 #[derive(Debug)]
 pub enum Unschedulable {
     Hazards(Vec<Hazard>),
-    /// Streaming would repeat so much that the code would outgrow the source.
+    /// Inlining would repeat so much that the code would outgrow the source.
     Recomputation,
 }
 
@@ -46,7 +46,7 @@ pub fn build(
     let mut builder = Builder {
         problem,
         phase,
-        homes: Homes { problem, snapshots },
+        allocator: Allocator { problem, snapshots },
         fuse,
         stores,
         budget: RECOMPUTATION_FACTOR * kernel.insts.len(),
@@ -55,6 +55,7 @@ pub fn build(
         hazards: Vec::new(),
     };
     builder.schedule.steps = builder.block(phase.body)?;
+    number_stages(&mut builder.schedule.steps, &mut (0..));
     builder.schedule.tensor_bytes =
         super::prefetch::assign(problem, phase, &mut builder.schedule.steps);
     if builder.hazards.is_empty() {
@@ -64,12 +65,25 @@ pub fn build(
     }
 }
 
+fn number_stages(steps: &mut [Step], numbers: &mut std::ops::RangeFrom<usize>) {
+    for step in steps {
+        match step {
+            Step::Scalar { .. } => {}
+            Step::Stage(stage) => stage.number = numbers.next().expect("they do not end"),
+            Step::For { body, .. } => number_stages(body, numbers),
+            Step::If { then, otherwise, .. } => {
+                [then, otherwise].into_iter().for_each(|branch| number_stages(branch, numbers))
+            }
+        }
+    }
+}
+
 type Built<T = ()> = Result<T, Unschedulable>;
 
 struct Builder<'a> {
     problem: &'a Problem<'a>,
     phase: &'a Phase,
-    homes: Homes<'a>,
+    allocator: Allocator<'a>,
     fuse: bool,
     /// The phase's stores, by position.
     stores: Vec<(u32, Inst, Access)>,
@@ -98,46 +112,47 @@ impl Builder<'_> {
             (Op::Store { .. }, _) => self.join(Sink::Store(inst), user, steps),
             (Op::Reduce(_), Some(result)) => {
                 if !kernel.ty(result).is_scalar() {
-                    self.house(result);
+                    self.allocate(result);
                 }
                 self.join(Sink::Reduce(inst), user, steps)
             }
             (Op::Insert { tile, value, .. }, Some(result)) => {
-                let vacated = self.homes.vacated(
+                let reusable = self.allocator.reusable(
                     &self.schedule,
                     *tile,
                     user,
                     self.problem.uses.position(user),
                 );
                 // In `t[::-1] = t` the old elements are read while the new ones are written.
-                let vacated = vacated.filter(|home| self.schedule.homes.get(value) != Some(home));
-                let home = vacated.unwrap_or_else(|| self.house(result));
-                self.schedule.homes.insert(result, home);
-                if vacated.is_none() {
-                    self.alone(&[Sink::Copy { value: *tile, to: home }], user, steps)?;
+                let reusable =
+                    reusable.filter(|buffer| self.schedule.buffers.get(value) != Some(buffer));
+                let buffer = reusable.unwrap_or_else(|| self.allocate(result));
+                self.schedule.buffers.insert(result, buffer);
+                if reusable.is_none() {
+                    self.alone(&[Sink::Copy { value: *tile, to: buffer }], user, steps)?;
                 }
                 self.alone(&[Sink::Insert(inst)], user, steps)
             }
             (Op::Check(Check::Divisor(tile)), _) if !kernel.ty(*tile).is_scalar() => {
                 self.alone(&[Sink::Check(inst)], user, steps)
             }
-            (_, Some(tile)) if self.homes.snapshots.contains(&tile) => {
-                self.house(tile);
+            (_, Some(tile)) if self.allocator.snapshots.contains(&tile) => {
+                self.allocate(tile);
                 if self.fuse {
                     self.join(Sink::Snapshot(tile), user, steps)
                 } else {
                     self.alone(&[Sink::Snapshot(tile)], user, steps)
                 }
             }
-            (_, Some(tile)) if is_streamable(kernel, tile) => Ok(()),
+            (_, Some(tile)) if can_inline(kernel, tile) => Ok(()),
             _ => self.scalar(inst, steps),
         }
     }
 
-    fn house(&mut self, tile: Value) -> Temp {
-        let home = self.homes.fresh(&mut self.schedule, tile);
-        self.schedule.homes.insert(tile, home);
-        home
+    fn allocate(&mut self, tile: Value) -> Temp {
+        let buffer = self.allocator.fresh(&mut self.schedule, tile);
+        self.schedule.buffers.insert(tile, buffer);
+        buffer
     }
 
     /// Runs a scalar instruction ahead of the open stage where it can, so that the stage may grow.
@@ -168,7 +183,7 @@ impl Builder<'_> {
         defined: Option<Value>,
         known: &Seen,
     ) -> Built<(Footprint, Seen)> {
-        let tracer = Tracer { kernel: self.problem.kernel, homes: &self.schedule.homes, known };
+        let tracer = Tracer { kernel: self.problem.kernel, buffers: &self.schedule.buffers, known };
         let (footprint, seen) =
             tracer.trace(roots, defined, self.budget).ok_or(Unschedulable::Recomputation)?;
         self.budget -= seen.len();
@@ -182,7 +197,9 @@ impl Builder<'_> {
             Access::write(Place::Temp(temp), value, Subscript::whole(&kernel.ty(value).shape))
         };
         let (roots, write) = match sink {
-            Sink::Snapshot(value) => (vec![value], Some(whole(self.schedule.homes[&value], value))),
+            Sink::Snapshot(value) => {
+                (vec![value], Some(whole(self.schedule.buffers[&value], value)))
+            }
             Sink::Copy { value, to } => (vec![value], Some(whole(to, value))),
             Sink::Insert(inst) | Sink::Store(inst) | Sink::Reduce(inst) | Sink::Check(inst) => {
                 match &kernel[inst].op {
@@ -191,8 +208,8 @@ impl Builder<'_> {
                         Some(Access::write(Place::Tensor(*tensor), *value, at.clone())),
                     ),
                     Op::Insert { at, value, .. } => {
-                        let home = self.schedule.homes[&kernel[inst].results[0]];
-                        (vec![*value], Some(Access::write(Place::Temp(home), *value, at.clone())))
+                        let buffer = self.schedule.buffers[&kernel[inst].results[0]];
+                        (vec![*value], Some(Access::write(Place::Temp(buffer), *value, at.clone())))
                     }
                     op => (op.uses(), None),
                 }
@@ -261,7 +278,7 @@ impl Builder<'_> {
         }
     }
 
-    /// Finds streamed loads whose tensor is written between the load and its use by `user`.
+    /// Finds inlined loads whose tensor is written between the load and its use by `user`.
     fn note_stale_loads(&mut self, footprint: &Footprint, user: User) {
         let Problem { kernel, facts, uses, .. } = self.problem;
         for read in &footprint.reads {
@@ -276,7 +293,7 @@ impl Builder<'_> {
             {
                 // One trip's store may hit the part that another trip takes.
                 (Some(body), Op::Load { at, .. }) => {
-                    whole = Access { at: at.clone(), ..read.clone() };
+                    whole = Access::write(read.place, read.value, at.clone());
                     (&whole, uses.span(body).end)
                 }
                 _ => (read, self.open.first_write().unwrap_or(uses.position(user))),
@@ -304,7 +321,7 @@ impl Builder<'_> {
 
     /// The copies that put each value in its temporary, where it is not there already.
     fn copies(&self, moves: impl Iterator<Item = (Value, Temp)>) -> Vec<Sink> {
-        let needed = moves.filter(|(value, to)| self.schedule.homes.get(value) != Some(to));
+        let needed = moves.filter(|(value, to)| self.schedule.buffers.get(value) != Some(to));
         needed.map(|(value, to)| Sink::Copy { value, to }).collect()
     }
 
@@ -319,42 +336,43 @@ impl Builder<'_> {
         let (user, results) = (User::Inst(inst), &kernel[inst].results);
         let mut temps: Vec<(usize, Temp)> = Vec::new();
         for index in self.tiles(carried) {
-            let vacated =
-                self.homes.vacated(&self.schedule, carried[index], user, uses.position(user));
-            let unclaimed = vacated.filter(|home| temps.iter().all(|(_, taken)| taken != home));
-            let home = unclaimed.unwrap_or_else(|| self.house(results[index]));
+            let reusable =
+                self.allocator.reusable(&self.schedule, carried[index], user, uses.position(user));
+            let unclaimed =
+                reusable.filter(|buffer| temps.iter().all(|(_, taken)| taken != buffer));
+            let buffer = unclaimed.unwrap_or_else(|| self.allocate(results[index]));
             self.schedule
-                .homes
-                .extend([(results[index], home), (kernel[body].params[index + 1], home)]);
-            temps.push((index, home));
+                .buffers
+                .extend([(results[index], buffer), (kernel[body].params[index + 1], buffer)]);
+            temps.push((index, buffer));
         }
-        let entering = self.copies(temps.iter().map(|&(index, home)| (carried[index], home)));
+        let entering = self.copies(temps.iter().map(|&(index, buffer)| (carried[index], buffer)));
         self.alone(&entering, user, steps)?;
 
         let mut body_steps = self.block(body)?;
         let yields = &kernel[body].yields;
-        let trades =
-            self.trades(body, temps.iter().map(|&(index, home)| (yields[index], home)).collect());
-        temps.retain(|(_, home)| trades.iter().all(|(to, _)| to != home));
-        let leaving = self.copies(temps.iter().map(|&(index, home)| (yields[index], home)));
+        let swaps = self
+            .swaps(body, temps.iter().map(|&(index, buffer)| (yields[index], buffer)).collect());
+        temps.retain(|(_, buffer)| swaps.iter().all(|(to, _)| to != buffer));
+        let leaving = self.copies(temps.iter().map(|&(index, buffer)| (yields[index], buffer)));
         self.alone(&leaving, User::Yield(body), &mut body_steps)?;
-        steps.push(Step::For { inst, body: body_steps, trades, prefetches: Vec::new() });
+        steps.push(Step::For { inst, body: body_steps, swaps, prefetches: Vec::new() });
         Ok(())
     }
 
-    /// Carried tiles that only change places trade storage instead of being copied. All programs of
-    /// a packet trade at once, so they must all make the same trips.
-    fn trades(&self, body: Block, moves: Vec<(Value, Temp)>) -> Vec<(Temp, Temp)> {
+    /// Carried tiles that only change places swap storage instead of being copied. All programs of
+    /// a packet swap at once, so they must all make the same trips.
+    fn swaps(&self, body: Block, moves: Vec<(Value, Temp)>) -> Vec<(Temp, Temp)> {
         let kernel = self.problem.kernel;
         let mut enclosing = self.problem.uses.enclosing(User::Yield(body));
         let diverges = enclosing.any(|(_, owner)| self.phase.varying.diverges(&kernel[owner].op));
         let carried: FxHashSet<Temp> = moves.iter().map(|&(_, to)| to).collect();
-        let trades: Vec<(Temp, Temp)> = (moves.iter())
-            .filter_map(|(value, to)| Some((*to, *self.schedule.homes.get(value)?)))
+        let swaps: Vec<(Temp, Temp)> = (moves.iter())
+            .filter_map(|(value, to)| Some((*to, *self.schedule.buffers.get(value)?)))
             .filter(|(to, from)| to != from && carried.contains(from))
             .collect();
-        let (takers, givers): (FxHashSet<_>, FxHashSet<_>) = trades.iter().copied().unzip();
-        if takers == givers && !diverges { trades } else { Vec::new() }
+        let (takers, givers): (FxHashSet<_>, FxHashSet<_>) = swaps.iter().copied().unzip();
+        if takers == givers && !diverges { swaps } else { Vec::new() }
     }
 
     fn branch(
@@ -370,8 +388,8 @@ impl Builder<'_> {
         let (results, end) = (&kernel[inst].results, uses.span(otherwise).end - 1);
         let mut temps: Vec<(usize, Temp)> = Vec::new();
         for index in self.tiles(results) {
-            let vacated = |block: Block| {
-                self.homes.vacated(
+            let reusable = |block: Block| {
+                self.allocator.reusable(
                     &self.schedule,
                     kernel[block].yields[index],
                     User::Yield(block),
@@ -380,15 +398,15 @@ impl Builder<'_> {
             };
             let unclaimed = [then, otherwise]
                 .into_iter()
-                .filter_map(vacated)
-                .find(|home| temps.iter().all(|(_, taken)| taken != home));
-            let home = unclaimed.unwrap_or_else(|| self.house(results[index]));
-            self.schedule.homes.insert(results[index], home);
-            temps.push((index, home));
+                .filter_map(reusable)
+                .find(|buffer| temps.iter().all(|(_, taken)| taken != buffer));
+            let buffer = unclaimed.unwrap_or_else(|| self.allocate(results[index]));
+            self.schedule.buffers.insert(results[index], buffer);
+            temps.push((index, buffer));
         }
         for (block, steps) in [(then, &mut then_steps), (otherwise, &mut otherwise_steps)] {
-            let leaving =
-                self.copies(temps.iter().map(|&(index, home)| (kernel[block].yields[index], home)));
+            let leaving = self
+                .copies(temps.iter().map(|&(index, buffer)| (kernel[block].yields[index], buffer)));
             self.alone(&leaving, User::Yield(block), steps)?;
         }
         steps.push(Step::If { inst, then: then_steps, otherwise: otherwise_steps });

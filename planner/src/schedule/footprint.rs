@@ -1,11 +1,14 @@
-//! What computing a value involves, once streaming has been followed back to memory.
+//! What computing a value involves, once inlining has been followed back to memory.
 
-use super::Temp;
-use crate::cost::operation_count;
+use super::{Schedule, Temp};
+use crate::Problem;
+use crate::operations::operation_count;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::rc::Rc;
+use tilex_abi::Strides;
 use tilex_xir::analysis::{Facts, Relation, relation};
-use tilex_xir::ir::{Kernel, Op, Param, Subscript, Value};
+use tilex_xir::ir::{IndexMap, Kernel, Op, Param, Subscript, Value};
+use tilex_xir::sym::Sym;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
@@ -16,6 +19,14 @@ pub enum Place {
 impl Place {
     pub fn is_constant(self, kernel: &Kernel) -> bool {
         matches!(self, Self::Tensor(tensor) if kernel.is_constant(tensor))
+    }
+
+    /// The class of its strides, and its shape.
+    pub fn layout<'a>(self, problem: &'a Problem, schedule: &'a Schedule) -> (Strides, &'a [Sym]) {
+        match self {
+            Self::Temp(temp) => (Strides::Dense, &schedule.temps[temp].capacity),
+            Self::Tensor(tensor) => (problem.strides(tensor), &problem.kernel[tensor].ty.shape),
+        }
     }
 
     fn is_changed_by(self, kernel: &Kernel, written: Place) -> bool {
@@ -30,21 +41,14 @@ impl Place {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
     pub place: Place,
-    /// The load, the tile with this home, or the value written.
+    /// The load, the tile with this buffer, or the value written.
     pub value: Value,
-    pub at: Vec<Subscript>,
-    /// Whether the stage's point `i` touches element `i` of `at`, with nothing broadcast.
-    pub in_step: bool,
-    /// The axis of the place that the stage's last axis moves along.
-    pub lane_axis: Option<usize>,
-    /// Whether each lane goes to a position of its own, which the data decides.
-    pub is_scattered: bool,
+    pub map: IndexMap,
 }
 
 impl Access {
     pub fn write(place: Place, value: Value, at: Vec<Subscript>) -> Self {
-        let lane_axis = range_axes(&at).last();
-        Self { place, value, at, in_step: true, lane_axis, is_scattered: false }
+        Self { place, value, map: IndexMap::new(at) }
     }
 
     /// How this access relates to a write.
@@ -52,33 +56,21 @@ impl Access {
         if !self.place.is_changed_by(kernel, write.place) {
             return Relation::Disjoint;
         }
-        match relation(facts, &self.at, &write.at) {
-            Relation::Same if !self.in_step => Relation::Unknown,
+        match relation(facts, &self.map.at, &write.map.at) {
+            Relation::Same if !self.map.is_in_step() => Relation::Unknown,
             relation => relation,
         }
     }
 
     /// Whether the stage's last axis takes consecutive positions of the place's last axis.
     pub fn is_along_row(&self) -> bool {
-        matches!(self.at.last(), Some(Subscript::Range { step, .. }) if step.is(1))
-            && self.lane_axis == Some(self.at.len() - 1)
+        self.map.along_row().is_some_and(|(axis, step)| axis + 1 == self.map.at.len() && step.is(1))
     }
-
-    /// Whether its position depends on a value that `test` selects.
-    pub fn mentions(&self, test: impl Fn(Value) -> bool) -> bool {
-        self.at.iter().any(|subscript| match subscript {
-            Subscript::Point(start) | Subscript::Range { start, .. } => start.any_value(&test),
-        })
-    }
-}
-
-fn range_axes(at: &[Subscript]) -> impl Iterator<Item = usize> {
-    (0..at.len()).filter(|&axis| matches!(at[axis], Subscript::Range { .. }))
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Footprint {
-    /// The streamed values, once for each way that they are indexed.
+    /// The inlined values, once for each way that they are indexed.
     pub computed: Vec<Value>,
     pub reads: Vec<Access>,
     pub scalars: Vec<Value>,
@@ -103,45 +95,18 @@ impl Footprint {
     }
 }
 
-/// The part of a value that a stage goes over.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct View {
-    at: Vec<Subscript>,
-    in_step: bool,
-    lane_axis: Option<usize>,
-    is_scattered: bool,
-}
-
-impl View {
-    fn through(&self, at: &[Subscript]) -> Self {
-        let lane_axis = self.lane_axis.and_then(|axis| range_axes(at).nth(axis));
-        Self { at: Subscript::compose(at, &self.at), lane_axis, ..*self }
-    }
-
-    fn access(&self, place: Place, value: Value) -> Access {
-        Access {
-            place,
-            value,
-            at: self.at.clone(),
-            in_step: self.in_step,
-            lane_axis: self.lane_axis,
-            is_scattered: self.is_scattered,
-        }
-    }
-}
-
-/// The values that a stage already computes, each under a view.
-pub(super) type Seen = FxHashSet<(Value, Rc<View>)>;
+/// The values that a stage already computes, each under a map.
+pub(super) type Seen = FxHashSet<(Value, Rc<IndexMap>)>;
 
 pub(super) struct Tracer<'a> {
     pub kernel: &'a Kernel,
-    pub homes: &'a FxHashMap<Value, Temp>,
+    pub buffers: &'a FxHashMap<Value, Temp>,
     pub known: &'a Seen,
 }
 
 impl Tracer<'_> {
     /// What `roots`, which share a shape, add to what is known. `defined` is computed even if it is
-    /// a scalar or has a home. Gives up after `budget` values.
+    /// a scalar or has a buffer. Gives up after `budget` values.
     pub fn trace(
         &self,
         roots: &[Value],
@@ -150,12 +115,7 @@ impl Tracer<'_> {
     ) -> Option<(Footprint, Seen)> {
         let kernel = self.kernel;
         let shape = &kernel.ty(roots[0]).shape;
-        let whole = Rc::new(View {
-            at: Subscript::whole(shape),
-            in_step: true,
-            lane_axis: shape.len().checked_sub(1),
-            is_scattered: false,
-        });
+        let whole = Rc::new(IndexMap::identity(shape));
         let mut work: Vec<_> = roots.iter().map(|&root| (root, whole.clone())).collect();
         let (mut footprint, mut seen) = (Footprint::default(), Seen::default());
         shape
@@ -168,45 +128,39 @@ impl Tracer<'_> {
             if seen.len() > budget {
                 return None;
             }
-            let (value, view) = item;
+            let (value, map) = item;
             if Some(value) != defined {
                 if kernel.ty(value).is_scalar() {
                     footprint.scalars.push(value);
                     continue;
                 }
-                if let Some(&home) = self.homes.get(&value) {
-                    footprint.reads.push(view.access(Place::Temp(home), value));
+                if let Some(&buffer) = self.buffers.get(&value) {
+                    footprint.reads.push(Access {
+                        place: Place::Temp(buffer),
+                        value,
+                        map: (*map).clone(),
+                    });
                     continue;
                 }
             }
             footprint.computed.push(value);
-            let op = kernel.definition(value).expect("a block's tile parameters have homes");
+            let op = kernel.definition(value).expect("a block's tile parameters have buffers");
             if !matches!(op, Op::Map(..)) {
                 footprint
                     .scalars
                     .extend(op.uses().into_iter().filter(|&used| kernel.ty(used).is_scalar()));
             }
             match op {
-                Op::Map(_, args) => work.extend(args.iter().map(|&arg| (arg, view.clone()))),
-                Op::Load { tensor, at } => {
-                    footprint.reads.push(view.through(at).access(Place::Tensor(*tensor), value))
+                Op::Map(_, args) => work.extend(args.iter().map(|&arg| (arg, map.clone()))),
+                &Op::Load { tensor, .. } => {
+                    let map = map.through(kernel, op);
+                    footprint.reads.push(Access { place: Place::Tensor(tensor), value, map })
                 }
-                Op::Extract { tile, at } => work.push((*tile, Rc::new(view.through(at)))),
-                Op::Broadcast { value, axes, .. } => {
-                    let at = axes.iter().map(|&axis| view.at[axis].clone()).collect();
-                    let lane_axis = axes.iter().position(|&axis| Some(axis) == view.lane_axis);
-                    work.push((*value, Rc::new(View { at, in_step: false, lane_axis, ..*view })));
+                &Op::Extract { tile, .. } | &Op::Broadcast { value: tile, .. } => {
+                    work.push((tile, Rc::new(map.through(kernel, op))))
                 }
-                Op::Lookup { tile, positions, axis } => {
-                    let mut at = view.at.clone();
-                    at[*axis] = Subscript::prefix(kernel.ty(*tile).shape[*axis].clone());
-                    let is_shared = matches!(
-                        (kernel.definition(*positions), view.lane_axis),
-                        (Some(Op::Broadcast { axes, .. }), Some(lanes)) if !axes.contains(&lanes)
-                    );
-                    let is_scattered = view.is_scattered || !is_shared;
-                    work.push((*tile, Rc::new(View { at, in_step: false, is_scattered, ..*view })));
-                    work.push((*positions, view));
+                &Op::Lookup { tile, positions, .. } => {
+                    work.extend([(tile, Rc::new(map.through(kernel, op))), (positions, map)])
                 }
                 _ => {}
             }

@@ -1,11 +1,11 @@
 //! What a phase does once its snapshots are chosen: loops, their order, and the temporaries.
 //!
-//! A tile value either has a *home*, a temporary that holds it, or *streams*: it is reloaded or
+//! A tile value either has a *buffer*, a temporary that holds it, or is *inlined*: it is reloaded or
 //! recomputed inside each loop that needs it. A loop is a [`Stage`], which feeds [`Sink`]s.
 
+mod buffers;
 mod build;
 mod footprint;
-mod homes;
 mod open_stage;
 mod pipeline;
 mod prefetch;
@@ -19,7 +19,7 @@ use crate::{Packet, Problem};
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
 use tilex_abi::{DType, Role};
-use tilex_xir::ir::{Inst, Kernel, Op, Order, Param, ParamKind, Reduce, ReduceKind, Value};
+use tilex_xir::ir::{Inst, Kernel, Op, Order, Param, ParamKind, Reduce, ReduceKind, Site, Value};
 use tilex_xir::sym::Sym;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -54,7 +54,7 @@ impl TempData {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Schedule {
     pub temps: PrimaryMap<Temp, TempData>,
-    pub homes: FxHashMap<Value, Temp>,
+    pub buffers: FxHashMap<Value, Temp>,
     pub steps: Vec<Step>,
     /// What the outermost stages of all programs touch of the rows that each has to itself.
     pub tensor_bytes: Sym,
@@ -62,15 +62,42 @@ pub struct Schedule {
 
 impl Schedule {
     /// Whether some loop could write past the caches.
-    pub(crate) fn can_stream(&self, problem: &Problem, packet: Packet) -> bool {
-        self.outermost_stages().any(|stage| stage.can_stream(problem, packet))
+    pub(crate) fn can_store_non_temporally(&self, problem: &Problem, packet: Packet) -> bool {
+        self.outermost_stages().any(|stage| stage.can_store_non_temporally(problem, packet))
+    }
+
+    /// Every step at any depth, each before those inside it.
+    pub fn walk(&self) -> impl Iterator<Item = &Step> {
+        let mut pending: Vec<&Step> = self.steps.iter().rev().collect();
+        std::iter::from_fn(move || {
+            let step = pending.pop()?;
+            match step {
+                Step::For { body, .. } => pending.extend(body.iter().rev()),
+                Step::If { then, otherwise, .. } => {
+                    pending.extend(then.iter().chain(otherwise).rev())
+                }
+                Step::Scalar { .. } | Step::Stage(_) => {}
+            }
+            Some(step)
+        })
+    }
+
+    /// In the order of their numbers.
+    pub fn stages(&self) -> Vec<&Stage> {
+        self.walk().filter_map(Step::as_stage).collect()
+    }
+
+    /// The temporaries that swap their storage.
+    pub fn swapped(&self) -> impl Iterator<Item = Temp> {
+        let swaps = self
+            .walk()
+            .filter_map(|step| if let Step::For { swaps, .. } = step { Some(swaps) } else { None });
+        swaps.flatten().map(|&(temp, _)| temp)
     }
 
     /// The stages that are in no loop or branch.
     pub fn outermost_stages(&self) -> impl Iterator<Item = &Stage> {
-        self.steps
-            .iter()
-            .filter_map(|step| if let Step::Stage(stage) = step { Some(stage) } else { None })
+        self.steps.iter().filter_map(Step::as_stage)
     }
 }
 
@@ -82,12 +109,12 @@ pub enum Step {
         footprint: Footprint,
     },
     Stage(Stage),
-    /// After each trip, for all pairs `(to, from)` in `trades` at once, `to` takes over the storage
+    /// After each trip, for all pairs `(to, from)` in `swaps` at once, `to` takes over the storage
     /// of `from`.
     For {
         inst: Inst,
         body: Vec<Step>,
-        trades: Vec<(Temp, Temp)>,
+        swaps: Vec<(Temp, Temp)>,
         prefetches: Vec<Prefetch>,
     },
     If {
@@ -97,10 +124,18 @@ pub enum Step {
     },
 }
 
-/// A loop nest over `shape`. At each point it computes the values of all its sinks before it writes
+impl Step {
+    pub fn as_stage(&self) -> Option<&Stage> {
+        if let Self::Stage(stage) = self { Some(stage) } else { None }
+    }
+}
+
+/// The body of a loop nest over `shape`. At each point it computes the values of all its sinks before it writes
 /// any, and the points may be visited in any order that the reductions allow.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stage {
+    /// Its place among all stages of the schedule.
+    pub number: usize,
     pub shape: Vec<Sym>,
     pub sinks: Vec<Sink>,
     pub footprint: Footprint,
@@ -111,13 +146,13 @@ pub struct Stage {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sink {
-    /// Computes a value into its home. The stage's other sinks see it without reading it back.
+    /// Computes a value into its buffer. The stage's other sinks see it without reading it back.
     Snapshot(Value),
     Copy {
         value: Value,
         to: Temp,
     },
-    /// Writes the new part of an `Insert` into the result's home, which holds the old tile.
+    /// Writes the new part of an `Insert` into the result's buffer, which holds the old tile.
     Insert(Inst),
     Store(Inst),
     Reduce(Inst),
@@ -131,13 +166,19 @@ pub struct Walk {
     pub axis: usize,
     /// Whether the lanes of one program share the axis, rather than each following all of it.
     pub shared: bool,
+    /// Whether each lane has to keep the stripes of a sum apart.
+    pub is_striped: bool,
 }
 
 impl Walk {
     pub fn of(kernel: &Kernel, reduce: &Reduce) -> Self {
         let is_last = reduce.axis + 1 == kernel.ty(reduce.value).shape.len();
-        let sequential = is_order_sensitive(kernel, reduce) && reduce.order == Order::Sequential;
-        Self { axis: reduce.axis, shared: is_last && !sequential }
+        let order = Some(reduce.order).filter(|_| is_order_sensitive(kernel, reduce));
+        Self {
+            axis: reduce.axis,
+            shared: is_last && order != Some(Order::Sequential),
+            is_striped: !is_last && order == Some(Order::Striped),
+        }
     }
 }
 
@@ -145,20 +186,6 @@ impl Walk {
 pub fn is_order_sensitive(kernel: &Kernel, reduce: &Reduce) -> bool {
     matches!(reduce.kind, ReduceKind::Sum | ReduceKind::Prod)
         && kernel.ty(reduce.value).dtype.is_float()
-}
-
-/// The vectors of partials for a reduction over `chunks` packets: its `stripes`, if it has an order.
-/// Otherwise enough to hide a step's latency, but not so many that joining them costs more.
-pub fn partial_count(stripes: Option<usize>, unroll: usize, chunks: u64) -> usize {
-    const MOST_UNORDERED: usize = 4;
-    const LEAST_CHUNKS_EACH: u64 = 4;
-    match stripes {
-        // Partials that no element reaches would stay at the identity.
-        Some(stripes) => chunks.min(stripes as u64).next_power_of_two() as usize,
-        None => {
-            1 << (chunks / LEAST_CHUNKS_EACH).clamp(1, unroll.min(MOST_UNORDERED) as u64).ilog2()
-        }
-    }
 }
 
 impl Stage {
@@ -172,6 +199,17 @@ impl Stage {
         })
     }
 
+    /// Where its last sink comes from.
+    pub fn site(&self, kernel: &Kernel) -> Site {
+        let inst = match self.sinks[self.sinks.len() - 1] {
+            Sink::Snapshot(value) | Sink::Copy { value, .. } => kernel[value].inst,
+            Sink::Insert(inst) | Sink::Store(inst) | Sink::Reduce(inst) | Sink::Check(inst) => {
+                Some(inst)
+            }
+        };
+        inst.map_or_else(Site::default, |inst| kernel[inst].site)
+    }
+
     pub fn accesses(&self) -> impl Iterator<Item = &Access> {
         self.footprint.reads.iter().chain(&self.writes)
     }
@@ -183,8 +221,8 @@ impl Stage {
 
     /// Whether it can write past the caches. It must only fill rows of outputs from other tensors:
     /// then it may start anywhere along the row, and does not read back what it writes.
-    pub fn can_stream(&self, problem: &Problem, packet: Packet) -> bool {
-        /// The narrowest streaming store of a vector.
+    pub fn can_store_non_temporally(&self, problem: &Problem, packet: Packet) -> bool {
+        /// The narrowest non-temporal store of a vector.
         const STREAMED_BYTES: usize = 16;
         let kernel = problem.kernel;
         let is_from_elsewhere = |read: &Access| read.place.is_constant(kernel);
@@ -193,37 +231,25 @@ impl Stage {
                 kernel[tensor].kind == ParamKind::Tensor(Role::Out)
                     && kernel.in_place.iter().all(|&(_, output)| output != tensor)
                     && packet.width * kernel[tensor].ty.dtype.size() >= STREAMED_BYTES
-                    && write.lane_axis.is_some_and(|axis| problem.is_contiguous(tensor, axis))
+                    && write
+                        .map
+                        .along_row()
+                        .is_some_and(|(axis, _)| problem.is_contiguous(tensor, axis))
             };
             matches!(write.place, Place::Tensor(tensor) if is_output(tensor))
                 && write.is_along_row()
         };
-        problem.machine.has_streaming_stores
+        problem.machine.has_non_temporal_stores
             && packet.programs() == 1
             && self.sinks.iter().all(|sink| matches!(sink, Sink::Store(_)))
             && self.shape.iter().all(Sym::is_static)
             && self.footprint.reads.iter().all(is_from_elsewhere)
             && self.writes.iter().all(fills_output)
     }
-
-    /// A loop of known length is written out in full if it has at most so many packets.
-    pub fn most_straight(&self, kernel: &Kernel) -> Option<i64> {
-        const STRAIGHT_OPERATIONS: i64 = 160;
-        let operations = i64::from(self.footprint.operations(kernel)) + self.sinks.len() as i64;
-        let holds_loop = self.walk(kernel).is_some_and(|walk| walk.axis + 1 < self.shape.len());
-        (!holds_loop).then_some(STRAIGHT_OPERATIONS / operations)
-    }
-
-    /// Packets in one trip. Long bodies have enough to overlap without copies of themselves.
-    pub fn unroll(&self, kernel: &Kernel, most: usize) -> usize {
-        const BODY_OPERATIONS: u32 = 160;
-        let copies = BODY_OPERATIONS / self.footprint.operations(kernel).max(1);
-        1 << (copies as usize).clamp(1, most).ilog2()
-    }
 }
 
 /// Whether a value is a tile that can be computed element by element wherever it is needed.
-pub fn is_streamable(kernel: &Kernel, value: Value) -> bool {
+pub fn can_inline(kernel: &Kernel, value: Value) -> bool {
     let pure = matches!(
         kernel.definition(value),
         Some(

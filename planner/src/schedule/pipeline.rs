@@ -7,7 +7,7 @@
 use super::{Access, Place, Prefetch, Reach, Schedule, Sink, Stage, Step};
 use crate::{Misses, Phase, Problem};
 use tilex_xir::analysis::Threshold;
-use tilex_xir::ir::{Inst, Op, Subscript};
+use tilex_xir::ir::{IndexMap, Inst, Op};
 
 /// With more loops, or more operations in them, the registers run out.
 const MOST_SEGMENTS: usize = 4;
@@ -33,11 +33,7 @@ pub struct Segment {
 }
 
 fn as_loop(step: &Step) -> Option<&Stage> {
-    if let Step::Stage(stage) = step {
-        Some(stage).filter(|_| !stage.shape.is_empty())
-    } else {
-        None
-    }
+    step.as_stage().filter(|stage| !stage.shape.is_empty())
 }
 
 impl Pipeline {
@@ -84,7 +80,7 @@ impl Pipeline {
             .collect();
         for prefetch in loops.iter().flat_map(|stage| &stage.prefetches) {
             let is_it = |access: &Access| {
-                access.place == Place::Tensor(prefetch.tensor) && access.at == prefetch.at
+                access.place == Place::Tensor(prefetch.tensor) && access.map == prefetch.map
             };
             let mut stages = segments.iter_mut().map(|segment| &mut segment.stage);
             if let Some(first) = stages.find(|stage| stage.accesses().any(is_it)) {
@@ -136,8 +132,7 @@ fn can_join(problem: &Problem, loops: &[&Stage], at: usize) -> bool {
     let (kernel, stage) = (problem.kernel, loops[at]);
     let is_handed_on = |read: &Access| {
         at > 0
-            && read.in_step
-            && read.at == Subscript::whole(&stage.shape)
+            && read.map == IndexMap::identity(&stage.shape)
             && loops[at - 1].writes.iter().any(|write| write.place == read.place)
     };
     let is_plain =

@@ -8,7 +8,7 @@ use super::{Access, Place, Stage, Step};
 use crate::{Phase, Problem};
 use rustc_hash::FxHashSet;
 use tilex_abi::Role;
-use tilex_xir::ir::{Kernel, Param, ParamKind, Subscript};
+use tilex_xir::ir::{IndexMap, Kernel, Param, ParamKind, Subscript};
 use tilex_xir::sym::{Atom, Sym};
 
 /// A loop with so many operations to a packet has issue slots to spare for prefetches, and enough
@@ -20,8 +20,8 @@ const MOST_IN_A_STAGE: usize = 6;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prefetch {
     pub tensor: Param,
-    /// Of the stage's shape, unless it sweeps.
-    pub at: Vec<Subscript>,
+    /// From the stage's loops, unless it sweeps.
+    pub map: IndexMap,
     pub reach: Reach,
 }
 
@@ -82,7 +82,8 @@ fn assign_lookups(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
     let mut bytes = Sym::from(0);
     for step in steps {
         let Step::Stage(Stage { shape, footprint, prefetches, .. }) = step else { continue };
-        let scattered = footprint.reads.iter().filter(|read| read.is_scattered && shape.len() == 1);
+        let scattered =
+            footprint.reads.iter().filter(|read| shape.len() == 1 && read.map.is_gathered(Some(0)));
         for prefetch in
             scattered.filter_map(|read| sweep(problem, phase, read)).take(MOST_IN_A_STAGE)
         {
@@ -95,7 +96,7 @@ fn assign_lookups(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
 
 /// Over all programs.
 fn bytes_of(problem: &Problem, phase: &Phase, prefetch: &Prefetch) -> Sym {
-    let elements = Sym::product(phase.extents.iter().chain(&Subscript::shape(&prefetch.at)));
+    let elements = Sym::product(phase.extents.iter().chain(&Subscript::shape(&prefetch.map.at)));
     &elements * problem.kernel[prefetch.tensor].ty.dtype.size() as i64
 }
 
@@ -121,7 +122,9 @@ fn assign_rows(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
         // Outputs first: a processor's own prefetchers serve them least.
         let accesses = stages[own].writes.iter().chain(&stages[own].footprint.reads);
         let first_touches: Vec<_> = accesses
-            .filter(|access| access.in_step && touched.insert((access.place, access.at.clone())))
+            .filter(|access| {
+                access.map.is_in_step() && touched.insert((access.place, access.map.at.clone()))
+            })
             .filter_map(|access| next_program(problem, phase, access))
             .collect();
         for prefetch in first_touches {
@@ -154,7 +157,7 @@ fn assign_rows(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
 fn sweep(problem: &Problem, phase: &Phase, access: &Access) -> Option<Prefetch> {
     let prefetch = next_program(problem, phase, access)?;
     let Reach::NextProgram { axis, distance } = prefetch.reach else { return None };
-    let shape = Subscript::shape(&access.at);
+    let shape = Subscript::shape(&access.map.at);
     (shape.len() == 1 && shape.iter().chain(&phase.extents).all(Sym::is_static))
         .then_some(Prefetch { reach: Reach::Sweep { axis, distance }, ..prefetch })
 }
@@ -170,22 +173,21 @@ fn next_program(problem: &Problem, phase: &Phase, access: &Access) -> Option<Pre
         Subscript::Point(_) => true,
         Subscript::Range { step, .. } => step.is_static(),
     };
-    let axis = access.lane_axis?;
+    let ((axis, _), map) = (access.map.along_row()?, || IndexMap::new(access.map.at.clone()));
     // Of two accesses that take turns along a row, the even one stands for both.
-    let is_row = matches!(&access.at[axis], Subscript::Range { start, step, .. }
+    let is_row = matches!(&access.map.at[axis], Subscript::Range { start, step, .. }
         if step.is(1) || step.is(2) && start.is(0))
-        && access.at.iter().all(is_plain);
+        && access.map.at.iter().all(is_plain);
     let is_contiguous = problem.is_contiguous(tensor, axis);
-    if !is_row || !is_contiguous || access.mentions(|value| !counters.contains(&value)) {
+    if !is_row || !is_contiguous || access.map.mentions(|value| !counters.contains(&value)) {
         return None;
     }
     let Some(&counter) = counters.last() else {
-        return Some(Prefetch { tensor, at: access.at.clone(), reach: Reach::ThisProgram });
+        return Some(Prefetch { tensor, map: map(), reach: Reach::ThisProgram });
     };
-    let reach = access.at.iter().enumerate().find_map(|(axis, subscript)| {
-        let (Subscript::Point(start) | Subscript::Range { start, .. }) = subscript;
-        let distance = start.split(&Atom::Value(counter)).0;
+    let reach = access.map.at.iter().enumerate().find_map(|(axis, subscript)| {
+        let distance = subscript.start().split(&Atom::Value(counter)).0;
         (!distance.is(0) && distance.is_static()).then_some(Reach::NextProgram { axis, distance })
     })?;
-    Some(Prefetch { tensor, at: access.at.clone(), reach })
+    Some(Prefetch { tensor, map: map(), reach })
 }

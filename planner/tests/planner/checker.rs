@@ -2,6 +2,7 @@
 
 use super::*;
 use tilex_planner::Variant;
+use tilex_planner::nest::{LoopKind, Nest};
 use tilex_planner::schedule::Sink;
 
 /// What the checker says once `spoil` has changed a good plan.
@@ -40,13 +41,13 @@ def k(x: f32[R, N], u: f32[R, N], y: Out[f32[R, N]]):
 ";
     let said = verdict(source, "materialise=snapshot", |variant| {
         let first = variant.schedule.temps.keys().next().unwrap();
-        variant.schedule.homes.values_mut().for_each(|home| *home = first);
+        variant.schedule.buffers.values_mut().for_each(|buffer| *buffer = first);
     });
     assert!(said.contains("is not there when it is needed"), "{said}");
 }
 
 fn stream_everything(variant: &mut Variant) {
-    variant.schedule.homes.clear();
+    variant.schedule.buffers.clear();
     variant.schedule.steps.retain(
         |step| !matches!(step, Step::Stage(stage) if matches!(stage.sinks[0], Sink::Snapshot(_))),
     );
@@ -83,8 +84,8 @@ def k(x: InOut[f32[R, N]], y: Out[f32[R]], steps: i64):
 fn carried_tiles_must_reach_the_next_trip() {
     let said = verdict(SWAP, "materialise=stream", |variant| {
         for step in &mut variant.schedule.steps {
-            if let Step::For { trades, .. } = step {
-                trades.clear();
+            if let Step::For { swaps, .. } = step {
+                swaps.clear();
             }
         }
     });
@@ -115,13 +116,42 @@ def k(x: f32[R, N], y: Out[f32[R, N]]):
 ";
     assert_eq!(verdict(source, FORCED, |variant| assert!(variant.pipeline.is_some())), "accepted");
     let said = verdict(source, FORCED, |variant| {
-        let segments = &mut variant.pipeline.as_mut().unwrap().segments;
+        let segments = &mut variant.pipeline.as_mut().unwrap().0.segments;
         let writes = segments[0].stage.writes.clone();
         segments[2].stage.writes.extend(writes);
     });
     assert!(said.contains("a later program overwrites"), "{said}");
     let said = verdict(source, FORCED, |variant| {
-        variant.pipeline.as_mut().unwrap().joined.sinks.reverse();
+        variant.pipeline.as_mut().unwrap().0.joined.sinks.reverse();
     });
     assert_eq!(said, "a pipeline does not run the schedule's steps");
+}
+
+#[test]
+fn a_nest_must_cover_its_axes_and_keep_the_order_of_a_sum() {
+    let spoilt = |spoil: fn(&mut Nest)| {
+        verdict(NORM, "width=8,local_lanes=8,pipeline=off", |variant| {
+            spoil(&mut variant.programs.nests[0])
+        })
+    };
+    assert_eq!(spoilt(|_| {}), "accepted");
+    assert!(spoilt(|nest| _ = nest.loops.pop()).contains("one loop for each axis"));
+    assert!(spoilt(|nest| _ = nest.loops.remove(0)).contains("no loop of the nest reduces"));
+    for spoil in [
+        |nest: &mut Nest| nest.accumulators[0].partials = Some(2),
+        |nest: &mut Nest| nest.accumulators[0].is_striped = false,
+        |nest: &mut Nest| nest.loops[0].kind = LoopKind::Reduce { block: Some(512) },
+    ] {
+        assert!(spoilt(spoil).contains("changes the order"));
+    }
+}
+
+#[test]
+fn only_one_element_wise_loop_may_be_tiled_and_only_a_pure_program_repeated() {
+    assert!(
+        verdict(NORM, "", |variant| variant.programs.tile = Some(64)).contains("cut into parts")
+    );
+    assert!(
+        verdict(SHIFT, "", |variant| variant.programs.may_overlap = true).contains("may run twice")
+    );
 }

@@ -25,7 +25,7 @@ def k(x: f32[R, N], y: Out[f32[R]]):
 #[test]
 fn an_open_length_gets_a_choice_for_short_rows_and_one_for_long() {
     let plan = &searched(SOFTMAX, &[], "").plan.phases[0];
-    assert_eq!(plan.by.as_deref(), Some("N"));
+    assert!(plan.choices[0].up_to.contains_key("N"));
     assert!(plan.choices[0].packet().programs() > 1);
     assert_eq!(plan.choices.last().unwrap().packet().programs(), 1);
 }
@@ -56,7 +56,7 @@ def k(x: f32[R, N], y: Out[f32[R, N]]):
     let uses = |machine: &Machine, source: &str, rows: i64| {
         with_problem_on(machine, source, &[rows, 1024], |problem| {
             let choice = &planned(problem, "materialise=stream").0.plan.phases[0].choices[0];
-            (choice.prefetch_from.is_some(), choice.stream_from.is_some())
+            (choice.prefetch_from.is_some(), choice.non_temporal_from.is_some())
         })
     };
     // Within the first cache, within the second, and past the last.
@@ -75,10 +75,10 @@ def k(x: f32[R, N], y: Out[f32[R, N]]):
 fn forced_streaming_stores_get_a_plan_that_can_have_them() {
     for dims in [[4096, 3], [64, 1000]] {
         let found = searched(SOFTMAX, &dims, "stores=streaming");
-        assert_eq!(found.plan.phases[0].choices[0].stream_from, Some(0), "{dims:?}");
+        assert_eq!(found.plan.phases[0].choices[0].non_temporal_from, Some(0), "{dims:?}");
     }
     let too_narrow = searched(SOFTMAX, &[64, 1000], "stores=streaming,width=2");
-    assert_eq!(too_narrow.plan.phases[0].choices[0].stream_from, None);
+    assert_eq!(too_narrow.plan.phases[0].choices[0].non_temporal_from, None);
     assert!(too_narrow.phases[0].notes.concat().contains("16 bytes or more"));
 }
 
@@ -114,11 +114,11 @@ def k(x: f32[R, N], y: Out[f32[R]]):
 }
 
 #[test]
-fn only_dense_element_wise_phases_merge() {
+fn only_dense_element_wise_phases_collapse() {
     let merges = |body: &str| {
         let source = format!("def k(x: f32[R, N], w: f32[N], y: InOut[f32[R, N]]):\n    {body}\n");
         searched(&source, &[17, 65], "distribution=local").plan.phases.last().unwrap().choices[0]
-            .merge
+            .collapse
     };
     assert!(merges("y[...] = x * y + w[0]"));
     assert!(!merges("y[...] = x * w"));
@@ -131,7 +131,7 @@ fn only_dense_element_wise_phases_merge() {
 fn a_temporary_past_the_limit_streams_if_it_can_and_is_refused_if_not() {
     assert!(searched(SOFTMAX, &[1, 1 << 32], "").plan.phases[0].choices[0].snapshots.is_empty());
     let error = with_problem(SHIFT, &[1, 1 << 32], |problem| {
-        search(problem, &Forced::default()).err().unwrap()
+        search(problem, &Forced::default(), Effort::Full).err().unwrap()
     });
     assert!(error.0.contains("past the limit of 2 GiB"), "{error}");
 }
@@ -151,4 +151,20 @@ fn bad_factors_are_refused_with_the_way_out() {
         assert!(error.0.contains(wanted), "{text}: {error}");
     }
     assert_eq!(" local_lanes = 0 ,".parse(), Ok(Forced::default()));
+}
+
+#[test]
+fn a_launch_of_few_programs_gets_a_packet_for_each() {
+    let source = "
+def k(x: f32[R, N], u: f32[R, M], y: Out[f32[R]]):
+    for r in parallel(R):
+        y[r] = sum(x[r, :]) + sum(u[r, :])
+";
+    let choices = &searched(source, &[], "").plan.phases[0].choices;
+    let (last, others) = choices.split_last().unwrap();
+    assert_eq!(last.packet().programs(), 1);
+    assert!(others.iter().any(|choice| choice.packet().programs() > 1), "{choices:?}");
+    for choice in others {
+        assert_eq!(choice.min_programs.is_some(), choice.packet().programs() > 1);
+    }
 }

@@ -50,7 +50,7 @@ fn an_illegal_choice_is_an_error() {
             "take effect in order",
         ),
         (refusal(SHIFT, |plan| plan.phases[0].choices[0].snapshots.clear()), "cannot stream"),
-        (refusal(NORM, |plan| plan.phases[0].choices[0].merge = true), "`merge` needs"),
+        (refusal(NORM, |plan| plan.phases[0].choices[0].collapse = true), "`merge` needs"),
         (refusal(NORM, |plan| plan.phases[0].choices[0].pipeline_up_to = Some(-5)), "from 1 to"),
         (
             refusal(ORDERED, |plan| plan.phases[0].choices[0].pipeline_up_to = Some(8)),
@@ -58,7 +58,7 @@ fn an_illegal_choice_is_an_error() {
         ),
         (refusal(NORM, |plan| plan.phases[0].choices[0].width = 0), "1, 2, 4, 8 or 16"),
         (
-            refusal(NORM, |plan| plan.phases[0].choices[0].up_to = Some(8)),
+            refusal(NORM, |plan| plan.phases[0].choices[0].up_to = [("N".into(), 8)].into()),
             "each choice but the last",
         ),
         (refusal(NORM, |plan| plan.phases[0].at.push('0')), "not for this kernel"),
@@ -71,4 +71,16 @@ fn an_illegal_choice_is_an_error() {
     ] {
         assert!(said.contains(wanted), "{said}");
     }
+}
+
+#[test]
+fn the_one_dim_of_version_1_moves_into_each_limit() {
+    let plan = searched(SOFTMAX, &[], "").plan;
+    let mut old = plan.to_json();
+    old["version"] = 1.into();
+    old["phases"][0]["by"] = "N".into();
+    for choice in old["phases"][0]["choices"].as_array_mut().unwrap() {
+        choice["up_to"] = choice["up_to"]["N"].clone();
+    }
+    assert_eq!(Plan::from_json(&old.to_string()), Ok(plan));
 }

@@ -7,7 +7,7 @@ mod schedules;
 
 use tilex_abi::{Addressing, Bindings};
 use tilex_planner::schedule::{Schedule, Step};
-use tilex_planner::{Machine, Problem, Resolved, Search, check, resolve, search};
+use tilex_planner::{Effort, Machine, Problem, Resolved, Search, check, resolve, search};
 use tilex_xir::Module;
 
 const NORM: &str = "
@@ -75,7 +75,7 @@ fn with_problem_on<T>(
 }
 
 fn planned(problem: &Problem, forced: &str) -> (Search, Resolved) {
-    let found = search(problem, &forced.parse().unwrap()).unwrap();
+    let found = search(problem, &forced.parse().unwrap(), Effort::Full).unwrap();
     let resolved = resolve(problem, &found.plan).unwrap();
     check(problem, &resolved).unwrap();
     (found, resolved)

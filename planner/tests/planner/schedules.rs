@@ -53,10 +53,10 @@ fn a_tile_updated_under_a_branch_in_a_loop_is_never_copied() {
 }
 
 #[test]
-fn tiles_that_change_places_trade_storage() {
+fn tiles_that_change_places_swap_storage() {
     let steps = schedule(SWAP, "materialise=stream").steps;
-    let traded = |step: &Step| matches!(step, Step::For { trades, body, .. } if trades.len() == 2 && stages(body) == 1);
-    assert!(steps.iter().any(traded));
+    let swapped = |step: &Step| matches!(step, Step::For { swaps, body, .. } if swaps.len() == 2 && stages(body) == 1);
+    assert!(steps.iter().any(swapped));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Any array that speaks DLPack 0.x or 1.x. The structures are those of `dlpack.h`.
 #![allow(unsafe_code)]
 
-use super::{Access, Loans, Memory, Object, refuse_dtype, type_name};
+use super::{Loans, Memory, Object, Permission, refuse_dtype, type_name};
 use crate::failure::{Outcome, refuse};
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
@@ -89,7 +89,7 @@ impl Exchange {
             return refuse_export(name, PyErr::fetch(array.py()), array.py());
         }
         // SAFETY: it has been filled in, and holds until Python code next runs.
-        unsafe { tensor.assume_init_ref().view(loans, name, Access::Within(storage), writes) }
+        unsafe { tensor.assume_init_ref().view(loans, name, Permission::Within(storage), writes) }
     }
 }
 
@@ -120,17 +120,22 @@ pub fn lend<'a, 'py>(
     let capsule = capsule.or_else(|error| refuse_export(name, error, py))?;
     // It is borrowed and not consumed, so it frees its tensor itself when the call ends.
     loans.keep(capsule.clone());
-    let access = |stated| storage.map_or(stated, Access::Within);
+    let access = |stated| storage.map_or(stated, Permission::Within);
     // SAFETY: the capsule's name says what it holds, and the version gives the rest's layout.
     unsafe {
         if let Some(versioned) = contents::<Versioned>(&capsule, c"dltensor_versioned")
             && (*versioned).version[0] == MAJOR_VERSION
         {
             let is_writable = (*versioned).flags & (READ_ONLY | IS_COPIED) == 0;
-            return (*versioned).tensor.view(loans, name, access(Access::of(is_writable)), writes);
+            return (*versioned).tensor.view(
+                loans,
+                name,
+                access(Permission::of(is_writable)),
+                writes,
+            );
         }
         if let Some(tensor) = contents::<Tensor>(&capsule, c"dltensor") {
-            return (*tensor).view(loans, name, access(Access::Unstated), writes);
+            return (*tensor).view(loans, name, access(Permission::Unstated), writes);
         }
     }
     refuse(ErrorKind::Type, format!("`{name}` gives no capsule of DLPack 0 or 1; convert it"))
@@ -190,7 +195,7 @@ impl Tensor {
         &self,
         loans: &'a Loans,
         name: &str,
-        access: Access,
+        access: Permission,
         writes: bool,
     ) -> Outcome<View<'a>> {
         require_cpu(name, self.device[0])?;

@@ -12,11 +12,11 @@ pub struct Memory<'a> {
     pub dtype: DType,
     pub shape: &'a [usize],
     pub strides: Option<&'a [isize]>,
-    pub access: Access<'a>,
+    pub access: Permission<'a>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Access<'a> {
+pub enum Permission<'a> {
     Writable,
     ReadOnly,
     /// DLPack before 1.0 has no flag for it, so the array counts as read-only, as in NumPy.
@@ -25,7 +25,7 @@ pub enum Access<'a> {
     Within(&'a Range<usize>),
 }
 
-impl Access<'_> {
+impl Permission<'_> {
     pub fn of(is_writable: bool) -> Self {
         if is_writable { Self::Writable } else { Self::ReadOnly }
     }
@@ -40,13 +40,13 @@ impl Memory<'_> {
     #[inline]
     pub fn check(&self, name: &str, elements: usize, writes: bool) -> Outcome<()> {
         match self.access {
-            Access::ReadOnly if writes => refuse_write(name, "is read-only"),
-            Access::Unstated if writes => {
+            Permission::ReadOnly if writes => refuse_write(name, "is read-only"),
+            Permission::Unstated if writes => {
                 refuse_write(name, "counts as read-only, since its DLPack is older than 1.0")
             }
             _ if elements == 0 => Ok(()),
             _ if self.first.is_null() => refuse_missing(name),
-            Access::Within(storage) if !self.lies_in(storage, elements) => refuse_missing(name),
+            Permission::Within(storage) if !self.lies_in(storage, elements) => refuse_missing(name),
             _ => Ok(()),
         }
     }

@@ -11,7 +11,7 @@ pub use numpy::set_up as set_up_numpy;
 
 use crate::failure::{Outcome, refuse};
 use crate::fork::name;
-use memory::{Access, Memory};
+use memory::{Memory, Permission};
 use once_cell::race::OnceBox;
 use pyo3::prelude::*;
 use pyo3::types::PyString;

@@ -1,7 +1,7 @@
 //! NumPy arrays, through NumPy's C interface.
 #![allow(unsafe_code)]
 
-use super::{Access, DTYPES, Loans, Memory, Object, if_imported, name, refuse_dtype};
+use super::{DTYPES, Loans, Memory, Object, Permission, if_imported, name, refuse_dtype};
 use crate::failure::{Outcome, refuse};
 use numpy::npyffi::{_PyArray_GET_ITEM_DATA, NPY_ARRAY_WRITEABLE};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
@@ -94,7 +94,7 @@ pub fn lend<'a, 'py>(
     if spread.trailing_zeros() < shift {
         return lend_copy(loans, name, object, writes, "not aligned");
     }
-    let (shape, access) = (array.shape(), Access::of(flags & NPY_ARRAY_WRITEABLE != 0));
+    let (shape, access) = (array.shape(), Permission::of(flags & NPY_ARRAY_WRITEABLE != 0));
     let memory = Memory { first: first.cast(), dtype, shape, strides: Some(&strides), access };
     // SAFETY: it describes `object`.
     unsafe { loans.view(name, memory, writes) }

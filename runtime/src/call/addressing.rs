@@ -66,6 +66,10 @@ pub fn describe(
                 Strides::Permuted(order)
             } else if declared.last() == Some(&1) {
                 Strides::UnitLast
+            } else if declared.last() == Some(&0) && view.shape().last() != Some(&1) {
+                Strides::ZeroLast
+            } else if let Some(axis) = unit_axis(&operand, addressing, &layout, slots) {
+                Strides::UnitAt(axis)
             } else {
                 Strides::Any
             };
@@ -89,6 +93,20 @@ fn axis_order(
     let shape: SmallVec<[usize; 8]> = batch.into_iter().chain(declared.iter().copied()).collect();
     let stride = |axis| slots[layout.stride(operand.parameter, axis)] as isize;
     AxisOrder::of(&shape, &(0..shape.len()).map(stride).collect::<SmallVec<[isize; 8]>>())
+}
+
+/// The declared axis before the last that has stride 1, if the tensor's batch comes to one axis.
+fn unit_axis(
+    operand: &Operand,
+    addressing: &Addressing,
+    layout: &Slots,
+    slots: &[i64],
+) -> Option<u8> {
+    let declared = operand.view.shape().len() - operand.leading().len();
+    let rank = declared + operand.batch.map_or(0, |dim| addressing.batch_axes[dim]);
+    let is_plain = operand.batch.is_none_or(|dim| addressing.batch_axes[dim] == 1);
+    let is_unit = |&axis: &usize| is_plain && slots[layout.stride(operand.parameter, axis)] == 1;
+    (0..rank.saturating_sub(1)).rfind(is_unit).map(|axis| axis as u8)
 }
 
 /// What is left of a batch's axes after merging: a set that holds the last axis of each group.

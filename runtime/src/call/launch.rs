@@ -6,7 +6,7 @@ use super::arguments::{Argument, Arguments, Operand, operands};
 use super::overlap::{self, Overlap};
 use super::{Call, complaints};
 use crate::{Error, Result, Tensor, View};
-use tilex_abi::{Addressing, ParameterKind, Role, Scalar, Signature, Slots};
+use tilex_abi::{Addressing, AxisOrder, ParameterKind, Role, Scalar, Signature, Slots};
 
 /// Everything that a back end needs for one run.
 #[derive(Debug)]
@@ -58,6 +58,39 @@ impl<'a> Launch<'a> {
         let layout = describe(signature, arguments, &call.dims, addressing, slots);
         launch.fill_scalars(&layout)?;
         Ok(launch)
+    }
+
+    /// Whether all tensors have one shape, and lie without gaps in one order that is not row-major.
+    #[inline]
+    pub fn has_one_other_order(&self) -> bool {
+        let mut views = operands(self.signature(), &self.arguments).map(|operand| operand.view);
+        let Some(first) = views.next().filter(|first| !first.is_dense()) else { return false };
+        let order = AxisOrder::of(first.shape(), first.strides());
+        order.is_some()
+            && views.all(|view| {
+                view.shape() == first.shape()
+                    && AxisOrder::of(view.shape(), view.strides()) == order
+            })
+    }
+
+    /// If it [has one other order](Self::has_one_other_order), describes the tensors as row-major. Each
+    /// covers the same memory either way, so a point-wise kernel cannot tell.
+    pub fn ignore_order(&mut self) {
+        assert!(self.has_one_other_order(), "row-major addresses would leave a tensor");
+        let signature = self.signature();
+        let old = (Slots::new(signature, &self.addressing), self.slots.clone());
+        self.addressing = Addressing {
+            in_place: self.addressing.in_place.clone(),
+            ..Addressing::dense(signature)
+        };
+        let layout = Slots::new(signature, &self.addressing);
+        self.slots = SlotArray::from_elem(0, layout.count());
+        for (dim, &size) in self.call.dims().iter().enumerate() {
+            self.slots[layout.dim(dim)] = size;
+        }
+        for parameter in 0..signature.parameters.len() {
+            self.slots[layout.parameter(parameter)] = old.1[old.0.parameter(parameter)];
+        }
     }
 
     #[inline]

@@ -2,11 +2,11 @@
 
 mod executable;
 mod image;
+mod launch_cache;
 mod memory;
-mod precedent;
 mod relocation;
 mod workspace;
 
 pub use executable::Executable;
+pub use launch_cache::LaunchCache;
 pub use memory::{Code, check_host};
-pub use precedent::Precedents;

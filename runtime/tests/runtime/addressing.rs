@@ -32,6 +32,8 @@ fn each_tensor_gets_the_most_specific_class() {
     let columns = Strides::Permuted(AxisOrder::of(&[6, 4], &[1, 6]).unwrap());
     assert_eq!(classify(cube, strided(&[2, 3, 4], &[3, 1, 6])), (Dense, columns, 1));
     assert_eq!(classify(cube, strided(&[2, 3, 4], &[12, 1, 3])), (Dense, Any, 2));
+    assert_eq!(classify(cube, strided(&[2, 3, 4], &[3, 1, 7])), (Dense, Strides::UnitAt(0), 1));
+    assert_eq!(classify(cube, strided(&[2, 3, 4], &[3, 1, 0])), (Dense, Strides::ZeroLast, 1));
     let thin = strided(&[2, 1, 3, 1], &[3, 99, 1, -7]);
     assert_eq!(classify(thin, floats(&[1, 1])), (Dense, UnitLast, 1));
     assert_eq!(classify(floats(&[2, 0, 4]), floats(&[2, 1, 4])), (Dense, Dense, 1));
@@ -81,6 +83,8 @@ fn slots_reach_every_element_in_order() {
                     }
                 } else {
                     assert_eq!(class == UnitLast, strides.last() == Some(&1));
+                    let fixed = class.fixed_stride(shape.len());
+                    assert!(fixed.is_none_or(|(axis, stride)| strides[axis] as i64 == stride));
                 }
             }
         })

@@ -19,7 +19,7 @@ pub fn load(bindings: Bindings) -> Executable {
 }
 
 #[derive(Clone, Copy)]
-struct Run<'a> {
+struct Attempt<'a> {
     kernel: &'a Executable,
     by: f64,
     grain: i64,
@@ -27,7 +27,7 @@ struct Run<'a> {
     threads: usize,
 }
 
-impl Run<'_> {
+impl Attempt<'_> {
     fn with_threads(threads: usize) -> Self {
         Self { kernel: &KERNEL, by: 2.0, grain: 16, local: 64, threads }
     }
@@ -52,13 +52,13 @@ impl Run<'_> {
 /// Runs the kernel on `len` elements, and says whether the result is right.
 pub fn runs_correctly(len: usize, threads: usize) -> bool {
     let x: Vec<f32> = (0..len).map(|i| i as f32).collect();
-    Run::with_threads(threads).on(&x).unwrap().into_iter().eq(x.iter().rev().map(|x| 2.0 * x))
+    Attempt::with_threads(threads).on(&x).unwrap().into_iter().eq(x.iter().rev().map(|x| 2.0 * x))
 }
 
 /// Runs `kernel` as four tasks, each of which touches `local` bytes of its thread's workspace.
 #[cfg(target_os = "linux")]
 pub fn touch_workspaces(kernel: &Executable, local: usize, threads: usize) {
-    let run = Run { kernel, local: local as i64, ..Run::with_threads(threads) };
+    let run = Attempt { kernel, local: local as i64, ..Attempt::with_threads(threads) };
     assert_eq!(run.on(&[1.0; 64]).unwrap(), [2.0; 64]);
 }
 
@@ -70,7 +70,7 @@ fn every_item_of_every_phase_runs_once() {
         }
     }
     assert_eq!(
-        Run { grain: i64::MAX, ..Run::with_threads(2) }.on(&[1.0, 2.0]).unwrap(),
+        Attempt { grain: i64::MAX, ..Attempt::with_threads(2) }.on(&[1.0, 2.0]).unwrap(),
         [4.0, 2.0]
     );
 }
@@ -94,7 +94,8 @@ fn the_earliest_fault_is_reported() {
     x[..position].fill(1.0);
     x[position] = -5.0;
     for threads in [1, 2, 4].repeat(10) {
-        let error = Run { grain: 200_000, ..Run::with_threads(threads) }.on(&x).unwrap_err();
+        let error =
+            Attempt { grain: 200_000, ..Attempt::with_threads(threads) }.on(&x).unwrap_err();
         let Error::Fault(Fault { kind: FaultKind::IndexOutOfRange, line: 7, column: 9, .. }) =
             error
         else {
@@ -107,7 +108,7 @@ fn the_earliest_fault_is_reported() {
 
 #[test]
 fn workspaces_grow_up_to_the_limit() {
-    let with_local = |local| Run { local, ..Run::with_threads(2) }.on(&[1.0; 40]);
+    let with_local = |local| Attempt { local, ..Attempt::with_threads(2) }.on(&[1.0; 40]);
     for local in [1, 1 << 20, 1 << 31, 100] {
         assert_eq!(with_local(local).unwrap(), [2.0; 40]);
     }
@@ -124,14 +125,18 @@ fn workspaces_grow_up_to_the_limit() {
 fn code_refuses_a_launch_that_it_was_not_compiled_for() {
     let x = [1.0; 4];
     let alternate = View::new(&x, &[4]).unwrap().restride(0, &[2], &[2]).unwrap();
-    assert_fails(Run::with_threads(1).on_view(alternate), Category::Value, "compiled for other");
+    assert_fails(
+        Attempt::with_threads(1).on_view(alternate),
+        Category::Value,
+        "compiled for other",
+    );
 
     let mut bindings = Bindings::open(&SIGNATURE);
     (bindings.dims[0], bindings.parameters[2]) = (Some(4), Some(Number::Int(2)));
-    let bound = Run { kernel: &load(bindings), ..Run::with_threads(1) };
+    let bound = Attempt { kernel: &load(bindings), ..Attempt::with_threads(1) };
     assert_eq!(bound.on(&x).unwrap(), [2.0; 4]);
     assert_fails(bound.on(&x[1..]), Category::Value, "compiled for other");
-    assert_fails(Run { by: 3.0, ..bound }.on(&x), Category::Value, "compiled for other");
+    assert_fails(Attempt { by: 3.0, ..bound }.on(&x), Category::Value, "compiled for other");
 }
 
 #[test]
@@ -161,7 +166,7 @@ fn the_callers_floating_point_mode_is_set_aside_and_restored() {
     let expected: Vec<f32> = x.iter().rev().map(|x| x * 0.1).collect();
     // No other test asks for this many threads, so the last ones start in the careless mode.
     for threads in [1, 16, 16, 16] {
-        let run = Run { by: 0.1, ..Run::with_threads(threads) };
+        let run = Attempt { by: 0.1, ..Attempt::with_threads(threads) };
         let usual = swap_float_mode(careless);
         let result = run.on(&x);
         assert_eq!(swap_float_mode(usual), careless);

@@ -81,7 +81,7 @@ pub fn calibrate(target: &Target, budget: Duration, mut advance: impl FnMut()) -
 }
 
 fn plain_options() -> Options {
-    Options::new().threads(1).disk_cache(false).calibration("off")
+    Options::new().threads(1).disk_cache(false).calibration("off").specialise_after(None)
 }
 
 struct Case {
@@ -99,7 +99,7 @@ impl Case {
         let planned = Kernel::new(&self.source, &bound)?;
         let (x, mut y) = self.tensors(&planned)?;
         let ranked: Vec<Candidate> = planned.call().arg(x.view()).checked(|call| {
-            planned.inspect_call(call, |_, stages| {
+            planned.inspect_call(call, |_, stages, _| {
                 let phases = &stages.search.expect("no plan was given").phases;
                 Ok(phases[phases.len() - 1].comparisons[0]
                     .costs
@@ -130,7 +130,7 @@ impl Case {
                 &if self.is_open { &open } else { &bound }.clone().forced(forced),
             )?;
             let sample = kernel.call().arg(x.view()).checked(|call| {
-                kernel.inspect_call(call, |_, stages| {
+                kernel.inspect_call(call, |_, stages, _| {
                     Ok(Sample::new(stages.problem, stages.resolved, call.dims()))
                 })
             })?;

@@ -6,6 +6,7 @@ use crate::codegen::Product;
 use crate::{Backend, Error, ErrorKind, Kernel, Options, Result, Setting, Source};
 use serde_json::Value;
 use std::path::Path;
+use tilex_abi::AxisOrder;
 use tilex_measure::{Compiled, Compiler, Job, KernelSource};
 
 pub struct ThisCompiler;
@@ -49,9 +50,12 @@ fn compile(job: &Job) -> Result<Compiled> {
         options = options.symbol(symbol);
     }
     let source = Source::text(&job.source.file, &job.source.text).select(&job.source.kernel);
-    let kernel = Kernel::new(&source, &options.threads(1))?;
+    let mut kernel = Kernel::new(&source, &options.threads(job.threads))?;
+    for (name, (shape, strides)) in &job.permuted {
+        kernel.assume_order(name, AxisOrder::of(shape, strides).expect("it has no gaps"));
+    }
     let (code, ir) = match job.symbol {
-        None => kernel.inspect_dense(|stages| {
+        None => kernel.inspect_assumed(|stages| {
             let ir = String::from_utf8_lossy(&stages.make(Product::Ir)?).into_owned();
             Ok((stages.make(Product::Object)?, ir))
         })?,

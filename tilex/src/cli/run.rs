@@ -2,13 +2,13 @@
 
 use super::arguments::{Invocation, Value};
 use super::outputs::{Outputs, Requests, written};
-use super::syntax::Run;
+use super::syntax::RunCommand;
 use super::{Outcome, print, tell};
 use crate::options::is_plan_file;
 use crate::{Backend, Call, DType, Parameter, ParameterKind, Result, Tensor};
 use std::collections::HashMap;
 
-pub fn run(command: &Run) -> Outcome {
+pub fn run(command: &RunCommand) -> Outcome {
     let subject = &command.subject;
     let mut invocation = Invocation::new(subject, &command.arguments)?;
     let requests = Requests::new(&invocation.kernel, &command.output)?;

@@ -35,7 +35,7 @@ Examples:
   tilex run softmax x=scores.npy
   tilex run rmsnorm x=x.npy w=model.safetensors:norm.weight eps=1e-6 -o y=y.npy
   tilex run route_topk logits=scores.npy K=4 -o routes.safetensors")]
-    Run(Run),
+    Run(RunCommand),
     /// Report the mistakes in a kernel, or in every kernel of a file
     Check(Check),
     /// Show a kernel's plan, the candidates, their costs and the reasons
@@ -141,7 +141,7 @@ impl Replacing {
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunCommand {
     #[command(flatten)]
     pub subject: Subject,
 

@@ -34,6 +34,7 @@ impl Report {
             machine: stages.target.machine.name,
             bound: bound(signature, bindings),
             open_dims: open.map(|(dim, _)| dim.name.clone()).collect(),
+            runs_after_ms: None,
             addressing: addressing(signature, stages.problem.addressing),
             plan: with_given_layouts(stages.plan, &phases),
             routes: routes(stages.xir),
@@ -89,6 +90,8 @@ fn addressing(signature: &Signature, addressing: &Addressing) -> Vec<String> {
                 Some(format!("`{name}` has its axes in the order {order:?}"))
             }
             Strides::UnitLast => Some(format!("`{name}` has contiguous rows at any stride")),
+            Strides::UnitAt(axis) => Some(format!("`{name}` is contiguous along axis {axis}")),
+            Strides::ZeroLast => Some(format!("`{name}` repeats along its last axis")),
             Strides::Any => Some(format!("`{name}` has any strides")),
         }
     });
@@ -152,7 +155,7 @@ fn phase(stages: &Stages, index: usize, lines: &[&str], forced_soa: bool) -> Pha
 
 fn choice(stages: &Stages, phase: usize, position: usize) -> Choice {
     let (problem, variant) = (stages.problem, &stages.resolved.phases[phase].variants[position]);
-    let mut snapshots: Vec<_> = (variant.schedule.homes.keys().copied())
+    let mut snapshots: Vec<_> = (variant.schedule.buffers.keys().copied())
         .filter(|&value| variant.choice.snapshots.contains(&problem.key(value)))
         .collect();
     snapshots.sort();
@@ -174,6 +177,7 @@ fn choice(stages: &Stages, phase: usize, position: usize) -> Choice {
         when: lengths(&stages.plan.phases[phase], position),
         distribution: variant.choice.packet().distribution(),
         snapshots: snapshots.into_iter().map(|value| problem.describe(value)).collect(),
+        nests: super::nests::describe(problem, variant),
         temporaries: temporaries.collect(),
         assumed: assumed.collect(),
         candidates: candidates.collect(),
@@ -181,21 +185,14 @@ fn choice(stages: &Stages, phase: usize, position: usize) -> Choice {
 }
 
 fn lengths(plan: &PhasePlan, position: usize) -> Option<String> {
-    let dim = plan.by.as_ref()?;
-    let (earlier, choice) = (&plan.choices[..position], &plan.choices[position]);
-    let range = match (earlier.iter().filter_map(|each| each.up_to).max(), choice.up_to) {
-        (None, None) => return None,
-        (None, Some(most)) => format!("{dim} <= {most}"),
-        (Some(above), Some(most)) => format!("{above} < {dim} <= {most}"),
-        (Some(above), None) => format!("{dim} > {above}"),
-    };
-    Some(match choice.min_programs {
-        Some(least) => format!("{range}, with {least} or more programs"),
-        None if earlier.iter().any(|each| each.min_programs.is_some()) => {
-            format!("{range}, or few programs")
-        }
-        None => range,
-    })
+    let choice = &plan.choices[position];
+    let limits = choice.up_to.iter().map(|(dim, most)| format!("{dim} <= {most}"));
+    let terms: Vec<_> = limits
+        .chain(choice.min_programs.map(|least| format!("{least} or more programs")))
+        .chain(choice.min_fill.map(|fill| format!("packets at least {fill}% full")))
+        .collect();
+    (plan.choices.len() > 1)
+        .then(|| if terms.is_empty() { "the rest".into() } else { terms.join(" and ") })
 }
 
 fn temporary(
@@ -212,7 +209,7 @@ fn temporary(
         ty: problem.kernel.show_type(&Type { dtype: data.dtype, shape: data.capacity.clone() }),
         bytes: data.fixed_bytes(packet).map(|bytes| bytes as u64),
         bytes_formula: problem.kernel.show(&bytes),
-        place: if lowered.on_stack { "stack" } else { "workspace" },
+        place: if variant.on_stack.contains_key(&lowered.temp) { "stack" } else { "workspace" },
         layout: lowered.layout,
         refusal: lowered.refusal.as_ref().map(ToString::to_string),
     }
@@ -225,7 +222,7 @@ fn candidate(candidate: &planner::Candidate) -> Candidate {
         local_lanes: candidate.packet.local_lanes,
         materialise: candidate.policy.to_string(),
         layout: candidate.layout,
-        merge: candidate.merge,
+        collapse: candidate.collapse,
         unroll: candidate.unroll,
     }
 }

@@ -1,6 +1,7 @@
 //! A plan together with its reasons. `gather` fills these records and `text` prints them.
 
 mod gather;
+mod nests;
 mod table;
 mod text;
 
@@ -15,6 +16,11 @@ use tilex_planner::{Layout, Plan};
 pub struct Report(Contents);
 
 impl Report {
+    /// Notes that the code runs only once the shape has run for so long.
+    pub(crate) fn after(self, wait: Option<std::time::Duration>) -> Self {
+        Self(Contents { runs_after_ms: wait.map(|wait| wait.as_millis()), ..self.0 })
+    }
+
     /// The report as `tilex plan --json` prints it. Its `plan` field is a stable, versioned format
     /// that [`Options::plan_json`](crate::Options::plan_json) takes. The other fields may change.
     pub fn to_json(&self) -> String {
@@ -36,6 +42,7 @@ struct Contents {
     /// Dtype variables, dims and scalars that the code is specialised to.
     bound: BTreeMap<String, String>,
     open_dims: Vec<String>,
+    runs_after_ms: Option<u128>,
     /// How the tensors depart from dense ones that do not overlap.
     addressing: Vec<String>,
     /// With the layouts that were given, not those asked for.
@@ -77,6 +84,7 @@ struct Choice {
     when: Option<String>,
     distribution: &'static str,
     snapshots: Vec<String>,
+    nests: Vec<String>,
     temporaries: Vec<Temporary>,
     /// The values of the open dims at which the candidates were compared.
     assumed: BTreeMap<String, i64>,
@@ -109,7 +117,8 @@ struct Candidate {
     local_lanes: usize,
     materialise: String,
     layout: Option<Layout>,
-    merge: bool,
+    #[serde(rename = "merge")]
+    collapse: bool,
     unroll: usize,
 }
 

@@ -51,6 +51,13 @@ impl Page {
         self.field(1, "machine", contents.machine);
         self.field(1, "bound", assignments(&contents.bound));
         self.field(1, "open dims", list(&contents.open_dims));
+        if let Some(wait) = contents.runs_after_ms {
+            self.field(
+                1,
+                "runs",
+                format!("once this shape has used {wait} ms; until then, code for any size does"),
+            );
+        }
         let tensors = match &contents.addressing[..] {
             [] => "row-major, with no overlap".into(),
             departures => departures.join("; "),
@@ -107,19 +114,20 @@ impl Page {
             (programs, _) => format!("{programs} programs, with {local_lanes} lanes each"),
         };
         self.field(2, "packet", packet);
-        let merged = if planned.merge { "; all programs merge into one loop" } else { "" };
+        let merged = if planned.collapse { "; all programs merge into one loop" } else { "" };
         let pipelined = planned.pipeline_up_to.map_or(String::new(), |most| match most {
             limits::DIM.. => "; pipelined".into(),
             _ => format!("; pipelined on rows of up to {most}"),
         });
         self.field(2, "loops", format!("unroll up to {unroll}{merged}{pipelined}"));
+        choice.nests.iter().for_each(|nest| self.field(2, "nest", nest));
         let from = |what: &str, bytes: Option<i64>| match bytes? {
             0 => Some(what.to_string()),
             bytes => Some(format!("{what} from {} KiB of tensors", (bytes as u64).div_ceil(1024))),
         };
         let memory = [
             from("prefetch", planned.prefetch_from),
-            from("streaming stores", planned.stream_from),
+            from("streaming stores", planned.non_temporal_from),
         ];
         let memory: Vec<String> = memory.into_iter().flatten().collect();
         if !memory.is_empty() {

@@ -4,7 +4,7 @@ use crate::support::{Finished, Folder, TILEX, assert_contains, json};
 use std::fs;
 use std::process::Stdio;
 
-const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../measure/tests");
+const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../measure/tests");
 const LOOK: &str = "measure double.tile --set R=3 --set N=9 --quick";
 
 /// A copy of `double.tile` in C, with a flaw, against tilex.
@@ -51,16 +51,27 @@ fn a_bundle_passes_its_audit_and_its_replay_wherever_it_is_moved() {
 #[test]
 fn version_1_still_opens() {
     let folder = Folder::new();
-    folder.tilex_with(&["audit", &format!("{VERSION_1}/version1"), "--replay"]).ok();
-    let tables = folder.tilex_with(&["measure", "--show", &format!("{VERSION_1}/version1")]).ok();
+    folder.tilex_with(&["audit", &format!("{SAMPLES}/version1"), "--replay"]).ok();
+    let tables = folder.tilex_with(&["measure", "--show", &format!("{SAMPLES}/version1")]).ok();
     assert_contains(&tables, &["rmsnorm"]);
-    folder.tilex_with(&["measure", &format!("{VERSION_1}/version1.toml"), "--quick"]).ok();
+    folder.tilex_with(&["measure", &format!("{SAMPLES}/version1.toml"), "--quick"]).ok();
+}
+
+#[test]
+fn version_2_opens_and_replays_tensors_in_their_order() {
+    let folder = Folder::new();
+    let sample = format!("{SAMPLES}/version2");
+    assert_contains(&folder.tilex_with(&["measure", "--show", &sample]).ok(), &["multiply"]);
+    folder.tilex_with(&["measure", &format!("{sample}.toml"), "--quick", "-o", "fresh"]).ok();
+    for bundle in [&sample, "fresh"] {
+        folder.tilex_with(&["audit", bundle, "--replay"]).ok();
+    }
 }
 
 /// Its kernels use `exp` down to subnormal results, and a scalar that `f32` cannot hold exactly.
 #[test]
 fn a_bundle_of_numerics_1_replays_from_its_own_objects() {
-    let (folder, bundle) = (Folder::new(), format!("{VERSION_1}/numerics1"));
+    let (folder, bundle) = (Folder::new(), format!("{SAMPLES}/numerics1"));
     let verdict = json(&folder.tilex_with(&["audit", &bundle, "--replay", "--json"]).ok());
     if cfg!(all(target_arch = "x86_64", target_os = "linux")) {
         assert_eq!(verdict["counts"]["replayed"], 2, "{verdict:#}");

@@ -143,10 +143,13 @@ fn a_plan_of_format_version_1_still_runs() {
     let expected = folder.tilex("run k.tile x=x.npy --backend interp").ok();
     assert_eq!(folder.tilex("run k.tile x=x.npy --plan plan.json").ok(), expected);
     let followed = json(&folder.tilex("plan k.tile --plan plan.json --json").ok())["plan"].take();
-    assert_eq!(followed["phases"], json(SAVED_PLAN)["phases"]);
+    let mut migrated = json(SAVED_PLAN)["phases"].take();
+    migrated[0].as_object_mut().unwrap().remove("by");
+    migrated[0]["choices"][0]["up_to"] = json(r#"{"N": 16}"#);
+    assert_eq!(followed["phases"], migrated);
     assert_eq!([&followed["version"], &followed["transforms"]], [&json("2"), &json("[]")]);
     let report = folder.tilex("plan k.tile --plan plan.json").ok();
-    assert_contains(&report, &["plan for N <= 16: program", "plan for N > 16: local", "grain 3"]);
+    assert_contains(&report, &["plan for N <= 16: program", "plan for the rest: local", "grain 3"]);
 }
 
 #[test]

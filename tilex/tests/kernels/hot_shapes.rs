@@ -18,7 +18,7 @@ fn run(kernel: &Kernel, len: usize) -> bool {
     let has_own_code = |call: &Call| {
         let report: serde_json::Value =
             serde_json::from_str(&call.explain().unwrap().to_json()).unwrap();
-        report["bound"]["N"].as_str() == Some(&len.to_string())
+        report["bound"]["N"].as_str() == Some(&len.to_string()) && report["runs_after_ms"].is_null()
     };
     let (mut total, mut call) = ([0f32], kernel.call());
     call.arg(View::new(&ONES[..len], &[len]).unwrap()).arg(View::new_mut(&mut total, &[]).unwrap());
@@ -69,4 +69,23 @@ def k(x: f32[N], w: f32[M], y: Out[f32[N]], s: Out[f32[M]], z: Out[f32[N]]):
     let (w, sums) = (View::new(&ONES[..8], &[8]).unwrap(), View::new_mut(&mut z, &[8]).unwrap());
     kernel.call().arg(shared).arg(w).arg(shared).named("z", sums).run().unwrap();
     assert_eq!((x, z), ([6.0; 8], [4.0; 8]));
+}
+
+#[test]
+fn an_explanation_shows_the_code_that_a_shape_will_get() {
+    let explain = |wait| {
+        kernel(wait).call().arg(View::new(&ONES, &[256]).unwrap()).explain().unwrap().to_string()
+    };
+    let report = explain(Some(Duration::from_secs(3600)));
+    assert!(report.contains("N = 256") && report.contains("has used 3600000 ms"), "{report}");
+    assert!(explain(None).contains("open dims   N"));
+}
+
+#[test]
+fn a_growing_length_moves_from_the_first_code_to_the_general_one() {
+    let source = Source::text("k.tile", "def k(x: f32[N], y: Out[f32]):\n    y[...] = sum(x)\n");
+    for wait in [Duration::from_nanos(1), Duration::from_secs(3600)] {
+        let kernel = Kernel::new(&source, &Options::new().specialise_after(Some(wait))).unwrap();
+        assert!((1..40).all(|len| !run(&kernel, len)));
+    }
 }

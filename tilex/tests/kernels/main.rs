@@ -3,6 +3,7 @@
 //! Dtypes take turns across the plans. With `TILEX_TEST_FULL=1` every plan meets every dtype, and
 //! the tests that use a few contrasting plans use them all.
 
+mod columns;
 mod edge_cases;
 mod faults;
 mod hot_shapes;

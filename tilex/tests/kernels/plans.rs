@@ -96,10 +96,10 @@ fn a_large_temporary_is_not_on_the_stack() {
 fn an_open_length_chooses_among_plans_at_launch() {
     for name in ["rmsnorm", "softmax"] {
         let open = &report(&library(name), &Options::new())["plan"]["phases"];
-        assert_eq!(open[0]["by"], "N", "{name}");
-        assert!((2..=4).contains(&choices(open).count()), "{open}");
+        assert!(open[0]["choices"][0]["up_to"]["N"].is_number(), "{open}");
+        assert!((2..=5).contains(&choices(open).count()), "{open}");
         let bound = report(&library(name), &Options::new().set("N", 768));
-        assert!(bound["plan"]["phases"][0]["by"] != "N", "{name}");
+        assert!(choices(&bound["plan"]["phases"]).all(|each| each["up_to"].is_null()), "{bound}");
     }
 }
 
@@ -156,4 +156,15 @@ fn the_hot_loops_of_rmsnorm_are_plain_vector_code() {
         assert!(body.contains("load <") && !body.contains("load float"), "{body}");
         assert!(!body.contains("store float") && !body.contains("insertelement"), "{body}");
     }
+}
+
+/// LLVM compiles it with its quick register allocator.
+#[test]
+fn a_kernel_of_thousands_of_branches_gives_the_same_bits() {
+    let branch = |at| format!("    if x[0] > {at}:\n        y[{}] = x[1] + {at}\n", at % 4);
+    let branches = String::from_iter((0..2100).map(branch));
+    let source = text(&format!("def k(x: f32[2], y: Out[f32[4]]):\n{branches}"));
+    let arguments = Arguments::of([("x", Array::new(DType::F32, &[2], [1001.5, 0.25]))]);
+    let found = launch(&Kernel::new(&source, &Options::new()).unwrap(), &arguments).unwrap();
+    assert_eq!(found[0].values(), [1000.25, 1001.25, 998.25, 999.25]);
 }

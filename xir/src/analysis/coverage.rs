@@ -1,6 +1,6 @@
 //! Which `Out` tensors a kernel surely writes in full before it reads them.
 //!
-//! What is surely written is a few boxes, each with one [`Run`] of positions per axis. A box claims
+//! What is surely written is a few boxes, each with one [`Comb`] of positions per axis. A box claims
 //! nothing about positions outside the tensor, so its ends need no clamps.
 
 use super::Facts;
@@ -22,7 +22,7 @@ pub fn outputs_to_zero(kernel: &Kernel, facts: &Facts) -> Vec<Param> {
     let written = coverage.block(kernel.body);
     let is_covered = |tensor: Param| {
         let geometry = coverage.geometry(tensor);
-        let whole: Vec<Run> = geometry.shape.iter().map(Run::whole).collect();
+        let whole: Vec<Comb> = geometry.shape.iter().map(Comb::whole).collect();
         let mut boxes = written.get(&tensor).into_iter().flatten();
         !coverage.read_early.contains(tensor) && boxes.any(|each| geometry.holds(each, &whole))
     };
@@ -31,14 +31,14 @@ pub fn outputs_to_zero(kernel: &Kernel, facts: &Facts) -> Vec<Param> {
 
 /// The positions in `start..end` that lie less than `width` past `start + period * k`.
 #[derive(Clone, Debug, PartialEq)]
-struct Run {
+struct Comb {
     start: Sym,
     end: Sym,
     period: Sym,
     width: Sym,
 }
 
-impl Run {
+impl Comb {
     fn dense(start: Sym, end: Sym) -> Self {
         Self { start, end, period: 1.into(), width: 1.into() }
     }
@@ -92,7 +92,7 @@ impl Run {
     }
 }
 
-type Boxes = Vec<Vec<Run>>;
+type Boxes = Vec<Vec<Comb>>;
 
 /// Compares and joins the boxes of one tensor.
 struct Geometry<'a> {
@@ -107,7 +107,7 @@ impl Geometry<'_> {
         self.facts.is_at_most(a, b) || self.facts.is_at_most(&clamped(), b)
     }
 
-    fn run_holds(&self, axis: usize, outer: &Run, inner: &Run) -> bool {
+    fn run_holds(&self, axis: usize, outer: &Comb, inner: &Comb) -> bool {
         let in_step = || {
             (&outer.start, &outer.period) == (&inner.start, &inner.period)
                 && self.facts.is_at_most(&inner.width, &outer.width)
@@ -118,30 +118,30 @@ impl Geometry<'_> {
                 && self.precedes(axis, &inner.end, &outer.end)
     }
 
-    fn holds(&self, outer: &[Run], inner: &[Run]) -> bool {
+    fn holds(&self, outer: &[Comb], inner: &[Comb]) -> bool {
         (0..outer.len()).all(|axis| self.run_holds(axis, &outer[axis], &inner[axis]))
     }
 
-    fn join_runs(&self, axis: usize, a: &Run, b: &Run) -> Option<Run> {
+    fn join_runs(&self, axis: usize, a: &Comb, b: &Comb) -> Option<Comb> {
         let facts = self.facts;
         if a.is_dense() && b.is_dense() {
             let touch =
                 self.precedes(axis, &a.start, &b.end) && self.precedes(axis, &b.start, &a.end);
             return touch.then(|| {
                 let start = facts.min(a.start.clone(), b.start.clone());
-                Run::dense(start, facts.max(a.end.clone(), b.end.clone()))
+                Comb::dense(start, facts.max(a.end.clone(), b.end.clone()))
             });
         }
         let follows =
-            |(a, b): &(&Run, &Run)| a.period == b.period && &a.start + &a.width == b.start;
+            |(a, b): &(&Comb, &Comb)| a.period == b.period && &a.start + &a.width == b.start;
         let (a, b) = [(a, b), (b, a)].into_iter().find(follows)?;
         let width = Some(&a.width + &b.width).filter(|width| facts.is_at_most(width, &a.period))?;
         let end = facts.min(a.end.clone(), b.end.clone());
-        Some(Run::periodic(a.start.clone(), end, a.period.clone(), width))
+        Some(Comb::periodic(a.start.clone(), end, a.period.clone(), width))
     }
 
     /// One box for two that differ along one axis only.
-    fn join(&self, a: &[Run], b: &[Run]) -> Option<Vec<Run>> {
+    fn join(&self, a: &[Comb], b: &[Comb]) -> Option<Vec<Comb>> {
         let agree = |axis: usize| {
             self.run_holds(axis, &a[axis], &b[axis]) && self.run_holds(axis, &b[axis], &a[axis])
         };
@@ -152,7 +152,7 @@ impl Geometry<'_> {
         Some(joined)
     }
 
-    fn add(&self, boxes: &mut Boxes, mut new: Vec<Run>) {
+    fn add(&self, boxes: &mut Boxes, mut new: Vec<Comb>) {
         if boxes.iter().any(|old| self.holds(old, &new)) {
             return;
         }
@@ -162,7 +162,7 @@ impl Geometry<'_> {
             boxes.remove(index);
             new = joined;
         }
-        if new.iter().flat_map(Run::syms).all(|sym| sym.weight() <= MAX_WEIGHT) {
+        if new.iter().flat_map(Comb::syms).all(|sym| sym.weight() <= MAX_WEIGHT) {
             boxes.retain(|old| !self.holds(&new, old));
             boxes.truncate(MAX_BOXES - 1);
             boxes.push(new);
@@ -170,7 +170,7 @@ impl Geometry<'_> {
     }
 
     /// What all trips of a loop write, if each writes `runs`.
-    fn sweep(&self, mut runs: Vec<Run>, counter: Value, count: &Sym) -> Option<Vec<Run>> {
+    fn sweep(&self, mut runs: Vec<Comb>, counter: Value, count: &Sym) -> Option<Vec<Comb>> {
         let facts = self.facts;
         let count = facts.max(facts.expand(count), 0.into());
         let mut moving = (0..runs.len()).filter(|&axis| runs[axis].mentions(|v| v == counter));
@@ -188,7 +188,7 @@ impl Geometry<'_> {
         }
     }
 
-    fn sweep_run(&self, axis: usize, run: &Run, counter: Value, count: &Sym) -> Option<Run> {
+    fn sweep_run(&self, axis: usize, run: &Comb, counter: Value, count: &Sym) -> Option<Comb> {
         if !run.is_dense() {
             return None;
         }
@@ -198,12 +198,12 @@ impl Geometry<'_> {
         let is_steady = [&step, &first, &width].iter().all(|sym| !sym.any_value(|v| v == counter));
         let fits = |period: &Sym| self.facts.is_at_most(&width, period);
         if is_steady && self.facts.is_nonnegative(&width) && (fits(&step) || fits(&-&step)) {
-            return Run::progression(self.facts, first, step, count, width);
+            return Comb::progression(self.facts, first, step, count, width);
         }
         // Otherwise each trip must reach where the next one starts.
         let start_of = |trip: Sym| run.start.replace(&atom, &trip);
         (self.precedes(axis, &start_of(Sym::from(counter) + 1), &run.end))
-            .then(|| Run::dense(start_of(0.into()), start_of(count.clone())))
+            .then(|| Comb::dense(start_of(0.into()), start_of(count.clone())))
     }
 }
 
@@ -226,7 +226,7 @@ impl<'a> Coverage<'a> {
         Geometry { facts: self.facts, shape: &self.kernel[tensor].ty.shape }
     }
 
-    fn record(&mut self, tensor: Param, runs: Vec<Run>) {
+    fn record(&mut self, tensor: Param, runs: Vec<Comb>) {
         let geometry = self.geometry(tensor);
         let scope = self.scopes.last_mut().expect("a block is open");
         geometry.add(scope.entry(tensor).or_default(), runs);
@@ -242,7 +242,7 @@ impl<'a> Coverage<'a> {
             kernel[inst].results.iter().for_each(|&result| self.depths[result] = depth);
         }
         let mut written = self.scopes.pop().expect("a block is open");
-        let is_local = |run: &Run| run.mentions(|value| self.depths[value] == depth);
+        let is_local = |run: &Comb| run.mentions(|value| self.depths[value] == depth);
         if !self.scopes.is_empty() {
             written.values_mut().for_each(|boxes| boxes.retain(|runs| !runs.iter().any(is_local)));
         }
@@ -254,7 +254,7 @@ impl<'a> Coverage<'a> {
         match op {
             Op::Store { tensor, at, .. } if self.is_out(*tensor) => {
                 let axes = at.iter().zip(self.geometry(*tensor).shape);
-                if let Some(runs) = axes.map(|(at, size)| Run::of(facts, at, size)).collect() {
+                if let Some(runs) = axes.map(|(at, size)| Comb::of(facts, at, size)).collect() {
                     self.record(*tensor, runs);
                 }
             }
@@ -262,8 +262,9 @@ impl<'a> Coverage<'a> {
                 if self.is_out(*tensor) && !self.read_early.contains(*tensor) =>
             {
                 let geometry = self.geometry(*tensor);
-                let run = |(at, size)| Run::of(facts, at, size).unwrap_or_else(|| Run::whole(size));
-                let read: Vec<Run> = at.iter().zip(geometry.shape).map(run).collect();
+                let run =
+                    |(at, size)| Comb::of(facts, at, size).unwrap_or_else(|| Comb::whole(size));
+                let read: Vec<Comb> = at.iter().zip(geometry.shape).map(run).collect();
                 let mut boxes = self.scopes.iter().filter_map(|scope| scope.get(tensor)).flatten();
                 if !boxes.any(|written| geometry.holds(written, &read)) {
                     self.read_early.insert(*tensor);

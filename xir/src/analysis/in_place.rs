@@ -1,6 +1,6 @@
 //! What it takes for an output to be exactly the elements of an input.
 
-use super::region::{Access, MAX_COUNTERS, Region};
+use super::region::{MAX_COUNTERS, Reference, Region};
 use super::span::Span;
 use super::{Facts, Relation, relation};
 use crate::ir::{Block, Kernel, Op, Param, ParamKind, Subscript};
@@ -65,7 +65,7 @@ struct Phase<'a> {
     /// Whether each tensor that it touches is stored to.
     touched: FxHashMap<Param, bool>,
     /// Its region with the input overwritten, which is the same whichever output does that.
-    loads: OnceCell<(Region<'a>, Vec<Access>)>,
+    loads: OnceCell<(Region<'a>, Vec<Reference>)>,
     slab: OnceCell<Vec<Span>>,
 }
 
@@ -191,7 +191,7 @@ fn loads_after_storing(
             let counts = std::slice::from_ref(count);
             let trips = Region::new(kernel, facts, counts, &[*body], &[(input, output)]);
             let accesses = trips.accesses.get(&output).into_iter().flatten();
-            let accesses: Vec<Access> =
+            let accesses: Vec<Reference> =
                 accesses.filter(|each| each.is_store || each.tensor == input).cloned().collect();
             found = accesses.iter().any(|each| !each.is_store) && !trips.keeps_apart(&accesses);
         }

@@ -1,7 +1,7 @@
 //! Whether the programs of a `Parallel` may run in any order.
 
 use super::Facts;
-use super::region::{Access, MAX_COUNTERS, Region};
+use super::region::{MAX_COUNTERS, Reference, Region};
 use super::span::Span;
 use crate::ir::{Block, Inst, Kernel, Op, Param, Site};
 use crate::sym::{Atom, Sym};
@@ -47,7 +47,7 @@ pub fn independence(kernel: &Kernel, facts: &Facts, parallel: Inst) -> Independe
 }
 
 /// Whether one `Parallel` that runs `bodies` one after the other would be proven independent.
-pub fn are_independent_if_merged(
+pub fn are_independent_if_fused(
     kernel: &Kernel,
     facts: &Facts,
     extents: &[Sym],
@@ -63,14 +63,14 @@ pub fn are_independent_if_merged(
 fn find_conflict(
     region: &Region,
     tensor: Param,
-    accesses: &[Access],
+    accesses: &[Reference],
 ) -> Option<(Inst, Inst, usize)> {
     let certain = accesses.iter().filter(|access| {
         let is_empty = access.spans.iter().any(|span| span.is_empty(region.facts));
         access.tensor == tensor && access.is_unconditional && !is_empty
     });
     // Only accesses that differ in nothing but constant offsets are compared.
-    let outline = |access: &Access| -> Vec<Span> {
+    let outline = |access: &Reference| -> Vec<Span> {
         let outline = |span: &Span| {
             let constant = span.start.substitute(&mut |_| Some(Sym::default()));
             Span { start: &span.start - &constant, ..span.clone() }
@@ -81,7 +81,7 @@ fn find_conflict(
     for store in certain.clone().filter(|access| access.is_store) {
         first_stores.entry(outline(store)).or_insert(store);
     }
-    let meeting = |store: &Access, other: &Access| {
+    let meeting = |store: &Reference, other: &Reference| {
         let counter = (0..region.counters.len()).find(|&counter| {
             distance(region, store, other, counter).is_some_and(|distance| {
                 !region.facts.is_at_most(&region.counters[counter].1, &distance.into())
@@ -94,7 +94,7 @@ fn find_conflict(
 
 /// How far apart along `counter` two programs are when one's `a` is the other's `b`. The two
 /// accesses differ only in constant offsets.
-fn distance(region: &Region, a: &Access, b: &Access, counter: usize) -> Option<i64> {
+fn distance(region: &Region, a: &Reference, b: &Reference, counter: usize) -> Option<i64> {
     let mut distance = None;
     for (a, b) in a.spans.iter().zip(&b.spans) {
         let (stride, rest) = a.start.split(&Atom::Value(region.counters[counter].0));

@@ -16,7 +16,7 @@ pub(super) const MAX_COUNTERS: usize = 16;
 const MAX_COMPARED: usize = 12;
 
 #[derive(Clone)]
-pub(super) struct Access {
+pub(super) struct Reference {
     pub inst: Inst,
     pub tensor: Param,
     pub is_store: bool,
@@ -35,7 +35,7 @@ pub(super) struct Region<'a> {
     /// The tensors stored to, in order of first store.
     pub written: Vec<Param>,
     /// By tensor stored to: the accesses to it and to the inputs that it overwrites, in order.
-    pub accesses: FxHashMap<Param, Vec<Access>>,
+    pub accesses: FxHashMap<Param, Vec<Reference>>,
     /// The inputs that lie in a tensor stored to.
     overwritten: FxHashMap<Param, Param>,
 }
@@ -87,7 +87,7 @@ impl<'a> Region<'a> {
                         let spans = self.spans(at, counters);
                         let is_store = matches!(op, Op::Store { .. });
                         let access =
-                            Access { inst, tensor: *tensor, is_store, spans, is_unconditional };
+                            Reference { inst, tensor: *tensor, is_store, spans, is_unconditional };
                         self.accesses.entry(written).or_default().push(access);
                         causes = ANYTHING;
                     }
@@ -146,17 +146,17 @@ impl<'a> Region<'a> {
     }
 
     /// Whether no element that one trip stores to is touched by another.
-    pub fn keeps_apart(&self, accesses: &[Access]) -> bool {
+    pub fn keeps_apart(&self, accesses: &[Reference]) -> bool {
         let mut seen = FxHashSet::default();
-        let distinct: Vec<&Access> = (accesses.iter())
+        let distinct: Vec<&Reference> = (accesses.iter())
             .filter(|access| seen.insert((&access.spans, access.is_store)))
             .filter(|access| !access.spans.iter().any(|span| span.is_empty(self.facts)))
             .collect();
-        let never_meet = |a: &Access, b: &Access| {
+        let never_meet = |a: &Reference, b: &Reference| {
             let varies = |value| self.causes(value) != 0;
             a.spans.iter().zip(&b.spans).any(|(a, b)| a.is_apart(b, self.facts, &varies))
         };
-        let clears = |store: &&Access| {
+        let clears = |store: &&Reference| {
             distinct
                 .iter()
                 .all(|&other| self.have_owners(&[store, other]) || never_meet(store, other))
@@ -169,7 +169,7 @@ impl<'a> Region<'a> {
 
     /// Whether an element's position tells every counter of the trip that touches it. One counter
     /// is read off one axis at a time, and may then help to read the next.
-    fn have_owners(&self, accesses: &[&Access]) -> bool {
+    fn have_owners(&self, accesses: &[&Reference]) -> bool {
         let mut unread: Vec<usize> = (0..self.counters.len()).collect();
         let mut known: Causes = 0;
         while !unread.is_empty() {

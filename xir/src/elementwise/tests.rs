@@ -72,7 +72,7 @@ impl Basic for Strict {
         value.known.then_some(value.value)
     }
 
-    fn rarely<const N: usize>(
+    fn unlikely<const N: usize>(
         &mut self,
         condition: Tracked,
         usual: [Tracked; N],

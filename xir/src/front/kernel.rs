@@ -14,7 +14,7 @@ use crate::ir::{Dim, Kernel, Op, Param, ParamData, ParamKind, Type};
 use crate::sym::Sym;
 use crate::syntax::Result;
 use crate::syntax::ast::{Expr, Function};
-use crate::transform::{Constants, specialise, tidy};
+use crate::transform::{Constants, remove_dead_code, specialise};
 use cranelift_entity::{EntityRef, PrimaryMap};
 use tilex_abi::{Affine, Bindings, DType, DTypeSpec, Number, ParameterKind, Signature, limits};
 
@@ -38,7 +38,7 @@ pub fn elaborate(module: &Module, declared: &Declaration, bindings: &Bindings) -
     refuse_bad_dims(declared, &module.functions[declared.function], bindings)?;
     let (kernel, constants) = attempts(module, declared, bindings)?;
     stacker::maybe_grow(STACK_FOR_PASSES, STACK_FOR_PASSES, || {
-        let kernel = tidy(&kernel);
+        let kernel = remove_dead_code(&kernel);
         refuse_conflicts(&kernel)?;
         let mut scalars = bindings.parameters.iter().zip(&constants.scalars).zip(&kernel.params);
         if let Some(((Some(number), _), (_, param))) =

@@ -35,7 +35,7 @@ impl Part {
 }
 
 /// A part of a variable that can be assigned to.
-pub struct Place<'m> {
+pub struct Assignable<'m> {
     name: &'m str,
     pub holder: Holder,
     pub part: Part,
@@ -91,7 +91,7 @@ impl<'m> Elaborator<'m> {
     }
 
     /// The place that a name with any number of subscripts stands for.
-    pub fn place(&mut self, target: &'m Expr) -> Result<Place<'m>> {
+    pub fn place(&mut self, target: &'m Expr) -> Result<Assignable<'m>> {
         if let ExprKind::Subscript(base, entries) = &target.kind {
             let outer = self.at(base.site, |this| this.place(base))?;
             if outer.part.has_new_axes() {
@@ -99,7 +99,7 @@ impl<'m> Elaborator<'m> {
             }
             let inner = self.part(&outer.part.shape, entries)?;
             let at = Subscript::compose(&outer.part.at, &inner.at);
-            return Ok(Place { part: Part { at, ..inner }, ..outer });
+            return Ok(Assignable { part: Part { at, ..inner }, ..outer });
         }
         let name = target.as_name().expect("the parser has checked the target");
         self.localise(name);
@@ -112,13 +112,13 @@ impl<'m> Elaborator<'m> {
             Item::Tuple(_) => Err(self.error("a tuple cannot be changed")),
             item => {
                 let (holder, shape) = self.holder(item)?;
-                Ok(Place { name, holder, part: Part::of(Subscript::whole(&shape)) })
+                Ok(Assignable { name, holder, part: Part::of(Subscript::whole(&shape)) })
             }
         }
     }
 
-    pub fn write(&mut self, place: Place<'m>, operand: Operand) -> Result<()> {
-        let Place { name, holder, part } = place;
+    pub fn write(&mut self, place: Assignable<'m>, operand: Operand) -> Result<()> {
+        let Assignable { name, holder, part } = place;
         let dtype = match holder {
             Holder::Tensor(tensor) => self.builder.kernel()[tensor].ty.dtype,
             Holder::Tile(tile) => self.builder.ty(tile).dtype,

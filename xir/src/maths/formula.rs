@@ -175,16 +175,16 @@ impl<'a, B: Basic> Formula<'a, B> {
         rest.iter().rev().fold(self.like(x, leading), |sum, &next| self.fma(sum, x, next))
     }
 
-    /// See [`Basic::rarely`]. The closure must use the formula it is given.
+    /// See [`Basic::unlikely`]. The closure must use the formula it is given.
     #[inline]
-    pub fn rarely<const N: usize>(
+    pub fn unlikely<const N: usize>(
         &self,
         condition: Term<B>,
         usual: [Term<B>; N],
         special: impl FnOnce(&Formula<B>) -> [Term<B>; N],
     ) -> [Term<B>; N] {
         let special = |basic: &mut B| special(&Formula::new(basic)).map(|term| term.0);
-        self.0.borrow_mut().rarely(condition.0, usual.map(|term| term.0), special).map(Term)
+        self.0.borrow_mut().unlikely(condition.0, usual.map(|term| term.0), special).map(Term)
     }
 
     /// See [`Basic::repeat_while`]. The closures must use the formula they are given.

@@ -13,7 +13,7 @@ pub(super) fn log<B: Basic>(f: &Formula<B>, x: Term<B>) -> Term<B> {
     let offset = format.sign_mask().wrapping_sub(format.bits_of(format.least_normal()));
     let last_finite = (format.bits_of(f64::INFINITY) - 1).wrapping_add(offset);
     let unusual = f.lt(last_finite, f.add(f.bits(x), offset));
-    let [result] = f.rarely(unusual, [Split::normal(f, x).log(f, tail)], |f| {
+    let [result] = f.unlikely(unusual, [Split::normal(f, x).log(f, tail)], |f| {
         [with_special_cases(f, x, Split::positive(f, x).log(f, tail))]
     });
     result

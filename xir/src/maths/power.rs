@@ -36,7 +36,7 @@ pub(super) fn pow<B: Basic>(f: &Formula<B>, x: Term<B>, y: Term<B>) -> Term<B> {
     }
     let usual = general(f, x, y);
     let small_half_integer = f.and(f.le(f.abs(y), 3.0), is_integer(f, f.add(y, y)));
-    let [result] = f.rarely(small_half_integer, [usual], |f| {
+    let [result] = f.unlikely(small_half_integer, [usual], |f| {
         [shortcuts().iter().fold(usual, |result, (exponent, shortcut)| {
             f.select(f.eq(y, *exponent), shortcut(f, x), result)
         })]

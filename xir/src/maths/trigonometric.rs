@@ -36,7 +36,7 @@ fn reduce<B: Basic>(f: &Formula<B>, a: Term<B>) -> [Term<B>; 2] {
     let parts = format.pick(HALF_PI_F32, HALF_PI_F64);
     let rest = parts.iter().fold(a, |rest, part| f.fma(n, -part, rest));
     let huge = f.lt(two_to(format.pick(20, 40)), a);
-    let [rest, shifted] = f.rarely(huge, [rest, shifted], |f| {
+    let [rest, shifted] = f.unlikely(huge, [rest, shifted], |f| {
         let [far_rest, n] = reduce_huge(f, a).map(|value| f.convert(value, format.float));
         [far_rest, f.add(n, format.shifter())]
     });

@@ -1,4 +1,4 @@
-//! XIR as text. Reading back what a [tidy](crate::transform::tidy) kernel prints gives it exactly.
+//! XIR as text. Reading back what a kernel with no dead code prints gives it exactly.
 //!
 //! ```text
 //! kernel scale

@@ -2,7 +2,7 @@
 
 use super::parse;
 use crate::ir::{Inst, Op, Param, Value};
-use crate::transform::tidy;
+use crate::transform::remove_dead_code;
 use crate::verify;
 use tilex_abi::{DType, Scalar};
 
@@ -55,7 +55,7 @@ fn every_construct_prints_as_it_was_written() {
     assert_eq!(kernel.to_string(), EVERYTHING);
     assert_eq!(verify(&kernel), Ok(()));
     assert_eq!(kernel[Param::from_u32(1)].name, "a \"b\\\n");
-    assert_eq!(tidy(&kernel), kernel, "the parser numbers things as the builder does");
+    assert_eq!(remove_dead_code(&kernel), kernel, "the parser numbers things as the builder does");
     assert_eq!(parse(&format!("\u{feff}{}", EVERYTHING.replace('\n', " ; note\r\n"))), Ok(kernel));
 }
 

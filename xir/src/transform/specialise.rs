@@ -5,7 +5,7 @@
 //! a negative bound, its length becomes 7, and a check that it is not empty goes.
 
 use super::copier::{Copier, Rewrite};
-use super::tidy;
+use super::remove_dead_code;
 use crate::analysis::Facts;
 use crate::builder::Builder;
 use crate::elementwise::Elementwise::{self, Eq, Le, Lt, Ne, Select};
@@ -35,7 +35,7 @@ pub fn specialise(kernel: &Kernel, constants: &Constants) -> Kernel {
     }
     copier.builder = Builder::new(kernel.name.clone(), kernel.dims.clone(), params);
     copier.insts(kernel.body, &mut specialiser);
-    tidy(&copier.builder.finish())
+    remove_dead_code(&copier.builder.finish())
 }
 
 struct Specialiser<'a> {
@@ -88,8 +88,9 @@ impl Specialiser<'_> {
                     true => *subscript == Subscript::prefix(shape[axis].clone()),
                     false => *subscript == Subscript::Point(0.into()) && shape[axis].is(1),
                 };
-                let is_same =
-                    builder.ty(*tile).shape == *shape && at.iter().enumerate().all(restores);
+                let is_same = axes.is_sorted()
+                    && builder.ty(*tile).shape == *shape
+                    && at.iter().enumerate().all(restores);
                 return is_same.then_some(*tile);
             }
             _ => return None,

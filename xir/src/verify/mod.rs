@@ -285,9 +285,9 @@ impl Verifier<'_> {
                 require!(agree, "the shapes differ: {}", self.show(&types));
             }
             Op::Broadcast { value, axes, shape } => {
-                let in_order = axes.is_sorted_by(|a, b| a < b);
+                let differ = (0..axes.len()).all(|own| !axes[..own].contains(&axes[own]));
                 let exist = axes.iter().all(|&axis| axis < shape.len());
-                require!(in_order && exist, "{axes:?} are not rising axes of the result");
+                require!(differ && exist, "{axes:?} are not distinct axes of the result");
                 let lengths = axes.iter().map(|&axis| shape[axis].clone()).collect();
                 self.has_type(*value, kernel.ty(*value).dtype, lengths)?;
             }

@@ -71,8 +71,8 @@ fn operands_and_results() {
          v5: f64[N] = add v0, v0              ; error: expected (f32[N]), found (f64[N])
          neg v2                               ; error: the results
          v6: f32[N, 2] = broadcast v0 [1]     ; error: expected (f32[2]), found (f32[N])
-         v7: f32[N, 2] = broadcast v6 [1, 0]  ; error: not rising axes
-         v8: f32[N] = broadcast v0 [1]        ; error: not rising axes
+         v7: f32[N, 2] = broadcast v6 [0, 0]  ; error: not distinct axes
+         v8: f32[N] = broadcast v0 [1]        ; error: not distinct axes
          v9: f32[N] = arg x                   ; error: `x` is not a scalar
          check index v2, N, 0                 ; error: expected (i64)
          check divisor v0                     ; error: not an integer",

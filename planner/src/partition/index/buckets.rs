@@ -40,7 +40,11 @@ impl Writer<'_> {
         let zeros = self.b.splat(zero, &used);
         self.write(&mut starts, &Subscript::whole(&used), zeros);
 
-        // A counting sort. The counts lie two entries up, the cursors one, and so the starts none.
+        // A counting sort in one table. Bucket `b` is counted in entry `b + 2`, so that the prefix sums
+        // leave its start in entry `b + 1`. Placing its updates advances that entry to the start of
+        // bucket `b + 1`, and the table ends up as the starts. With counts 2 and 3:
+        //
+        //     counted 0 0 2 3    summed 0 0 2 5    placed 0 2 5 5
         let bucket_of = self.bucket_finder(op, size, &block);
         self.each(updates.clone(), &mut [], |w, update, _| {
             let entry = bucket_of(w, update) + 2;

@@ -25,10 +25,10 @@ use output::{Canvas, Output};
 use rustc_hash::FxHashMap;
 use tilex_xir::analysis::{Route, routes};
 use tilex_xir::ir::{Check, Indices, Inst, Kernel, Op, Subscript, Value};
-use tilex_xir::transform::{Copier, Rewrite, tidy};
+use tilex_xir::transform::{Copier, Rewrite, remove_dead_code};
 use writer::Writer;
 
-/// Takes a tidy kernel and gives one.
+/// Takes a kernel with no dead code, and gives one.
 pub(super) fn expand(kernel: Kernel) -> Kernel {
     // A gather stays in the first pass, for its users to take parts of. Most are then dead.
     [false, true].into_iter().fold(kernel, |kernel, ends_gathers| {
@@ -41,7 +41,7 @@ pub(super) fn expand(kernel: Kernel) -> Kernel {
         let mut copier = Copier::new(&kernel);
         let mut expander = Expander { routes, fusions, ends_gathers, is_in_program: false };
         copier.insts(kernel.body, &mut expander);
-        tidy(&copier.builder.finish())
+        remove_dead_code(&copier.builder.finish())
     })
 }
 

@@ -1,7 +1,7 @@
 //! Writes out the phases of a schedule.
 
 use super::outline::Outline;
-use super::schedule::{BAND, Phase, Programs, Task};
+use super::schedule::{Phase, Programs, Task};
 use super::slice::{Pick, Slice};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilex_abi::{DType, Scalar};
@@ -68,9 +68,9 @@ impl Emitter<'_> {
         self.counters = copier.builder.open(&extents, &[]);
         self.coordinates =
             self.counters.iter().map(|&each| Subscript::Point(each.into())).collect();
-        if let (Some(len), Some(&counter)) = (&phase.banded, self.counters.last()) {
-            let start = &Sym::from(counter) * BAND;
-            let len = copier.builder.facts().min(BAND.into(), copier.sym(len) - &start);
+        if let (Some((len, band)), Some(&counter)) = (&phase.banded, self.counters.last()) {
+            let start = &Sym::from(counter) * *band;
+            let len = copier.builder.facts().min((*band).into(), copier.sym(len) - &start);
             self.coordinates[extents.len() - 1] = Subscript::Range { start, step: 1.into(), len };
         }
         (self.slices, self.places) = Default::default();

@@ -1,7 +1,7 @@
 //! Cuts a kernel into phases: the form that the planner takes.
 
 mod emit;
-mod merge;
+mod fuse;
 mod outline;
 mod prepare;
 mod schedule;
@@ -14,9 +14,9 @@ use outline::Outline;
 use tilex_abi::Strides;
 use tilex_xir::analysis::{self, Facts, outputs_to_zero};
 use tilex_xir::ir::{Kernel, Param};
-use tilex_xir::transform::tidy;
+use tilex_xir::transform::remove_dead_code;
 
-/// A tidy kernel with the same meaning, whose body holds only these:
+/// A kernel with no dead code and the same meaning, whose body holds only these:
 ///
 /// - **Launch scalars:** `Const`, `Arg`, `Size` and scalar `Map`s of them.
 /// - **Phases:** `Parallel`s with none inside, which use nothing from outside but launch scalars.
@@ -35,21 +35,36 @@ pub fn phases(kernel: &Kernel, in_place: &[(Param, Param)]) -> Kernel {
     {
         return phases(&index::update_in_place(kernel, pair), &[]);
     }
-    cut(kernel, in_place, &[])
+    cut(kernel, in_place, Guide::default())
 }
 
-/// As [`phases`]. A whole-tensor statement follows the memory order that `strides` gives its output.
-pub(super) fn cut(kernel: &Kernel, in_place: &[(Param, Param)], strides: &[Strides]) -> Kernel {
+/// What whole-tensor statements are cut for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Guide<'a> {
+    /// By parameter. Any past the end are dense.
+    pub strides: &'a [Strides],
+    /// Without these, bands are narrow.
+    pub threads: Option<usize>,
+}
+
+impl Guide<'_> {
+    fn strides(&self, tensor: Param) -> Strides {
+        self.strides.get(tensor.as_u32() as usize).copied().unwrap_or_default()
+    }
+}
+
+/// As [`phases`].
+pub(super) fn cut(kernel: &Kernel, in_place: &[(Param, Param)], guide: Guide) -> Kernel {
     // Aliasing comes in last, so that it cannot change the phases that it was judged on.
-    let source = tidy(&Kernel { in_place: Vec::new(), ..kernel.clone() });
+    let source = remove_dead_code(&Kernel { in_place: Vec::new(), ..kernel.clone() });
     let to_zero = outputs_to_zero(&source, &Facts::of(&source));
     let source = index::expand(source);
     let facts = Facts::of(&source);
-    let outline = Outline::of(&source);
-    let schedule = schedule::schedule(&source, &facts, &outline, strides);
-    let mut merged = merge::merge(&emit::emit(&source, &facts, &outline, &schedule));
-    merged.in_place = in_place.to_vec();
-    tidy(&prepare::prepare(&merged, &to_zero))
+    let outline = Outline::of(&source, guide);
+    let schedule = schedule::schedule(&source, &facts, &outline, guide);
+    let mut fused = fuse::fuse(&emit::emit(&source, &facts, &outline, &schedule));
+    fused.in_place = in_place.to_vec();
+    remove_dead_code(&prepare::prepare(&fused, &to_zero))
 }
 
 /// Whether `output` may be exactly the elements of `input`.

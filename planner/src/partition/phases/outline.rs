@@ -1,5 +1,6 @@
 //! A forward look at the top level of a kernel: its statements, and what each value would cost.
 
+use super::Guide;
 use super::slice::Slice;
 use crate::partition::is_costly;
 use cranelift_entity::{EntitySet, SecondaryMap};
@@ -31,6 +32,8 @@ struct Summary {
     carried: Axes,
     /// Whether its last axis is the last of each reduced tile too, so that it runs over columns.
     has_columns: bool,
+    /// Whether it comes from a load whose last axis crosses memory while another follows it.
+    is_transposed: bool,
 }
 
 #[derive(Default)]
@@ -45,13 +48,13 @@ pub(super) struct Outline {
 }
 
 impl Outline {
-    pub fn of(kernel: &Kernel) -> Self {
+    pub fn of(kernel: &Kernel, guide: Guide) -> Self {
         let mut outline = Self::default();
-        outline.scan(kernel, kernel.body, None);
+        outline.scan(kernel, guide, kernel.body, None);
         outline
     }
 
-    fn scan(&mut self, kernel: &Kernel, block: Block, guard: Guard) {
+    fn scan(&mut self, kernel: &Kernel, guide: Guide, block: Block, guard: Guard) {
         for &inst in &kernel[block].insts {
             let (op, results) = (&kernel[inst].op, &kernel[inst].results);
             let is_early = || op.uses().iter().all(|&value| self.is_launch_scalar.contains(value));
@@ -67,12 +70,12 @@ impl Outline {
                 {
                     for (side, is_then) in [(then, true), (otherwise, false)] {
                         self.branches.push(Branch { parent: guard, condition, is_then });
-                        self.scan(kernel, side, Some(self.branches.len() - 1));
+                        self.scan(kernel, guide, side, Some(self.branches.len() - 1));
                     }
                 }
                 _ => {
                     self.statements.push((inst, guard));
-                    let summary = self.summarise(kernel, op);
+                    let summary = self.summarise(kernel, guide, op);
                     results.iter().for_each(|&result| self.summaries[result] = Some(summary));
                 }
             }
@@ -83,7 +86,7 @@ impl Outline {
         self.summaries[value].unwrap_or_default()
     }
 
-    fn summarise(&self, kernel: &Kernel, op: &Op) -> Summary {
+    fn summarise(&self, kernel: &Kernel, guide: Guide, op: &Op) -> Summary {
         let carried = |value: Value| self.summary(value).carried;
         // The set of a result whose axes come from these axes of an operand.
         let gather = |of: Axes, sources: &mut dyn Iterator<Item = usize>| {
@@ -116,8 +119,20 @@ impl Outline {
         };
         let is_last = |value: Value, axis: usize| axis + 1 == kernel.ty(value).shape.len();
         let mut reduced = operands.iter().filter(|&&operand| self.summary(operand).carried != 0);
+        let is_transposed = match op {
+            Op::Load { tensor, at } => {
+                guide.strides(*tensor).order(at.len()).last().is_some_and(|inner| {
+                    let is_range = |at: &Subscript| matches!(at, Subscript::Range { .. });
+                    is_range(&at[inner]) && at[inner + 1..].iter().any(is_range)
+                })
+            }
+            Op::Map(..) | Op::Broadcast { .. } | Op::Reduce(_) => {
+                op.uses().iter().any(|&used| self.summary(used).is_transposed)
+            }
+            _ => false,
+        };
         let has_columns = match op {
-            Op::Reduce(reduce) => !is_last(reduce.value, reduce.axis),
+            Op::Reduce(reduce) => !is_last(reduce.value, reduce.axis) && !is_transposed,
             Op::Map(..) => carried != 0 && reduced.all(|&operand| self.has_columns(operand)),
             Op::Broadcast { value, axes, shape } => {
                 self.has_columns(*value) && axes.last().is_some_and(|last| last + 1 == shape.len())
@@ -131,7 +146,12 @@ impl Outline {
         };
         operands.dedup();
         let costs = operands.iter().map(|&operand| self.summary(operand).cost);
-        Summary { cost: costs.fold(own_cost(op), u32::saturating_add), carried, has_columns }
+        Summary {
+            cost: costs.fold(own_cost(op), u32::saturating_add),
+            carried,
+            has_columns,
+            is_transposed,
+        }
     }
 
     /// Whether a statement defines `value`.
@@ -183,15 +203,11 @@ fn own_cost(op: &Op) -> u32 {
 
 /// Whether something in `block` would run on several threads, were it at the top level.
 fn has_programs(kernel: &Kernel, block: Block) -> bool {
-    let mut found = false;
-    kernel.walk(block, &mut |inst| {
-        found |= match &kernel[inst].op {
-            Op::Parallel { .. } => true,
-            Op::Store { value, .. } | Op::Reduce(Reduce { value, .. }) => {
-                kernel.ty(*value).shape.len() > 1
-            }
-            _ => false,
-        };
-    });
-    found
+    kernel.contains(block, |op| match op {
+        Op::Parallel { .. } => true,
+        Op::Store { value, .. } | Op::Reduce(Reduce { value, .. }) => {
+            kernel.ty(*value).shape.len() > 1
+        }
+        _ => false,
+    })
 }

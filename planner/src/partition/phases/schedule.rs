@@ -4,9 +4,11 @@
 //! a value, it knows every phase that wants it. Either they all compute it for themselves, and ask
 //! for its operands in turn, or it gets a phase where it stands and they read it from scratch.
 
+use super::Guide;
 use super::outline::{Guard, Outline};
 use super::slice::{Pick, Slice};
-use cranelift_entity::{EntityRef, SecondaryMap};
+use crate::partition::bands;
+use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use tilex_abi::Strides;
 use tilex_xir::analysis::{Facts, Relation, relation};
@@ -16,15 +18,11 @@ use tilex_xir::sym::Sym;
 /// A load is not moved past more stores to its tensor than this, which keeps the time linear.
 const MAX_STORES_PASSED: usize = 32;
 
-/// A program takes so many columns of a reduction over rows: whole cache lines of each row, and
-/// enough packets to hide the latency of their sums.
-pub(super) const BAND: i64 = 128;
-
 pub(super) struct Phase {
     pub programs: Programs,
     pub extents: Vec<Sym>,
-    /// The length that the last extent covers, if it counts bands.
-    pub banded: Option<Sym>,
+    /// The length that the last extent covers and the width of a band, if it counts bands.
+    pub banded: Option<(Sym, i64)>,
     pub guard: Guard,
     pub site: Site,
     pub tasks: Vec<Task>,
@@ -67,11 +65,11 @@ pub(super) fn schedule(
     kernel: &Kernel,
     facts: &Facts,
     outline: &Outline,
-    strides: &[Strides],
+    guide: Guide,
 ) -> Vec<Phase> {
     let (wants, stores) = (SecondaryMap::new(), FxHashMap::default());
     let mut scheduler =
-        Scheduler { kernel, facts, outline, strides, phases: Vec::new(), wants, stores };
+        Scheduler { kernel, facts, outline, guide, phases: Vec::new(), wants, stores };
     for &(inst, guard) in outline.statements.iter().rev() {
         scheduler.statement(inst, guard);
     }
@@ -85,8 +83,7 @@ struct Scheduler<'a> {
     kernel: &'a Kernel,
     facts: &'a Facts,
     outline: &'a Outline,
-    /// By parameter. Any past the end are dense.
-    strides: &'a [Strides],
+    guide: Guide<'a>,
     /// Last first, and so are their tasks.
     phases: Vec<Phase>,
     /// Each with the phase that has it.
@@ -102,7 +99,7 @@ impl Scheduler<'_> {
         match op {
             Op::Store { tensor, at, value } => {
                 let has_every_axis = at.len() == kernel.ty(*value).shape.len();
-                let strides = self.strides.get(tensor.index()).copied().filter(|_| has_every_axis);
+                let strides = Some(self.guide.strides(*tensor)).filter(|_| has_every_axis);
                 let (phase, slice) =
                     self.phase_for(*value, strides.unwrap_or_default(), guard, site);
                 self.phases[phase].tasks.push(Task::Store(inst, slice.clone()));
@@ -180,13 +177,16 @@ impl Scheduler<'_> {
         let (mut extents, mut banded) = (Vec::new(), None);
         for axis in self.outline.program_axes(self.kernel, value, strides) {
             let len = &self.kernel.ty(value).shape[axis];
+            let band = self.guide.threads.map_or(bands::NARROW, |threads| {
+                bands::width(len, &extents, threads, bands::NARROW)
+            });
             if axis + 1 < slice.0.len() || !self.outline.has_columns(value) {
                 slice.0[axis] = Pick::Program(extents.len());
                 extents.push(len.clone());
-            } else if len.as_constant().is_none_or(|len| len > BAND) {
+            } else if len.as_constant().is_none_or(|len| len > band) {
                 slice.0[axis] = Pick::Band(extents.len());
-                extents.push(self.facts.div(len + (BAND - 1), BAND.into()));
-                banded = Some(len.clone());
+                extents.push(self.facts.div(len + (band - 1), band.into()));
+                banded = Some((len.clone(), band));
             }
         }
         let programs =
@@ -238,16 +238,16 @@ impl Scheduler<'_> {
         wants
     }
 
-    /// Serves `wants` from the phase `home`, whose programs each compute `own` of `value`.
-    fn share(&mut self, value: Value, wants: Vec<(usize, Want)>, home: usize, own: Slice) {
-        if wants.iter().any(|&(phase, _)| phase != home) {
-            self.phases[home].tasks.push(Task::Spill(value, own));
+    /// Serves `wants` from the phase `producer`, whose programs each compute `own` of `value`.
+    fn share(&mut self, value: Value, wants: Vec<(usize, Want)>, producer: usize, own: Slice) {
+        if wants.iter().any(|&(phase, _)| phase != producer) {
+            self.phases[producer].tasks.push(Task::Spill(value, own));
         }
         for (phase, want) in wants {
             if let Want::Slice(slice) = want {
                 self.phases[phase].tasks.push(Task::Fetch(value, slice));
             }
-            if phase != home {
+            if phase != producer {
                 self.phases[phase].tasks.push(Task::LocateSpilled(value));
                 for len in &self.kernel.ty(value).shape {
                     len.for_each_value(&mut |scalar| self.want_whole(scalar, phase));

@@ -67,9 +67,11 @@ fn interpret(
     let mut call = kernel.call();
     for tensor in tensors {
         let (first, dtype) = (tensor.address(), tensor.dtype.name().parse()?);
-        // SAFETY: the tensor holds this many elements, and nothing else uses it until the call ends.
-        let view =
-            unsafe { View::from_raw_parts(first, dtype, &tensor.shape, None, tensor.is_output) };
+        let strides = tensor.strides();
+        // SAFETY: the tensor holds this many elements with no gaps, and nothing else uses it until the call ends.
+        let view = unsafe {
+            View::from_raw_parts(first, dtype, &tensor.shape, Some(&strides), tensor.is_output)
+        };
         call.named(&tensor.name, view?);
     }
     call.run().map(drop)

@@ -6,7 +6,7 @@ mod structure;
 mod transforms;
 
 use super::phases;
-use crate::partition::{Partition, partition};
+use crate::partition::{Conditions, Partition, partition};
 use crate::{Machine, Transform};
 use cranelift_entity::EntityRef;
 use fastrand::Rng;
@@ -136,7 +136,7 @@ fn transformed(kernel: &Kernel, random: &mut Rng) -> Partition {
         Strides::Permuted(AxisOrder::of(&vec![2; rank], &strides).unwrap())
     };
     let strides: Vec<Strides> = kernel.params.values().map(class).collect();
-    partition(kernel, &[], &strides, &Machine::AVX2, &Transform::ALL.into())
+    with_strides(kernel, &strides)
 }
 
 /// Compares the source with its phases: plain, transformed, and with each pair in place that is allowed to be.
@@ -212,4 +212,9 @@ fn random_kernels_keep_their_meaning() {
         compiled += 1;
     }
     assert!(compiled > 350 && completed > 1500, "{compiled} kernels, {completed} complete runs");
+}
+
+fn with_strides(kernel: &Kernel, strides: &[Strides]) -> Partition {
+    let (machine, allowed) = (&Machine::AVX2, &Transform::ALL.into());
+    partition(kernel, &Conditions { in_place: &[], strides, machine, threads: 2, allowed })
 }

@@ -90,7 +90,7 @@ fn a_load_is_spilled_only_if_a_store_could_overtake_it() {
 }
 
 #[test]
-fn neighbours_merge_and_pass_values_directly() {
+fn neighbours_fuse_and_pass_values_directly() {
     check("old = y[...]\ny[...] = z\nz[...] = old", "(R)");
     check("e = exp(x - sum(x, axis=1, keepdims=True))\ny[...] = e\nz[...] = e * 2", "(R)");
     check("t = x * 2\nfor r in parallel(R):\n    y[r, :] = t[r, :]", "(R)");

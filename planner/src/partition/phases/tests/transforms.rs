@@ -1,8 +1,10 @@
 //! Each transform applies where it should, and keeps the meaning.
 
-use super::{assert_phased_form, checked_phases, compile, outcome, random_memory, source};
-use crate::partition::{Partition, partition};
-use crate::{Machine, Transform};
+use super::{
+    assert_phased_form, checked_phases, compile, outcome, random_memory, source, with_strides,
+};
+use crate::Transform;
+use crate::partition::Partition;
 use fastrand::Rng;
 use tilex_abi::{AxisOrder, Strides};
 use tilex_xir::ir::{Inst, Kernel, Op};
@@ -11,7 +13,7 @@ use tilex_xir::ir::{Inst, Kernel, Op};
 fn partitioned(parameters: &str, body: &str, strides: &[Strides]) -> Partition {
     let source = source(parameters, body);
     checked_phases(&source);
-    partition(&compile(&source), &[], strides, &Machine::AVX2, &Transform::ALL.into())
+    with_strides(&compile(&source), strides)
 }
 
 /// The extents of each phase.
@@ -29,7 +31,8 @@ fn programs_follow_the_memory_order_of_the_output() {
     let parameters = "x: f32[2, 3, 4], y: Out[f32[2, 3, 4]]";
     for (body, expected) in [
         ("y[...] = x + 1", vec![3, 4]),
-        ("for c, h, w in parallel(2, 3, 4): y[c, h, w] = x[c, h, w]", vec![3, 4, 2]),
+        // The two channels become a tile.
+        ("for c, h, w in parallel(2, 3, 4): y[c, h, w] = x[c, h, w]", vec![3, 4]),
         ("for c, h in parallel(2, 3): y[c, h] = x[c, h] - max(x[c, h])", vec![3, 2]),
         // The first fault has to be that of the source's order.
         ("for c, h in parallel(2, 3): y[c, h] = x[c, h, i64(x[c, h, 0])]", vec![2, 3]),
@@ -51,8 +54,29 @@ fn borders_get_phases_of_their_own() {
     ] {
         let body = format!("for r, t in parallel(2, 40): y[r, t] = {value}");
         let split = partitioned("x: f32[2, 40], y: Out[f32[2, 40]]", &body, &[]).kernel;
-        let found: Vec<i64> = extents(&split).iter().map(|phase| phase[1]).collect();
+        // A narrow border may become a tile, and then has no extent of its own.
+        let length =
+            |(phase, &tile): (&Vec<i64>, &i64)| phase.get(1).copied().unwrap_or(tile.min(7));
+        let phases = extents(&split);
+        assert_eq!(phases.len(), expected.len(), "{value}");
+        let found: Vec<i64> = phases.iter().zip(expected).map(length).collect();
         assert_eq!(found, expected, "{value}");
+    }
+}
+
+#[test]
+fn borders_of_an_open_axis_may_be_as_wide_as_another_dim() {
+    for (body, phases) in [
+        ("y[r, t] = x[r, clamp(t - 2, 0, N - 1)] + x[r, clamp(t + 1, 0, N - 1)]", 3),
+        ("y[r, t] = x[r, t - K] * w[0] if t >= K else 0", 2),
+        ("y[r, t] = max(x[r, maximum(t - 1, 0):t + 1])", 2),
+        ("y[r, t] = x[r, t] if t >= r else 0", 1),
+    ] {
+        let body = format!("for r, t in parallel(R, N): {body}");
+        let split =
+            partitioned("x: f32[R, N], w: f32[K + 1], y: Out[f32[R, N]]", &body, &[]).kernel;
+        let is_phase = |inst: &&Inst| matches!(split[**inst].op, Op::Parallel { .. });
+        assert_eq!(split[split.body].insts.iter().filter(is_phase).count(), phases, "{body}");
     }
 }
 
@@ -89,16 +113,52 @@ fn a_long_reduction_is_split_with_the_same_bits() {
         (32 * 4096 + 1, "sum(x)", true),
         (51 * 4096 - 7, "sum((x - max(x)) * x)", true),
         (32 * 4096, "prod(1 + x / 64)", true),
+        (95 * 4096 + 9, "sum(x)", true),
         (32 * 4096 - 1, "sum(x)", false),
         (32 * 4096, "f32(argmax(x))", false),
     ] {
         let parameters = format!("x: f32[{length}], y: Out[f32]");
         let kernel = compile(&source(&parameters, &format!("y[...] = {value}")));
-        let split = partition(&kernel, &[], &[], &Machine::AVX2, &Transform::ALL.into()).kernel;
+        let split = with_strides(&kernel, &[]).kernel;
         assert_phased_form(&split);
-        assert_eq!(extents(&split).contains(&vec![32]), is_split, "{value}");
-        let memory = random_memory(&kernel, &[], &mut Rng::with_seed(1));
-        let [expected, found] = [kernel, split].map(|each| outcome(&each, &[], memory.clone()));
-        assert_eq!(found.unwrap(), expected.unwrap(), "{value}");
+        assert_eq!(extents(&split).iter().any(|phase| !phase.is_empty()), is_split, "{value}");
+        assert_same_bits(kernel, split);
+    }
+}
+
+#[test]
+fn so_is_one_down_a_few_columns_or_in_the_only_program() {
+    for (parameters, body, runs) in [
+        ("x: f32[50001, 3], w: f32[3], y: Out[f32[3]]", "y[...] = sum(x * w, axis=0)", 12),
+        ("x: f32[1, 135000], y: Out[f32[1]]", "for b in parallel(1): y[b] = sum(x[b, :])", 32),
+    ] {
+        let kernel = compile(&source(parameters, body));
+        let split = with_strides(&kernel, &[]).kernel;
+        assert_eq!(extents(&split)[0], [runs], "{body}");
+        assert_same_bits(kernel, split);
+    }
+}
+
+#[track_caller]
+fn assert_same_bits(kernel: Kernel, split: Kernel) {
+    let memory = random_memory(&kernel, &[], &mut Rng::with_seed(1));
+    let [expected, found] = [kernel, split].map(|each| outcome(&each, &[], memory.clone()));
+    assert_eq!(found.unwrap(), expected.unwrap());
+}
+
+#[test]
+fn the_counter_that_follows_memory_goes_last_and_its_programs_become_bands() {
+    for (body, expected) in [
+        ("for j, i in parallel(300, 20): y[i, j] = x[i, j]", vec![20, 300]),
+        ("for j in parallel(300): y[:, j] = x[:, j] - sum(x[:, j])", vec![2]),
+        ("for i, j in parallel(20, 3): y[i, j] = x[i, j] + j", vec![20]),
+        // Rows are followed as it is.
+        ("for i in parallel(20): y[i, :] = x[i, :] - sum(x[i, :])", vec![20]),
+        // A band could not tell which of its programs failed first, nor branch for some.
+        ("for j in parallel(300): y[:, j] = x[:, j] * x[i64(x[0, j]), j]", vec![300]),
+        ("for j in parallel(300):\n    if j > 7: y[:, j] = x[:, j]", vec![300]),
+    ] {
+        let kernel = partitioned("x: f32[20, 300], y: InOut[f32[20, 300]]", body, &[]).kernel;
+        assert_eq!(extents(&kernel), [expected], "{body}");
     }
 }

@@ -83,7 +83,7 @@ costs! {
     past_first_cache = 0.035;
     past_second_cache = 0.018;
     past_last_cache = 0.16;
-    /// The share of the last of those that is left with prefetches and streaming stores.
+    /// The share of the last of those that is left with prefetches and non-temporal stores.
     prefetched = 0.6;
     /// How many times dearer a line is when no prefetcher sees it coming.
     stray_line = 1.6;

@@ -17,20 +17,20 @@ const PLACES: usize = 32;
 
 thread_local! {
     /// Each thread has its own, so that no call takes a lock.
-    static RECENT: RefCell<Box<[Option<Precedent>]>> =
+    static RECENT: RefCell<Box<[Option<CachedLaunch>]>> =
         RefCell::new((0..PLACES).map(|_| None).collect());
-    static FORECASTS: RefCell<Box<[Option<Forecast>]>> =
+    static OUTPUT_SHAPES: RefCell<Box<[Option<CachedOutputs>]>> =
         RefCell::new((0..PLACES).map(|_| None).collect());
 }
 
 /// One kernel's claim on the launches that each thread has made lately.
 #[derive(Debug)]
-pub struct Precedents {
+pub struct LaunchCache {
     /// No other has it, ever.
     owner: u64,
 }
 
-struct Precedent {
+struct CachedLaunch {
     owner: u64,
     arguments: ArrayVec<Outline, MOST_PARAMETERS>,
     slots: SlotArray,
@@ -42,7 +42,7 @@ struct Precedent {
 
 /// What the missing outputs of some arguments came to. A launch cannot tell, as the outputs that it
 /// was passed may have settled a dim.
-struct Forecast {
+struct CachedOutputs {
     owner: u64,
     arguments: Vec<Outline>,
     outputs: Vec<(DType, Shape)>,
@@ -86,14 +86,14 @@ fn all_fit(outlines: &[Outline], given: &[Argument]) -> bool {
         && outlines.iter().zip(given).all(|(outline, argument)| outline.fits(argument))
 }
 
-impl Default for Precedents {
+impl Default for LaunchCache {
     fn default() -> Self {
         static OWNERS: AtomicU64 = AtomicU64::new(0);
         Self { owner: OWNERS.fetch_add(1, Relaxed) }
     }
 }
 
-impl Precedents {
+impl LaunchCache {
     /// Notes a launch that `executable` has accepted, if it used its arguments as they were given.
     /// It stands for at most `most_repeats` later ones.
     ///
@@ -105,7 +105,7 @@ impl Precedents {
             return;
         };
         let outline = |(parameter, argument)| Outline::of(argument, launch.writes(parameter));
-        let precedent = Precedent {
+        let cached = CachedLaunch {
             owner: self.owner,
             arguments: given.iter().enumerate().map(outline).collect(),
             slots: launch.slots().into(),
@@ -114,15 +114,15 @@ impl Precedents {
             most_repeats,
         };
         // A thread that is ending has no table.
-        let _ = RECENT.try_with(|recent| recent.borrow_mut()[self.place(given)] = Some(precedent));
+        let _ = RECENT.try_with(|recent| recent.borrow_mut()[self.place(given)] = Some(cached));
     }
 
     /// Runs the kernel, if this thread lately ran it on arguments like these.
     #[inline]
     pub fn repeat(&self, given: &[Argument], threads: Threads) -> Option<Result<()>> {
-        let attempt = |recent: &RefCell<Box<[Option<Precedent>]>>| {
+        let attempt = |recent: &RefCell<Box<[Option<CachedLaunch>]>>| {
             let mut recent = recent.borrow_mut();
-            let Precedent { arguments, slots, executable, repeats, most_repeats, .. } =
+            let CachedLaunch { arguments, slots, executable, repeats, most_repeats, .. } =
                 recent[self.place(given)].as_mut().filter(|each| each.owner == self.owner)?;
             if arguments.len() != given.len() || repeats == most_repeats {
                 return None;
@@ -148,9 +148,10 @@ impl Precedents {
 
     /// How often this thread has repeated a launch like this one since it was recorded.
     pub fn repeats_of(&self, launch: &Launch) -> u64 {
-        let count = |recent: &RefCell<Box<[Option<Precedent>]>>| {
+        let count = |recent: &RefCell<Box<[Option<CachedLaunch>]>>| {
             let (given, recent) = (launch.plain_arguments()?, recent.borrow());
-            let Precedent { owner, arguments, repeats, .. } = recent[self.place(given)].as_ref()?;
+            let CachedLaunch { owner, arguments, repeats, .. } =
+                recent[self.place(given)].as_ref()?;
             (*owner == self.owner && all_fit(arguments, given)).then_some(*repeats)
         };
         RECENT.try_with(count).ok().flatten().unwrap_or(0)
@@ -162,8 +163,8 @@ impl Precedents {
             Outline::of(argument, matches!(argument, Argument::Tensor(view) if view.is_writable()))
         };
         let arguments = given.iter().map(outline).collect();
-        let forecast = Some(Forecast { owner: self.owner, arguments, outputs });
-        let _ = FORECASTS.try_with(|all| all.borrow_mut()[self.place(given)] = forecast);
+        let cached = Some(CachedOutputs { owner: self.owner, arguments, outputs });
+        let _ = OUTPUT_SHAPES.try_with(|all| all.borrow_mut()[self.place(given)] = cached);
     }
 
     /// Lends those types to `read`, if this thread lately noted them for arguments like these.
@@ -173,12 +174,12 @@ impl Precedents {
         given: &[Argument],
         read: impl FnOnce(&[(DType, Shape)]) -> T,
     ) -> Option<T> {
-        let attempt = |all: &RefCell<Box<[Option<Forecast>]>>| {
+        let attempt = |all: &RefCell<Box<[Option<CachedOutputs>]>>| {
             let all = all.borrow();
-            let Forecast { owner, arguments, outputs } = all[self.place(given)].as_ref()?;
+            let CachedOutputs { owner, arguments, outputs } = all[self.place(given)].as_ref()?;
             (*owner == self.owner && all_fit(arguments, given)).then(|| read(outputs))
         };
-        FORECASTS.try_with(attempt).ok()?
+        OUTPUT_SHAPES.try_with(attempt).ok()?
     }
 
     /// A kernel that takes turns between sizes gets a place for each.

@@ -1,15 +1,16 @@
-//! Joins neighbouring phases, and drops the scratch tensors that only went between them.
+//! Fuses neighbouring phases, and drops the scratch tensors that only went between them.
 
+use crate::partition::can_fail;
 use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
-use tilex_xir::analysis::{Facts, are_independent_if_merged};
+use tilex_xir::analysis::{Facts, are_independent_if_fused};
 use tilex_xir::ir::{Block, Inst, Kernel, Op, Param, ParamKind, Site, Subscript, Value};
 use tilex_xir::sym::Sym;
-use tilex_xir::transform::tidy;
+use tilex_xir::transform::remove_dead_code;
 use tilex_xir::transform::{Copier, Verbatim};
 
 /// Each addition judges the whole group again, so groups stay small to keep the time linear.
-const MAX_MERGED: usize = 32;
+const MAX_FUSED: usize = 32;
 
 /// Phases that become one.
 struct Group<'a> {
@@ -22,7 +23,7 @@ struct Group<'a> {
 }
 
 /// Takes a kernel whose phases use only launch scalars from outside.
-pub(super) fn merge(kernel: &Kernel) -> Kernel {
+pub(super) fn fuse(kernel: &Kernel) -> Kernel {
     let facts = Facts::of(kernel);
     let mut copier = Copier::new(kernel);
     let mut groups: Vec<Group> = Vec::new();
@@ -31,18 +32,15 @@ pub(super) fn merge(kernel: &Kernel) -> Kernel {
             copier.copy(inst, &mut Verbatim);
             continue;
         };
-        let (mut has_checks, mut is_barrier) = (false, true);
-        kernel.walk(*body, &mut |inst| {
-            has_checks |= matches!(kernel[inst].op, Op::Check(_));
-            is_barrier &= !matches!(kernel[inst].op, Op::Store { .. });
-        });
+        let has_checks = can_fail(kernel, *body);
+        let is_barrier = !kernel.contains(*body, |op| matches!(op, Op::Store { .. }));
         let accepts = |group: &&mut Group| {
             // If both could fail, a later phase's error could overtake an earlier one's.
             let is_safe = || {
                 let bodies = [&group.bodies[..], &[*body]].concat();
                 !(group.is_barrier || group.has_checks && has_checks)
-                    && bodies.len() <= MAX_MERGED
-                    && are_independent_if_merged(kernel, &facts, extents, &bodies)
+                    && bodies.len() <= MAX_FUSED
+                    && are_independent_if_fused(kernel, &facts, extents, &bodies)
             };
             group.extents == extents && (extents.is_empty() || is_safe())
         };
@@ -119,5 +117,5 @@ fn without_unread_scratch(mut kernel: Kernel) -> Kernel {
         _ => true,
     };
     kernel.blocks.values_mut().for_each(|block| block.insts.retain(&mut keeps));
-    tidy(&kernel)
+    remove_dead_code(&kernel)
 }

@@ -115,7 +115,7 @@ impl Basic for Operations {
         None
     }
 
-    fn rarely<const N: usize>(
+    fn unlikely<const N: usize>(
         &mut self,
         _: Self::Value,
         usual: [Self::Value; N],

@@ -1,20 +1,20 @@
 //! Hands out temporaries, and passes one on when its value is needed no more.
 
-use super::{Schedule, Temp, TempData, is_streamable};
+use super::{Schedule, Temp, TempData, can_inline};
 use crate::Problem;
 use rustc_hash::FxHashSet;
 use tilex_xir::analysis::User;
 use tilex_xir::ir::{Op, Value};
 
-/// Past this many streamed users, a value is taken to be still needed.
+/// Past this many inlined users, a value is taken to be still needed.
 const SEARCH_LIMIT: usize = 512;
 
-pub(super) struct Homes<'a> {
+pub(super) struct Allocator<'a> {
     pub problem: &'a Problem<'a>,
     pub snapshots: &'a FxHashSet<Value>,
 }
 
-impl Homes<'_> {
+impl Allocator<'_> {
     /// A new temporary for `origin`.
     pub fn fresh(&self, schedule: &mut Schedule, origin: Value) -> Temp {
         let ty = self.problem.kernel.ty(origin);
@@ -27,16 +27,16 @@ impl Homes<'_> {
         })
     }
 
-    /// The home of `value`, if it has one and nothing reads the value after position `after` on any
+    /// The buffer of `value`, if it has one and nothing reads the value after position `after` on any
     /// path through `point`.
-    pub fn vacated(
+    pub fn reusable(
         &self,
         schedule: &Schedule,
         value: Value,
         point: User,
         after: u32,
     ) -> Option<Temp> {
-        let home = *schedule.homes.get(&value)?;
+        let buffer = *schedule.buffers.get(&value)?;
         let (kernel, uses) = (self.problem.kernel, &self.problem.uses);
         if uses.loop_between(kernel, value, point).is_some() {
             return None;
@@ -52,7 +52,7 @@ impl Homes<'_> {
             for &user in uses.users(value).iter().rev() {
                 if let User::Inst(inst) = user
                     && let [result] = kernel[inst].results[..]
-                    && is_streamable(kernel, result)
+                    && can_inline(kernel, result)
                     && !self.snapshots.contains(&result)
                 {
                     work.extend(seen.insert(result).then_some(result));
@@ -67,6 +67,6 @@ impl Homes<'_> {
                 return None;
             }
         }
-        Some(home)
+        Some(buffer)
     }
 }

@@ -4,7 +4,7 @@ use super::copier::{Copier, Rewrite};
 use crate::ir::{Block, Inst, Kernel, Op, Value};
 use cranelift_entity::{EntitySet, SecondaryMap};
 
-pub fn tidy(kernel: &Kernel) -> Kernel {
+pub fn remove_dead_code(kernel: &Kernel) -> Kernel {
     let mut copier = Copier::new(kernel);
     copier.insts(kernel.body, &mut Live::of(kernel));
     copier.builder.finish()
