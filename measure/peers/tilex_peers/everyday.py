@@ -56,7 +56,7 @@ def bag_sums(table: Tensor, ids: Tensor, delays: Tensor) -> Callable[[], Tensor]
 
 
 def adamw_step(weights: Tensor, slope: Tensor, first: Tensor, second: Tensor) -> Callable[[], None]:
-    lists = [weights], [slope], [first], [second], [], [torch.tensor(3.0)]
+    lists: list[list[Tensor]] = [[weights], [slope], [first], [second], [], [torch.tensor(3.0)]]
     rates = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "weight_decay": 0.01, "eps": 1e-8}
     return partial(torch._fused_adamw_, *lists, **rates, amsgrad=False, maximize=False)
 
