@@ -70,4 +70,15 @@ def test_an_operator_keeps_to_its_shape_function():
     x = permuted((0, 2, 1))
     y, _ = operator(x, w)
     assert torch.equal(y, x * w[:, None])
-    assert y.stride() == operator(x.to("meta"), w.to("meta"))[0].stride()
+    assert y.stride() == x.stride() == operator(x.to("meta"), w.to("meta"))[0].stride()
+
+
+def test_a_compiled_graph_may_pass_an_operator_another_order():
+    operator = tilex.torch.register(scale, "tilex_tests::scale_in_graph")
+
+    def twice(x):
+        return operator(operator(x.permute(0, 2, 1) + 1, w)[0] + 1, w)[0]
+
+    x = permuted((0, 2, 1)).permute(0, 2, 1)
+    found = torch.compile(twice, fullgraph=True, dynamic=True)(x)
+    assert torch.equal(found, twice(x)) and found.stride() == twice(x).stride()

@@ -110,6 +110,10 @@ class Shapes:
                 raise _errors.TypeError(f"no input decides `{tensor.dtype}`; bind it with `set`")
             sizes = [sum(by * dims[dim] for dim, by in axis.items()) for axis in tensor.axes]
             shape = [*batches[tensor.batch], *sizes]
+            for name, other in self.inputs.items():
+                is_alike = (other.batch, other.axes) == (tensor.batch, tensor.axes)
+                if is_alike and list(arguments[name].shape) == shape:
+                    return torch.empty_like(arguments[name], dtype=dtypes[tensor.dtype])
             return torch.empty(shape, dtype=dtypes[tensor.dtype], device=device)
 
         return [empty(tensor) for tensor in self.results]

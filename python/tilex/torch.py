@@ -66,7 +66,7 @@ def define(kernel: Kernel, name: str, parameters: list[Parameter], shapes: Shape
         given = by_name(arguments, dims)
         if shapes.is_operation or all(given[each].is_contiguous() for each in tensors):
             return kernel(**given)
-        # Left to itself the kernel would follow its inputs' order, unlike the shape function.
+        # The strides must be the shape function's, also where tilex's rule differs from torch's.
         outputs = shapes.outputs(given, given[tensors[0]].device)
         return kernel(**given, **dict(zip(output_names, outputs, strict=True)))
 
