@@ -13,6 +13,8 @@ pub struct Problem<'a> {
     pub kernel: &'a Kernel,
     pub addressing: &'a Addressing,
     pub machine: &'a Machine,
+    /// Whether a stage may take its axes in another order than the source's.
+    pub interchanges: bool,
     pub facts: Facts,
     pub uses: Uses,
     pub phases: Vec<Phase>,
@@ -47,7 +49,12 @@ fn spell((site, ordinal): (Site, u32)) -> String {
 }
 
 impl<'a> Problem<'a> {
-    pub fn new(kernel: &'a Kernel, addressing: &'a Addressing, machine: &'a Machine) -> Self {
+    pub fn new(
+        kernel: &'a Kernel,
+        addressing: &'a Addressing,
+        machine: &'a Machine,
+        interchanges: bool,
+    ) -> Self {
         let (facts, uses) = (Facts::of(kernel), Uses::of(kernel));
         let (mut phases, mut keys, mut phase_ordinals) =
             (Vec::new(), SecondaryMap::new(), Ordinals::default());
@@ -70,7 +77,7 @@ impl<'a> Problem<'a> {
                 independence: independence(kernel, &facts, inst),
             });
         }
-        Self { kernel, addressing, machine, facts, uses, phases, keys }
+        Self { kernel, addressing, machine, interchanges, facts, uses, phases, keys }
     }
 
     /// What plans call a tile that an instruction gives.

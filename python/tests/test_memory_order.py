@@ -1,6 +1,7 @@
 """A new output lies in memory as its input does."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,3 +83,11 @@ def test_a_compiled_graph_may_pass_an_operator_another_order():
     x = permuted((0, 2, 1)).permute(0, 2, 1)
     found = torch.compile(twice, fullgraph=True, dynamic=True)(x)
     assert torch.equal(found, twice(x)) and found.stride() == twice(x).stride()
+
+
+def test_a_plan_of_version_1_runs_with_an_output_in_any_order():
+    samples = Path(__file__).parents[2] / "tilex/tests/cli/version1"
+    kernel = tilex.compile(samples / "columns.tile", plan=samples / "columns.json")
+    x = torch.arange(70 * 33.0).reshape(70, 33).T
+    assert torch.equal(kernel(x), kernel(x.contiguous())) and not kernel(x).is_contiguous()
+    assert torch.allclose(kernel(x), x - x.mean(0))

@@ -58,8 +58,10 @@ impl Job<'_> {
         pass("the compiler", || {
             let (target, generator) = (&self.target, self.generator);
             let Partition { kernel: phased, transforms } = &self.partition(kernel)?;
-            let problem =
-                &pass("the analyses", || Problem::new(phased, self.addressing, &target.machine))?;
+            let interchanges = transforms.contains(&Transform::Interchange);
+            let problem = &pass("the analyses", || {
+                Problem::new(phased, self.addressing, &target.machine, interchanges)
+            })?;
 
             let mut searched;
             let (plan, search) = match self.planning {

@@ -275,6 +275,9 @@ fn loop_order(problem: &Problem, stage: &Stage) -> Vec<usize> {
     let Some(Access { place: Place::Tensor(tensor), map, .. }) = stage.writes.first() else {
         return declared();
     };
+    if !problem.interchanges {
+        return declared();
+    }
     let in_memory = problem.strides(*tensor).order(map.at.len());
     let axes: Vec<usize> = in_memory.filter_map(|axis| map.loops[axis]).collect();
     let crosses_rows = |read: &Access| {

@@ -41,13 +41,16 @@ pub struct Conditions<'a> {
 pub fn partition(source: &Kernel, conditions: &Conditions) -> Partition {
     let (&Conditions { in_place, strides, machine, threads, allowed }, mut transforms) =
         (conditions, BTreeSet::new());
-    // Whether a pair may be in place was judged on the plain phases.
-    if !in_place.is_empty() {
-        return Partition { kernel: phases(source, in_place), transforms };
-    }
     let mut applies = |transform, suits: bool| {
         suits && allowed.contains(&transform) && transforms.insert(transform)
     };
+    let writes_permuted = (source.params.values().zip(strides))
+        .any(|(param, class)| class.is_permuted() && param.kind.is_writable());
+    // Whether a pair may be in place was judged on the plain phases, so only their stages may change.
+    if !in_place.is_empty() {
+        applies(Transform::Interchange, writes_permuted);
+        return Partition { kernel: phases(source, in_place), transforms };
+    }
     let split = allowed
         .contains(&Transform::SplitReductions)
         .then(|| split_reductions::apply(source))
@@ -58,9 +61,8 @@ pub fn partition(source: &Kernel, conditions: &Conditions) -> Partition {
     let reduces_columns = source[source.body].insts.iter().any(|&inst| {
         matches!(&source[inst].op, Op::Reduce(reduce) if reduce.axis + 1 < source.ty(reduce.value).shape.len())
     });
-    let mut parameters = source.params.values().zip(strides);
-    let is_permuted = parameters
-        .any(|(param, class)| class.is_permuted() && (reduces_columns || param.kind.is_writable()));
+    let is_permuted =
+        writes_permuted || reduces_columns && strides.iter().any(|class| class.is_permuted());
     let guide = phases::Guide {
         strides: if applies(Transform::Interchange, is_permuted) { strides } else { &[] },
         threads: applies(Transform::Bands, reduces_columns).then_some(threads),

@@ -3,10 +3,11 @@
 
 use super::can_fail;
 use rustc_hash::FxHashMap;
+use tilex_abi::limits;
 use tilex_xir::analysis::{End, Facts, Independence, independence};
 use tilex_xir::elementwise::Elementwise::{Eq, Le, Lt, Maximum, Minimum, Ne};
 use tilex_xir::ir::{Block, Inst, Kernel, Op, OperandMut, Value};
-use tilex_xir::sym::{Atom, PairOp, Sym};
+use tilex_xir::sym::{Atom, PairOp, Sym, Term};
 use tilex_xir::transform::{Copier, Verbatim, simplify};
 
 /// The widest border of known width.
@@ -59,7 +60,7 @@ pub(super) fn apply(kernel: &Kernel) -> Option<Kernel> {
 fn parts(kernel: &Kernel, facts: &Facts, phase: Inst) -> Option<[(Sym, Sym); 3]> {
     let Op::Parallel { extents, body } = &kernel[phase].op else { return None };
     let (length, counter) =
-        (extents.last().filter(|it| it.is_static())?, *kernel[*body].params.last()?);
+        (extents.last().filter(|it| cannot_wrap(it))?, *kernel[*body].params.last()?);
     let is_short = |len: &Sym| facts.is_at_most(len, &SHORT_TILE.into());
     let is_long = |op: &Op| {
         op.uses().iter().any(|&used| !kernel.ty(used).shape.iter().all(is_short))
@@ -83,7 +84,7 @@ fn parts(kernel: &Kernel, facts: &Facts, phase: Inst) -> Option<[(Sym, Sym); 3]>
             // A border that grows with the programs leaves no interior.
             (None, _) => !extents.iter().flat_map(Sym::dims).any(|dim| width.dims().contains(&dim)),
         };
-        if is_narrow {
+        if is_narrow && cannot_wrap(&width) {
             borders[side] = facts.max(borders[side].clone(), width);
         }
     }
@@ -94,6 +95,22 @@ fn parts(kernel: &Kernel, facts: &Facts, phase: Inst) -> Option<[(Sym, Sym); 3]>
     let interior = facts.max(length - &low - &high, 0.into());
     let last = facts.min(high, length - &first);
     is_worth.then(|| [(0.into(), first), (low, interior), (length - &last, last)])
+}
+
+/// Whether the dims alone decide it, and keep it so small that a few such add up within an `i64`.
+fn cannot_wrap(sym: &Sym) -> bool {
+    fn magnitude(sym: &Sym) -> f64 {
+        let of_atom = |atom: &Atom| match atom {
+            Atom::Dim(_) => limits::DIM as f64,
+            Atom::Value(_) => f64::INFINITY,
+            Atom::Pair(_, pair) => magnitude(&pair[0]).max(magnitude(&pair[1])),
+        };
+        let of_term = |term: &Term| {
+            term.coefficient.unsigned_abs() as f64 * term.atoms.iter().map(of_atom).product::<f64>()
+        };
+        sym.terms().iter().map(of_term).sum()
+    }
+    magnitude(sym) < (i64::MAX / 8) as f64
 }
 
 /// What `sym` comes to in the interior, where `counter` reaches none of its clamps.

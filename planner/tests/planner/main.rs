@@ -71,7 +71,7 @@ fn with_problem_on<T>(
     let mut bindings = Bindings::open(signature);
     bindings.dims.iter_mut().zip(dims).for_each(|(dim, &value)| *dim = Some(value));
     let kernel = tilex_planner::partition::phases(&module.elaborate(0, &bindings).unwrap(), &[]);
-    inspect(&Problem::new(&kernel, &Addressing::dense(signature), machine))
+    inspect(&Problem::new(&kernel, &Addressing::dense(signature), machine, true))
 }
 
 fn planned(problem: &Problem, forced: &str) -> (Search, Resolved) {

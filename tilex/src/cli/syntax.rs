@@ -90,6 +90,7 @@ Force some factors of the plan, or follow a whole plan from a file
   unroll=1|2|4|8                the most packets in one trip of a loop
   pipeline=on|off               run the loops of neighbouring programs as one, at any size or at none
   prefetch=on|off               ask for memory ahead of time, at any size or at none
+  transforms=on|off             change the loops of the phases first
   stores=streaming|cached       write outputs past the caches, at any size or at none
 
 A key applies wherever it is legal, and a note says where it did not. A plan file, which

@@ -104,3 +104,36 @@ fn a_transposed_operand_is_read_in_tiles() {
         )
     });
 }
+
+#[test]
+fn a_border_may_be_wider_than_any_axis() {
+    for test in [
+        "i > 9223372036854775807",
+        "i - K >= 9223372036854775807",
+        "i + K < -9223372036854775807",
+        "i > K * 32768 + 4611686018427387904",
+        "i > K * K * K",
+        "i >= K",
+        "i + K >= L",
+    ] {
+        let code = format!(
+            "def k(x: f32[L], w: f32[K], y: Out[f32[L]]):
+    for i in parallel(L):
+        y[i] = (0.0 if {test} else x[i]) + (x[i - 1] if i >= 1 else 0.0)
+"
+        );
+        let source = Source::text("k.tile", &code);
+        let kernel = Kernel::new(&source, &tilex::Options::new()).unwrap();
+        for [length, window] in [[0, 0], [1, 3], [6, 20], [40, 0], [40, 3]] {
+            let mut draw = Draw::new(Types::F32[0], 1, length);
+            let [x, w] = [length, window].map(|count| draw.floats(DType::F32, &[count]));
+            let arguments = Arguments::of([("x", x), ("w", w)]);
+            let wanted = launch(&interpreter(&source), &arguments);
+            assert_eq!(
+                compare(&arguments, &launch(&kernel, &arguments), &wanted),
+                Ok(()),
+                "{test}"
+            );
+        }
+    }
+}
