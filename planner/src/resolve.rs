@@ -172,7 +172,14 @@ fn resolve_choice(problem: &Problem, phase: &Phase, choice: &Choice) -> Result<V
         schedule.temps.iter().map(|(temp, data)| (problem.key(data.origin), temp)).collect();
     let mut layouts = SecondaryMap::new();
     for (key, &layout) in &choice.layouts {
-        layouts[*temps.get(key).ok_or_else(|| format!("there is no temporary at {key}"))?] = layout;
+        // A number after `#` counts the compiler's own values, which may differ between releases.
+        let is_renumbered = |other: &String| {
+            other.split('#').next() == key.split('#').next() && !choice.layouts.contains_key(other)
+        };
+        let renumbered =
+            || temps.iter().filter(|(other, _)| is_renumbered(other)).map(|it| it.1).min();
+        let temp = temps.get(key).or_else(renumbered);
+        layouts[*temp.ok_or_else(|| format!("there is no temporary at {key}"))?] = layout;
     }
 
     let tile = ProgramLoop::tile(problem, phase, &schedule, packet);

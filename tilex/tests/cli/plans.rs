@@ -153,6 +153,16 @@ fn a_plan_of_format_version_1_still_runs() {
 }
 
 #[test]
+fn a_stored_plan_finds_a_temporary_that_was_renumbered() {
+    let folder = Folder::new();
+    folder.write("k.tile", include_str!("version1/shuffle.tile"));
+    folder.write("plan.json", include_str!("version1/shuffle.json"));
+    let report = json(&folder.tilex("plan k.tile --plan plan.json --json").ok());
+    let layouts = report["plan"]["phases"][0]["choices"][0]["layouts"].as_object().unwrap();
+    assert!(layouts.values().all(|layout| layout == "soa"), "{layouts:?}");
+}
+
+#[test]
 fn a_stored_plan_gets_the_phases_that_it_was_made_for() {
     let folder = Folder::new();
     folder.write("k.tile", include_str!("version2/borders.tile"));
