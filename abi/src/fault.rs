@@ -23,6 +23,11 @@ pub enum FaultKind {
     IndexTooLong = 8,
     /// An `assert` failed. If `position` is 1, it compared the integers `value` and `limit`.
     Assertion = 9,
+    /// A `reshape` or a `bitcast` met `value` elements, where it needs `limit` or, if `position` is 1, a
+    /// multiple of that.
+    ShapeMismatch = 10,
+    /// The `k` of a `topk` is `value`, outside `0..=limit`.
+    BadCount = 11,
 }
 
 /// The record that failing code leaves at the start of its workspace. Unused fields are zero.

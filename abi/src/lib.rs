@@ -4,19 +4,21 @@
 mod dtype;
 mod entry;
 mod fault;
+mod float8;
 pub mod limits;
 mod scalar;
 mod signature;
+mod size;
 mod strides;
 
 pub use dtype::DType;
 pub use entry::{Addressing, Query, Slots, WORKSPACE_ALIGN, symbols};
 pub use fault::{Fault, FaultKind};
+pub use float8::{Float8, f8e4m3, f8e5m2};
 pub use scalar::{Number, Scalar};
-pub use signature::{
-    Affine, Bindings, DTypeSpec, DimVariable, Parameter, ParameterKind, Role, Signature,
-};
+pub use signature::{Bindings, DTypeSpec, DimVariable, Parameter, ParameterKind, Role, Signature};
 
 /// The version of `docs/numerics.md`. A change that moves any last bit of a result raises it.
 pub const NUMERICS_VERSION: u32 = 2;
+pub use size::{Compound, Size, SizeOp};
 pub use strides::{AxisOrder, Strides};

@@ -1,6 +1,6 @@
 //! Single numbers, typed and untyped.
 
-use crate::DType;
+use crate::{DType, Float8};
 use half::{bf16, f16};
 use std::fmt;
 
@@ -9,7 +9,15 @@ use std::fmt;
 pub enum Number {
     Bool(bool),
     Int(i64),
+    /// An integer that only `u64` holds.
+    Large(u64),
     Float(f64),
+}
+
+impl From<u64> for Number {
+    fn from(value: u64) -> Self {
+        value.try_into().map_or(Self::Large(value), Self::Int)
+    }
 }
 
 impl Number {
@@ -18,7 +26,11 @@ impl Number {
         match self {
             Self::Bool(value) => Self::Int(value.into()).to_scalar(dtype),
             Self::Int(value) if dtype.is_float() => Some(Scalar::float(dtype, value as f64)),
-            Self::Int(value) => Some(Scalar::int(dtype, value)).filter(|s| s.as_i64() == value),
+            Self::Int(value) => {
+                Some(Scalar::int(dtype, value)).filter(|s| s.as_i128() == value.into())
+            }
+            Self::Large(value) if dtype == DType::U64 => Some(Scalar::from_bits(dtype, value)),
+            Self::Large(value) => Self::Float(value as f64).to_scalar(dtype),
             Self::Float(value) => dtype.is_float().then(|| Scalar::float(dtype, value)),
         }
     }
@@ -29,6 +41,7 @@ impl fmt::Display for Number {
         match self {
             Self::Bool(value) => f.write_str(if *value { "True" } else { "False" }),
             Self::Int(value) => write!(f, "{value}"),
+            Self::Large(value) => write!(f, "{value}"),
             Self::Float(value) if value.is_nan() => f.write_str("nan"),
             Self::Float(value) => write!(f, "{value:?}"),
         }
@@ -56,12 +69,13 @@ impl Scalar {
         Self::from_bits(dtype, value as u64)
     }
 
-    /// `value` rounded once, to nearest even, to a float dtype.
+    /// `value` rounded to nearest even: once, but by way of `f32` to an 8-bit float.
     #[inline]
     pub fn float(dtype: DType, value: f64) -> Self {
         let bits = match dtype {
             DType::F16 => f16::from_f32(round_to_odd(value)).to_bits().into(),
             DType::BF16 => bf16::from_f32(round_to_odd(value)).to_bits().into(),
+            DType::F8E4M3 | DType::F8E5M2 => Float8::of(dtype).encode(value as f32).into(),
             DType::F32 => (value as f32).to_bits().into(),
             DType::F64 => value.to_bits(),
             _ => panic!("{dtype} is not a float type"),
@@ -85,7 +99,7 @@ impl Scalar {
         self.bits
     }
 
-    /// The value of an integer or a bool.
+    /// The value of an integer or a bool. A `u64` wraps.
     #[inline]
     pub const fn as_i64(self) -> i64 {
         match self.dtype {
@@ -96,7 +110,31 @@ impl Scalar {
         }
     }
 
-    /// The value, exact for everything but a large `i64`.
+    /// The true value of an integer or a bool.
+    #[inline]
+    pub const fn as_i128(self) -> i128 {
+        if matches!(self.dtype, DType::U64) { self.bits as i128 } else { self.as_i64() as i128 }
+    }
+
+    /// The nearest `f32` to an integer. Through `f64`, a large one would round twice.
+    #[inline]
+    pub fn integer_to_f32(self) -> Self {
+        let nearest =
+            if self.dtype == DType::U64 { self.bits as f32 } else { self.as_i64() as f32 };
+        Self::from_bits(DType::F32, nearest.to_bits().into())
+    }
+
+    /// The same number, with no dtype.
+    pub fn number(self) -> Number {
+        match self.dtype {
+            DType::Bool => Number::Bool(self.bits != 0),
+            DType::U64 => self.bits.into(),
+            dtype if dtype.is_float() => Number::Float(self.as_f64()),
+            _ => Number::Int(self.as_i64()),
+        }
+    }
+
+    /// The value, exact for everything but a large 64-bit integer.
     #[inline]
     pub fn as_f64(self) -> f64 {
         match self.dtype {
@@ -104,6 +142,8 @@ impl Scalar {
             DType::BF16 => bf16::from_bits(self.bits as u16).to_f64(),
             DType::F32 => f32::from_bits(self.bits as u32).into(),
             DType::F64 => f64::from_bits(self.bits),
+            DType::F8E4M3 | DType::F8E5M2 => Float8::of(self.dtype).decode(self.bits as u8),
+            DType::U64 => self.bits as f64,
             _ => self.as_i64() as f64,
         }
     }
@@ -128,13 +168,11 @@ fn round_to_odd(value: f64) -> f32 {
 /// Prints the shortest digits that read back as the same value.
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.dtype {
-            DType::Bool => Number::Bool(self.bits != 0).fmt(f),
-            DType::F16 | DType::BF16 | DType::F32 if !self.as_f64().is_nan() => {
-                write!(f, "{:?}", self.as_f64() as f32)
+        match self.number() {
+            Number::Float(value) if self.dtype != DType::F64 && !value.is_nan() => {
+                write!(f, "{:?}", value as f32)
             }
-            dtype if dtype.is_float() => Number::Float(self.as_f64()).fmt(f),
-            _ => Number::Int(self.as_i64()).fmt(f),
+            number => number.fmt(f),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A kernel's parameters as declared, and the values given to its variables.
 
-use crate::{DType, Number};
+use crate::{DType, Number, Size};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Signature {
@@ -36,7 +36,7 @@ pub enum DTypeSpec {
 #[derive(Clone, Debug, PartialEq)]
 pub enum ParameterKind {
     Scalar { default: Option<Number> },
-    Tensor { role: Role, shape: Vec<Affine> },
+    Tensor { role: Role, shape: Vec<Size> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,25 +44,6 @@ pub enum Role {
     In,
     Out,
     InOut,
-}
-
-/// The size of a declared axis: `constant` plus multiples of dims.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Affine {
-    pub constant: i64,
-    /// Indices into [`Signature::dims`], each at most once, with coefficients other than zero.
-    pub terms: Vec<(usize, i64)>,
-}
-
-impl Affine {
-    /// The dim that this is, if it is nothing more.
-    #[inline]
-    pub fn as_dim(&self) -> Option<usize> {
-        match self.terms[..] {
-            [(dim, 1)] if self.constant == 0 => Some(dim),
-            _ => None,
-        }
-    }
 }
 
 impl Signature {
@@ -86,22 +67,13 @@ impl Signature {
 
     /// The `*B` dim that `shape` starts with.
     #[inline]
-    pub fn batch_of(&self, shape: &[Affine]) -> Option<usize> {
+    pub fn batch_of(&self, shape: &[Size]) -> Option<usize> {
         shape.first()?.as_dim().filter(|&dim| self.dims[dim].is_batch)
     }
 
     /// An axis as source would spell it: `2 * N - 1`.
-    pub fn formula(&self, axis: &Affine) -> String {
-        let term = |&(dim, factor): &(usize, i64)| match (factor, &self.dims[dim].name) {
-            (1, name) => name.clone(),
-            (-1, name) => format!("-{name}"),
-            (_, name) => format!("{factor} * {name}"),
-        };
-        let mut terms: Vec<_> = axis.terms.iter().map(term).collect();
-        if axis.constant != 0 || terms.is_empty() {
-            terms.push(axis.constant.to_string());
-        }
-        terms.join(" + ").replace("+ -", "- ")
+    pub fn formula(&self, axis: &Size) -> String {
+        axis.spell(&|dim| &self.dims[dim].name)
     }
 }
 

@@ -16,7 +16,7 @@ pub use plan::{Demand, ModeChoice, Plan, Refusal, Tiled};
 pub use tiling::{CORES, UB_BYTES};
 
 use operation::{Operand, Operation};
-use tilex_abi::{Affine, Bindings, DType, ParameterKind, Signature};
+use tilex_abi::{Bindings, DType, ParameterKind, Signature, Size};
 use tilex_xir::Diagnostic;
 use tilex_xir::ir::Kernel;
 use tiling::Tiling;
@@ -30,6 +30,8 @@ pub const DESCRIPTION_FILE: &str = "kernel.json";
 /// A kernel that this target can take, with its tiling and its device kernels decided.
 #[derive(Debug)]
 pub struct Program {
+    /// The function in the source that it comes from, and its compile-time parameters.
+    pub origin: (String, Vec<(String, String)>),
     name: String,
     signature: Signature,
     bindings: Bindings,
@@ -64,6 +66,17 @@ impl Program {
     ) -> Result<Self, Diagnostic> {
         assert!(is_plain_name(name));
         let operation = Operation::find(kernel)?;
+        for (parameter, data) in signature.parameters.iter().zip(kernel.params.values()) {
+            if let ParameterKind::Tensor { shape, .. } = &parameter.kind
+                && shape.iter().any(|axis| !axis.compounds.is_empty())
+            {
+                return Err(Diagnostic::new(
+                    data.site,
+                    "the Ascend 910B takes no size that multiplies or divides dims",
+                )
+                .with_help("give the axis a dim of its own"));
+            }
+        }
         let dim_name = |at: usize| match &signature.dims[at].name {
             name if is_plain_name(name) => format!("dim_{name}"),
             _ => format!("dim{at}"),
@@ -78,6 +91,7 @@ impl Program {
             tiling: patterns::tile(&operation, &dims),
             dims,
             operation,
+            origin: (signature.name.clone(), Vec::new()),
         })
     }
 
@@ -91,15 +105,15 @@ impl Program {
         format!("tilex_{}", self.name)
     }
 
-    fn declared_shape(&self, operand: &Operand) -> &[Affine] {
+    fn declared_shape(&self, operand: &Operand) -> &[Size] {
         match &self.signature.parameters[operand.param.as_u32() as usize].kind {
             ParameterKind::Tensor { shape, .. } => shape,
             ParameterKind::Scalar { .. } => &[],
         }
     }
 
-    fn with_bound_dims(&self, len: &Affine) -> Affine {
-        let mut open = Affine { constant: len.constant, terms: Vec::new() };
+    fn with_bound_dims(&self, len: &Size) -> Size {
+        let mut open = Size::from(len.constant);
         for &(dim, coefficient) in &len.terms {
             match self.bindings.dims[dim] {
                 Some(value) => {
@@ -112,8 +126,8 @@ impl Program {
     }
 
     /// A declared length in C++, with `prefix` before each dim.
-    fn length(&self, len: &Affine, prefix: &str) -> String {
-        let Affine { constant, terms } = self.with_bound_dims(len);
+    fn length(&self, len: &Size, prefix: &str) -> String {
+        let Size { constant, terms, .. } = self.with_bound_dims(len);
         let term = |(dim, coefficient): (usize, i64)| {
             let name = self.dims[dim].as_ref().expect("it is open");
             if coefficient == 1 {

@@ -203,6 +203,7 @@ pub enum Fill {
     Sin { offset: Decimal, amplitude: Decimal, frequency: Decimal },
     Cos { offset: Decimal, amplitude: Decimal, frequency: Decimal },
     Uniform { low: Decimal, high: Decimal, seed: u64 },
+    Normal { seed: u64 },
     Constant { value: Decimal },
 }
 

@@ -10,12 +10,13 @@ pub fn misfit(fill: Fill, dtype: DType) -> Option<&'static str> {
     let (least, end) = match dtype {
         _ if dtype.fraction_bits().is_some() => return None,
         DType::Bool => (0.0, 2.0),
-        DType::U8 => (0.0, span),
+        DType::U8 | DType::U16 | DType::U32 | DType::U64 => (0.0, span),
         _ => (-span / 2.0, span / 2.0),
     };
     let fits = |Decimal(value)| value.fract() == 0.0 && (least..=end).contains(&value);
     match fill {
         Fill::Sin { .. } | Fill::Cos { .. } => Some("a wave needs a float dtype"),
+        Fill::Normal { .. } => Some("`normal` needs a float dtype"),
         Fill::Uniform { low, high, .. } if fits(low) && fits(high) && low.0 < high.0 => None,
         Fill::Uniform { .. } => Some("`low` and `high` must be whole, in order and fit the dtype"),
         Fill::Constant { value } if fits(value) && value.0 < end => None,
@@ -29,6 +30,8 @@ pub fn generate(fill: Fill, dtype: DType, bytes: &mut [u8]) {
         let bits = match dtype {
             DType::F64 => float(fill, position).to_bits(),
             DType::F32 => (float(fill, position) as f32).to_bits().into(),
+            DType::F8E4M3 => to_8_bits(float(fill, position), 3, 0x7e),
+            DType::F8E5M2 => to_8_bits(float(fill, position), 2, 0x7c),
             _ => match dtype.fraction_bits() {
                 Some(fraction) => to_16_bits(float(fill, position), fraction),
                 None => integer(fill, position) as u64,
@@ -46,8 +49,9 @@ fn float(fill: Fill, position: u64) -> f64 {
         Fill::Cos { offset, amplitude, frequency } => {
             offset.0 + amplitude.0 * wave(frequency.0 * position as f64, 0.25)
         }
-        Fill::Uniform { low, high, seed } => {
-            low.0 + (high.0 - low.0) * ((mix(seed, position) >> 11) as f64 / (1u64 << 53) as f64)
+        Fill::Uniform { low, high, seed } => low.0 + (high.0 - low.0) * unit(seed, position),
+        Fill::Normal { seed } => {
+            (12 * position..12 * position + 12).fold(-6.0, |sum, each| sum + unit(seed, each))
         }
         Fill::Constant { value } => value.0,
     }
@@ -78,6 +82,10 @@ fn wave(angle: f64, shift: f64) -> f64 {
     reduced * RECIPROCALS.iter().fold(1.0, |sum, reciprocal| 1.0 - sum * (square * reciprocal))
 }
 
+fn unit(seed: u64, position: u64) -> f64 {
+    (mix(seed, position) >> 11) as f64 / (1u64 << 53) as f64
+}
+
 fn mix(seed: u64, position: u64) -> u64 {
     let state = seed.wrapping_add((position + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
     let state = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -97,6 +105,15 @@ fn to_16_bits(value: f64, fraction: u32) -> u64 {
     // A normal number's leading one, and any carry, add themselves to the exponent.
     let magnitude = (((exponent + bias - 1) as u64) << fraction).saturating_add(steps);
     value.to_bits() >> 63 << 15 | magnitude.min(infinity)
+}
+
+/// By way of `f32`. `greatest` has the bits of the greatest magnitude that is no NaN.
+fn to_8_bits(value: f64, fraction: u32, greatest: u64) -> u64 {
+    let (value, bias) = (f64::from(value as f32), 0x3f_i32 >> fraction);
+    let exponent = ((value.abs().to_bits() >> 52) as i32 - 1023).clamp(1 - bias, bias + 2);
+    let steps = (value.abs() * 2f64.powi(fraction as i32 - exponent)).round_ties_even() as u64;
+    let magnitude = (((exponent + bias - 1) as u64) << fraction).saturating_add(steps);
+    value.to_bits() >> 63 << 7 | if value.is_nan() { 0x7f } else { magnitude.min(greatest) }
 }
 
 #[cfg(test)]

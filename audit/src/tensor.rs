@@ -10,10 +10,15 @@ use std::ops::Range;
 pub enum DType {
     Bool,
     U8,
+    U16,
+    U32,
+    U64,
     I8,
     I16,
     I32,
     I64,
+    F8E4M3,
+    F8E5M2,
     F16,
     BF16,
     F32,
@@ -27,16 +32,18 @@ impl DType {
 
     pub fn size(self) -> usize {
         match self {
-            Self::Bool | Self::U8 | Self::I8 => 1,
-            Self::I16 | Self::F16 | Self::BF16 => 2,
-            Self::I32 | Self::F32 => 4,
-            Self::I64 | Self::F64 => 8,
+            Self::Bool | Self::U8 | Self::I8 | Self::F8E4M3 | Self::F8E5M2 => 1,
+            Self::U16 | Self::I16 | Self::F16 | Self::BF16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::U64 | Self::I64 | Self::F64 => 8,
         }
     }
 
     /// For a float, the bits of its fraction.
     pub(crate) fn fraction_bits(self) -> Option<u32> {
         match self {
+            Self::F8E4M3 => Some(3),
+            Self::F8E5M2 => Some(2),
             Self::F16 => Some(10),
             Self::BF16 => Some(7),
             Self::F32 => Some(23),
@@ -129,6 +136,10 @@ impl Tensor {
             match (self.dtype, self.dtype.fraction_bits()) {
                 (DType::Bool, _) => block.iter_mut().for_each(|flag| *flag = (*flag).min(1)),
                 (_, None) => {}
+                (DType::F8E4M3, _) => {
+                    block.iter_mut().filter(|bits| **bits == 0xff).for_each(|nan| *nan = 0x7f)
+                }
+                (DType::F8E5M2, Some(fraction)) => self.unify_nans::<1>(&mut block, fraction),
                 (DType::F32, Some(fraction)) => self.unify_nans::<4>(&mut block, fraction),
                 (DType::F64, Some(fraction)) => self.unify_nans::<8>(&mut block, fraction),
                 (_, Some(fraction)) => self.unify_nans::<2>(&mut block, fraction),

@@ -43,7 +43,7 @@ pub fn prefix_mask(b: &mut Builder, count: Val, group: usize, width: usize) -> V
 
 /// Takes blocks of `block` lanes from `a` and `c` in turn, within each `segment` lanes. The first
 /// result comes from the segments' low halves and the second from their high halves.
-pub fn interleave(b: &mut Builder, a: Val, c: Val, block: usize, segment: usize) -> [Val; 2] {
+fn interleave(b: &mut Builder, a: Val, c: Val, block: usize, segment: usize) -> [Val; 2] {
     let width = b.lanes(a);
     [0, 1].map(|half| {
         let pick = |lane: usize| {
@@ -52,6 +52,34 @@ pub fn interleave(b: &mut Builder, a: Val, c: Val, block: usize, segment: usize)
         };
         b.shuffle(a, c, (0..width).map(pick))
     })
+}
+
+/// Takes a lane from each of `parts` in turn, within each `segment` lanes.
+pub fn take_turns(b: &mut Builder, parts: Vec<Val>, segment: usize) -> Vec<Val> {
+    let (count, width) = (parts.len(), b.lanes(parts[0]));
+    if segment == 1 || count == 1 {
+        return parts;
+    }
+    if count.is_multiple_of(2) {
+        let [even, odd] = [0, 1].map(|first| {
+            take_turns(b, parts.iter().copied().skip(first).step_by(2).collect(), segment)
+        });
+        return even
+            .into_iter()
+            .zip(odd)
+            .flat_map(|(even, odd)| interleave(b, even, odd, 1, segment))
+            .collect();
+    }
+    let result = |number: usize| {
+        let turn = |lane: usize| number * segment + lane % segment;
+        let source = |lane: usize| lane / segment * segment + turn(lane) / count;
+        let first = b.shuffle(parts[0], parts[0], (0..width).map(source));
+        (1..count).fold(first, |so_far, part| {
+            let pick = |lane| if turn(lane) % count == part { width + source(lane) } else { lane };
+            b.shuffle(so_far, parts[part], (0..width).map(pick))
+        })
+    };
+    (0..count).map(result).collect()
 }
 
 /// Transposes the square of `block`-lane blocks that each segment of `rows` forms.

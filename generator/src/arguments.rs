@@ -171,6 +171,7 @@ impl<'a> Arguments<'a> {
                 None => options,
                 Some(value) if value.dtype() == DType::Bool => options.set(name, value.bits() != 0),
                 Some(value) if value.dtype().is_float() => options.set(name, value.as_f64()),
+                Some(value) if value.dtype() == DType::U64 => options.set(name, value.bits()),
                 Some(value) => options.set(name, value.as_i64()),
             };
         }
@@ -194,6 +195,7 @@ impl<'a> Arguments<'a> {
                 match value.dtype() {
                     DType::Bool => call.arg(value.bits() != 0),
                     dtype if dtype.is_float() => call.arg(value.as_f64()),
+                    DType::U64 => call.arg(value.bits()),
                     _ => call.arg(value.as_i64()),
                 };
             } else {

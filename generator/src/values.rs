@@ -73,7 +73,7 @@ impl Flavour {
             let size = size as i64;
             return random.pick(&[size, -size - 1, size + 7, 1 << 32, i64::MIN]) as u64;
         }
-        let from_end = dtype != DType::U8 && random.percent(20);
+        let from_end = !dtype.is_unsigned() && random.percent(20);
         let most = if dtype.size() == 1 { size.min(128) } else { size };
         let position = random.between(0..=most - 1) as u64;
         if from_end { !position } else { position }

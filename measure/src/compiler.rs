@@ -4,6 +4,8 @@
 use crate::Result;
 use std::collections::BTreeMap;
 use std::path::Path;
+use tilex_abi::Bindings;
+use tilex_xir::Declaration;
 
 /// A source file, and one kernel in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +52,13 @@ pub struct Compiled {
 pub unsafe trait Compiler {
     /// Finds what a command line calls `KERNEL`. A path is relative to `folder`.
     fn source(&self, kernel: &str, folder: &Path) -> Result<KernelSource>;
+
+    /// The ordinary kernel that `set` makes of a generic one, and what is known of its dims, dtypes and scalars.
+    fn instance(
+        &self,
+        source: &KernelSource,
+        set: &BTreeMap<&str, &str>,
+    ) -> Result<(Declaration, Bindings)>;
 
     fn compile(&self, job: &Job) -> Result<Compiled>;
 }

@@ -60,6 +60,10 @@ pub enum Fill {
         #[serde(default)]
         seed: u32,
     },
+    Normal {
+        #[serde(default)]
+        seed: u32,
+    },
     Constant {
         value: Text,
     },
@@ -105,8 +109,8 @@ impl Fill {
             None => refuse!("{dtype} cannot hold {value}"),
         };
         Ok(match self {
-            Self::Sin(_) | Self::Cos(_) if !dtype.is_float() => {
-                refuse!("a wave cannot fill {dtype}; use `uniform` or `constant`")
+            Self::Sin(_) | Self::Cos(_) | Self::Normal { .. } if !dtype.is_float() => {
+                refuse!("a wave or `normal` cannot fill {dtype}; use `uniform` or `constant`")
             }
             Self::Sin(each) | Self::Cos(each) => {
                 let shift = if matches!(self, Self::Cos(_)) { 0.25 } else { 0.0 };
@@ -121,8 +125,8 @@ impl Fill {
             }
             &Self::Uniform { ref low, ref high, seed } if dtype.is_float() => {
                 let (low, high) = (low.finite()?, high.finite()?);
-                let share = move |at| (mix(seed, at) >> 11) as f64 / (1u64 << 53) as f64;
-                Box::new(move |at| Scalar::float(dtype, low + (high - low) * share(at)))
+
+                Box::new(move |at| Scalar::float(dtype, low + (high - low) * share(seed, at)))
             }
             &Self::Uniform { ref low, ref high, seed } => {
                 let (low, high) = (low.whole()?, high.whole()?);
@@ -130,6 +134,13 @@ impl Fill {
                 let span = high.abs_diff(low);
                 Box::new(move |at| Scalar::int(dtype, low + (mix(seed, at) % span) as i64))
             }
+            // A sum of twelve uniform values needs no logarithm, whose bits differ between machines.
+            &Self::Normal { seed } => Box::new(move |at| {
+                Scalar::float(
+                    dtype,
+                    (0..12).fold(-6.0, |sum, part| sum + share(seed, 12 * at + part)),
+                )
+            }),
             Self::Constant { value } => {
                 let element = match dtype.is_float() {
                     true => Scalar::float(dtype, value.finite()?),
@@ -155,6 +166,11 @@ fn wave(angle: f64, shift: f64) -> f64 {
     let reduced = (turns - (turns + 0.5).floor()) * TAU;
     let square = reduced * reduced;
     reduced * FACTORS.iter().fold(1.0, |series, factor| 1.0 - series * (square * factor))
+}
+
+/// From 0 up to 1.
+fn share(seed: u32, at: u64) -> f64 {
+    (mix(seed, at) >> 11) as f64 / (1u64 << 53) as f64
 }
 
 /// Output number `at` of SplitMix64.

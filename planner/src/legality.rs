@@ -4,7 +4,7 @@ use crate::schedule::{Access, Hazard, Place, Schedule, Sink, Step};
 use crate::{Packet, Phase, Problem};
 use tilex_abi::limits;
 use tilex_xir::analysis::Independence;
-use tilex_xir::ir::{Op, Subscript, Type};
+use tilex_xir::ir::{Op, Reshape, Subscript, Type};
 use tilex_xir::sym::Sym;
 
 /// Why the programs must run in order, if they must.
@@ -37,9 +37,9 @@ pub fn why_one_program(problem: &Problem, phase: &Phase) -> Option<String> {
             | Op::Extract { at, .. }
             | Op::Insert { at, .. } => at.iter().any(varies),
             Op::Iota(len) => phase.varying.sym(len),
-            Op::Broadcast { shape, .. } | Op::Blank(Type { shape, .. }) => {
-                shape.iter().any(|len| phase.varying.sym(len))
-            }
+            Op::Broadcast { shape, .. }
+            | Op::Reshape(Reshape { lengths: shape, .. })
+            | Op::Blank(Type { shape, .. }) => shape.iter().any(|len| phase.varying.sym(len)),
             _ => false,
         };
         ragged = ragged.or(found.then_some(kernel[inst].site));
@@ -100,7 +100,9 @@ pub fn can_collapse(problem: &Problem, phase: &Phase, schedule: &Schedule) -> bo
     let is_flat = |access: &Access| match access.place {
         Place::Temp(_) => false,
         Place::Tensor(tensor) if access.map.along_row().is_none() => {
-            kernel.is_constant(tensor) && !access.map.mentions(|value| counters.contains(&value))
+            kernel.is_constant(tensor)
+                && !access.map.is_gathered(None)
+                && !access.map.mentions(|value| counters.contains(&value))
         }
         Place::Tensor(tensor) => {
             let (class, own) = (problem.strides(tensor), &kernel[tensor].ty.shape);

@@ -222,7 +222,7 @@ impl Plan {
             Some(_) => json::parse(text).map(|Report { plan }| plan),
             None => json::parse(text),
         };
-        let mut plan = Self { version: Self::VERSION, ..plan.map_err(bad)? };
+        let mut plan = plan.map_err(bad)?;
         for PhasePlan { by, choices, .. } in &mut plan.phases {
             let Some(by) = by.take() else { continue };
             for Choice { up_to, .. } in choices {
@@ -231,5 +231,16 @@ impl Plan {
             }
         }
         Ok(plan)
+    }
+
+    /// Gives each place in the source that it names another name.
+    pub fn rename_places(&mut self, rename: &dyn Fn(&str) -> String) {
+        for phase in &mut self.phases {
+            phase.at = rename(&phase.at);
+            for Choice { snapshots, layouts, .. } in &mut phase.choices {
+                *snapshots = snapshots.iter().map(|place| rename(place)).collect();
+                *layouts = layouts.iter().map(|(place, layout)| (rename(place), *layout)).collect();
+            }
+        }
     }
 }

@@ -196,6 +196,8 @@ fn resolve_choice(problem: &Problem, phase: &Phase, choice: &Choice) -> Result<V
     let nests = |unroll| schedule.stages().into_iter().map(|stage| nest(stage, unroll)).collect();
     let programs = ProgramLoop {
         tile,
+        prefetches: tile.map_or(Vec::new(), |_| ProgramLoop::prefetches(problem, &schedule)),
+        prefetch_from: problem.machine.cache_bytes[2] as i64,
         may_overlap: packet.programs() > 1 && ProgramLoop::may_overlap(problem, phase),
         nests: nests(choice.unroll),
         // A choice for short rows alone is not worth two copies.

@@ -36,7 +36,7 @@ def ours(name: str) -> float:
 
 def halide(name: str, folder: Path) -> float:
     inputs = [Tensor(f"x{at}", "f32", "in", shape, None) for at, shape in enumerate(INPUTS[name])]
-    case = Case(name, [*inputs, Tensor("y", "f32", "out", WHOLE, None)], {})
+    case = Case(name, [*inputs, Tensor("y", "f32", "out", WHOLE, None)], {}, None)
     start = time.perf_counter()
     pipeline = schedules.Rows(case, 8, False)
     schedules.PIPELINES[name](pipeline)

@@ -168,7 +168,7 @@ fn has_axes(value: &Object) -> PyResult<bool> {
 
 /// A number or a word.
 #[inline]
-fn plain<'a>(loans: &Loans, name: &str, value: &'a Object) -> Outcome<Argument<'a>> {
+pub fn plain<'a>(loans: &Loans, name: &str, value: &'a Object) -> Outcome<Argument<'a>> {
     if let Ok(word) = value.cast::<PyString>() {
         return Ok(word.to_str()?.into());
     }
@@ -193,7 +193,8 @@ fn number(value: &Object) -> PyResult<Option<Argument<'static>>> {
         Some(flag.is_true().into())
     } else if value.is_instance_of::<PyInt>() {
         // Past 64 bits it suits only a float parameter.
-        let huge = |_| value.extract::<f64>().ok().map(Argument::from);
+        let float = |_| value.extract::<f64>().map(Argument::from);
+        let huge = |_| value.extract::<u64>().map(Argument::from).or_else(float).ok();
         value.extract::<i64>().map_or_else(huge, |int| Some(int.into()))
     } else {
         None

@@ -1,9 +1,10 @@
 //! The base class of `tilex.Kernel`, whose calls never pass through Python code.
 #![allow(unsafe_code)]
 
-use crate::arguments::Arguments;
+use crate::arguments::{Arguments, plain};
 use crate::failure::{Failure, Outcome, refuse};
 use crate::fork::name;
+use crate::tensors::Loans;
 use once_cell::race::OnceBox;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
@@ -139,18 +140,34 @@ impl Compiled {
         Ok(this.call_method0("_renew")?.cast_into()?)
     }
 
-    /// The name, the docstring, and each parameter's kind and declaration.
-    fn _describe(this: &Bound<Self>) -> PyResult<Description> {
+    /// The signature, as JSON.
+    fn _describe(this: &Bound<Self>) -> PyResult<String> {
+        Self::with_kernel(this, |kernel| Ok(kernel.description()))
+    }
+
+    /// That of the instance of a generic kernel for these `literals`, and for tensors of these dtypes and shapes.
+    fn _describe_instance(
+        this: &Bound<Self>,
+        tensors: Vec<(String, String, Vec<usize>)>,
+        literals: Vec<(String, Bound<PyAny>)>,
+    ) -> PyResult<String> {
         Self::with_kernel(this, |kernel| {
-            let describe =
-                |each: &tilex::Parameter| (format!("{:?}", each.kind()), each.to_string());
-            let parameters = kernel.parameters().iter().map(describe).collect();
-            Ok((kernel.name().into(), kernel.doc().map(String::from), parameters))
+            let stand_in = |(_, dtype, shape): &(_, String, Vec<usize>)| {
+                tilex::Tensor::zeros(dtype.parse()?, shape)
+            };
+            let stand_ins = tensors.iter().map(stand_in).collect::<tilex::Result<Vec<_>>>()?;
+            let (mut call, loans) = (kernel.call(), Loans::new(this.py()));
+            tensors
+                .iter()
+                .zip(&stand_ins)
+                .for_each(|((name, ..), tensor)| _ = call.named(name, tensor));
+            for (name, value) in &literals {
+                call.named(name, plain(&loans, name, value)?);
+            }
+            Ok(call.description()?)
         })
     }
 }
-
-type Description = (String, Option<String>, Vec<(String, String)>);
 
 impl Compiled {
     #[inline]

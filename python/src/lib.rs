@@ -23,6 +23,14 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        // Python's own `print` reaches a notebook's cell, and whatever has replaced `sys.stdout`.
+        tilex::set_printer(|line| {
+            Python::attach(|py| {
+                let _ = py
+                    .import("builtins")
+                    .and_then(|builtins| builtins.call_method1("print", (line,)));
+            })
+        });
         crate::fork::register(module)
     }
 

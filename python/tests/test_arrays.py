@@ -77,14 +77,19 @@ def test_every_dtype():
         "int64",
         "bool",
         "bfloat16",
+        "uint16",
+        "uint32",
+        "uint64",
+        "float8_e4m3fn",
+        "float8_e5m2",
     ]:
         tensor = torch.tensor([0, 1, 2]).to(getattr(torch, name))
         found = tilex.ops.take(tensor, torch.tensor([2, 0]))
-        assert found.dtype == tensor.dtype and torch.equal(found, tensor[[2, 0]])
-        array = np.array([0, 1, 2]).astype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+        assert found.dtype == tensor.dtype and found.tolist() == [tensor[2].item(), 0]
+        array = np.array([0, 1, 2]).astype(getattr(ml_dtypes, name, name))
         found = tilex.ops.take(array, np.array([2, 0]))
         assert found.dtype == array.dtype and np.array_equal(found, array[[2, 0]])
-    for array in (x.astype(np.uint32), x.astype(object), torch.ones(2, dtype=torch.complex64)):
+    for array in (x.astype(np.complex64), x.astype(object), torch.ones(2, dtype=torch.complex64)):
         with refused(TypeError, "convert it to one of"):
             double(array)
 
@@ -154,8 +159,8 @@ class Retyped(Old):
 
 
 def test_a_missing_dtype_is_named():
-    names = ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"]
-    names += ["float4_e2m1fn_x2", "uint16", "complex128"]
+    names = ["float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"]
+    names += ["float4_e2m1fn_x2", "complex128"]
     tensors = {name: torch.empty(4, dtype=getattr(torch, name)) for name in names}
     for name, array in [
         *tensors.items(),

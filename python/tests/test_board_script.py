@@ -30,7 +30,9 @@ def project(tmp_path, monkeypatch):
         bound.pop(scalar, None)
         kernel = tilex.compile(tmp_path / "kernel.tile", description["kernel"], set=bound)
         names = [each["name"] for each in description["tensors"] if each["role"] == "in"]
-        names += [scalar] * bool(scalar) + description["passed_dims"]
+        names += [scalar] * bool(scalar) + [f"y_{description['axis']}"] * len(
+            description["passed_dims"]
+        )
 
         class Binding:
             def run(*arguments, check=True):

@@ -211,4 +211,5 @@ def test_routing_and_interleaved_rope():
 
 def test_no_operation_is_left_out():
     others = {"route_top2", "route_topk", "rope_interleaved"}
+    others |= {"sort", "argsort", "topk", "cumsum", "cumprod", "sample"}
     assert {*INDEXED, *ROW_KERNELS, *others} == set(dir(tilex.ops))

@@ -148,8 +148,10 @@ def test_no_tangent_is_dropped_by_a_transform():
     torch.testing.assert_close(jvp(lambda a: a * gelu_op(x), (x,), (x,))[1], x * F.gelu(x))
 
 
-def test_no_gradient_is_dropped():
-    rope = register(ops.rope_interleaved, "rule::rope")
+def test_no_gradient_is_dropped(root):
+    # A copy of the library's source has no backward kernel.
+    rope = register(tilex.compile(root / "kernels/rope.tile", "rope_interleaved"), "rule::rope")
+    gelu = register(tilex.compile(root / "kernels/activations.tile", "gelu"), "rule::copy")
     a = torch.tensor([[[1.0, 2.0]]], requires_grad=True)
     x = a * 1
     rope(x, torch.tensor([0]), torch.zeros(1, 1), torch.ones(1, 1))
@@ -169,10 +171,10 @@ def test_no_gradient_is_dropped():
         lambda: ops.scatter(torch.ones(2), 0, torch.tensor([0]), weight[0]),
         lambda: ops.gelu(torch.ones(2), out=weight * 1),
     ]:
-        with refused("computes no gradients"):
+        with refused("computes no gradients|has no backward kernel"):
             call()
     with pytest.raises(RuntimeError, match="no autograd formula"):
-        gelu_op(weight).sum().backward()
+        gelu(weight).sum().backward()
     with torch.no_grad():
         inc_op(weight)
     assert weight.tolist() == [2, 2] and weight.is_leaf

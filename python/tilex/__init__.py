@@ -1,7 +1,8 @@
 """Compiles small tensor kernels to planned SIMD code, and runs them on NumPy and torch arrays.
 
 `compile` takes source text or a file, `kernel` takes a Python function, and `ops` holds the
-library. `tilex.torch` makes any of them a PyTorch operator.
+library. `tilex.torch` makes any of them a PyTorch operator, and `tilex.language` has the names for
+editors.
 """
 
 import importlib
@@ -17,6 +18,6 @@ __version__: str = _native.VERSION
 
 def __getattr__(name: str) -> types.ModuleType:
     # Importing torch takes seconds, so it waits until it is wanted.
-    if name == "torch":
-        return importlib.import_module("tilex.torch")
+    if name in ("torch", "language"):
+        return importlib.import_module(f"tilex.{name}")
     raise AttributeError(f"module 'tilex' has no attribute {name!r}")

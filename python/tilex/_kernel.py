@@ -15,7 +15,7 @@ from . import _errors, _native
 from ._gather import gather
 from ._origins import Origins
 from ._scope import Binding, Scope
-from ._signature import Parameter, signature
+from ._signature import Description, signature
 
 PLAN_FILE_BYTES = 32 << 20
 
@@ -80,20 +80,20 @@ class Kernel(_native.Compiled):
         return self._latest()._own_recipe
 
     @property
-    def _parameters(self) -> list[Parameter]:
-        return [Parameter.parse(*each) for each in self._describe()[2]]
+    def _description(self) -> Description:
+        return Description.read(self._describe())
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return signature(self._parameters)
+        return signature(self._description.parameters)
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> str:
         """The plan that this call would follow, and why. Without arguments, that for any call."""
         return self._explain(*arguments, **keywords)
 
     def __repr__(self) -> str:
-        name, _, parameters = self._describe()
-        return f"<tilex kernel {name}({', '.join(text for _, text in parameters)})>"
+        own = self._description
+        return f"<tilex kernel {own.name}({', '.join(each.text for each in own.parameters)})>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = self._recipe._asdict()
@@ -119,7 +119,7 @@ def unbuilt(recipe: Recipe) -> Kernel:
 
 def build(recipe: Recipe) -> Kernel:
     built = unbuilt(recipe)
-    built.__name__, built.__doc__, _ = built._describe()
+    built.__name__, built.__doc__, *_ = built._description
     return built
 
 
@@ -213,7 +213,7 @@ def kernel(
 ) -> Kernel | Callable[[Callable[..., object]], Kernel]:
     """Makes a kernel from a function in the tile language. It takes the options of `compile`.
 
-    Quote the annotations, or use `from __future__ import annotations`. The function may call other
+    Import the language's names from `tilex.language`, or quote the annotations. It may call other
     Python functions and read numbers from its module or its closure. Those are read now or, if
     they are not yet defined, on first use. A helper that its module defines again takes effect.
     """

@@ -15,6 +15,7 @@ from torch._library.autograd import make_autograd_impl
 from torch._library.custom_ops import CustomOpDef
 
 from . import _errors, _native
+from ._gradients import Backward
 
 
 class Overwritten(torch.autograd.Function):  # type: ignore[misc]
@@ -34,6 +35,8 @@ class Overwritten(torch.autograd.Function):  # type: ignore[misc]
 class Operator(CustomOpDef):  # type: ignore[misc]
     # The position and name of a parameter that also takes a number, and the overload for that.
     for_number: tuple[int, str, Operator] | None = None
+    # For one that updates a tensor, which `register_autograd` refuses.
+    updating: Any = None
 
     def __init__(self, name: str, schema: str, run: Callable[..., Any]) -> None:
         super().__init__(*name.split("::"), schema, run)
@@ -53,12 +56,43 @@ class Operator(CustomOpDef):  # type: ignore[misc]
                 return overload(*arguments, **keywords)
         return self._opoverload(*arguments, **keywords)
 
+    def attach(self, backward: Backward, operator: Operator) -> None:
+        """Gives it the gradients that `operator`, a backward kernel, computes."""
+
+        def gradients(context: Any, *of_results: Any) -> tuple[Any, ...]:
+            return backward.run(operator, context, of_results)
+
+        def save(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
+            backward.save(ctx, inputs, output if isinstance(output, tuple) else [output])
+
+        def update(context: Any, *arguments: Any) -> tuple[Any, ...]:
+            *arguments_only, dims = arguments
+            outputs = self._opoverload(*arguments_only, **dims)
+            outputs = [outputs] if torch.is_tensor(outputs) else outputs or []
+            backward.save(context, arguments_only, outputs)
+            targets = [arguments[at] for at, _ in self.updated]
+            context.mark_dirty(*targets)
+            return (*targets, *outputs)
+
+        def update_gradients(context: Any, *of_results: Any) -> tuple[Any, ...]:
+            found = gradients(context, *of_results)
+            return (*found, None)[: len(context.needs_input_grad)]
+
+        if not self.updated:
+            self.register_autograd(gradients, setup_context=save)
+            return
+        methods = {"forward": staticmethod(update), "backward": staticmethod(update_gradients)}
+        self.updating = type(f"{self._name}_", (torch.autograd.Function,), methods)
+
     def admit(self, arguments: tuple[Any, ...]) -> None:
         _native.admit_operands([(name, arguments[at]) for at, name in self.tensors])
 
     def autograd(self, keys: Any, /, *arguments: Any, **dims: Any) -> Any:
         self.admit(arguments)
         if self.updated and torch.is_grad_enabled():
+            if self.updating and any(arguments[at].requires_grad for at, _ in self.tensors):
+                outputs = self.updating.apply(*arguments, dims)[len(self.updated) :]
+                return outputs[0] if len(outputs) == 1 else outputs or None
             self.mark_updated(arguments)
         return self.record(keys, *arguments, **dims)
 
@@ -69,7 +103,7 @@ class Operator(CustomOpDef):  # type: ignore[misc]
             if not sources or not target.is_floating_point():
                 continue
             message = (
-                f"`{self._qualname}` updates `{name}`, and tilex computes no gradients; detach its "
+                f"`{self._qualname}` updates `{name}`, and has no backward kernel; detach its "
                 "arguments, or call it under `torch.no_grad()`"
             )
             # PyTorch refuses to update a leaf in place, and `torch.func` always wants the gradient.

@@ -12,25 +12,15 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from . import _source
+from ._signature import DTYPE_NAMES
 
 MISSING = object()
 
 # Their functions are not tile code, so they are never read as helpers.
 ARRAY_LIBRARIES = ("numpy", "torch")
+LANGUAGE = "tilex.language"
 # After `from numpy import full`, `full` is still the tile language's.
 NAMESAKES = ("builtins", "math", "numpy", "torch", "torch.nn.functional", "torch.special")
-DTYPES = {
-    "bool": "bool_",
-    "u8": "uint8",
-    "i8": "int8",
-    "i16": "int16",
-    "i32": "int32",
-    "i64": "int64",
-    "f16": "float16",
-    "bf16": "bfloat16",
-    "f32": "float32",
-    "f64": "float64",
-}
 
 
 class Binding(NamedTuple):
@@ -102,12 +92,12 @@ def usable(value: object) -> object:
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     if isinstance(value, FunctionType):
         library = (value.__module__ or "").partition(".")[0]
-        return MISSING if library in ARRAY_LIBRARIES else value
+        return MISSING if library in ARRAY_LIBRARIES or value.__module__ == LANGUAGE else value
     return MISSING
 
 
 def is_namesake(name: str, value: object) -> bool:
     """Whether `value` is what a library calls `name`, or is the dtype that tilex calls so."""
-    modules = [sys.modules.get(each) for each in (*NAMESAKES, "ml_dtypes")]
-    spellings = (name, DTYPES.get(name, name))
+    modules = [sys.modules.get(each) for each in (*NAMESAKES, "ml_dtypes", LANGUAGE)]
+    spellings = (name, "bool_" if name == "bool" else DTYPE_NAMES.get(name, name))
     return any(vars(m).get(each, MISSING) is value for m in modules if m for each in spellings)

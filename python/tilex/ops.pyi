@@ -179,6 +179,63 @@ class _Argmax(Kernel):
         out: _A | None = None,
     ) -> _A: ...
 
+@type_check_only
+class _Sort(Kernel):
+    def __call__(
+        self,
+        x: _A,
+        dim: int = -1,
+        descending: bool = False,
+        *,
+        values: _A | None = None,
+        indices: _A | None = None,
+        out: tuple[_A, _A] | None = None,
+    ) -> tuple[_A, _A]: ...
+
+@type_check_only
+class _Argsort(Kernel):
+    def __call__(
+        self,
+        x: _A,
+        dim: int = -1,
+        descending: bool = False,
+        *,
+        y: _A | None = None,
+        out: _A | None = None,
+    ) -> _A: ...
+
+@type_check_only
+class _Topk(Kernel):
+    def __call__(
+        self,
+        x: _A,
+        k: int,
+        dim: int = -1,
+        largest: bool = True,
+        *,
+        values: _A | None = None,
+        indices: _A | None = None,
+        out: tuple[_A, _A] | None = None,
+    ) -> tuple[_A, _A]: ...
+
+@type_check_only
+class _Cumsum(Kernel):
+    def __call__(self, x: _A, dim: int, *, y: _A | None = None, out: _A | None = None) -> _A: ...
+
+@type_check_only
+class _Sample(Kernel):
+    def __call__(
+        self,
+        logits: _A,
+        seed: Any,
+        temperature: float = 1.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        *,
+        y: _A | None = None,
+        out: _A | None = None,
+    ) -> _A: ...
+
 rmsnorm: _Rmsnorm
 layernorm: _Layernorm
 add_rmsnorm: _AddRmsnorm
@@ -195,6 +252,12 @@ rope: _Rope
 rope_interleaved: _RopeInterleaved
 route_topk: _RouteTopk
 route_top2: _RouteTop2
+sort: _Sort
+argsort: _Argsort
+topk: _Topk
+cumsum: _Cumsum
+cumprod: _Cumsum
+sample: _Sample
 take: _Take
 gather: _Gather
 index_select: _Gather

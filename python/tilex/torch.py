@@ -2,45 +2,53 @@
 
 from __future__ import annotations
 
-import inspect
+import json
 import math
 import re
 from typing import Any
 
 from . import _errors
+from ._gradients import Backward, library_backward
 from ._kernel import Kernel
 from ._operator import Operator
 from ._shapes import Shapes
-from ._signature import Parameter
+from ._signature import EMPTY, Parameter
 
 __all__ = ["register"]
 
 
-def register(kernel: Kernel, name: str | None = None) -> Any:
+def register(kernel: Kernel, name: str | None = None, backward: Kernel | None = None) -> Any:
     """Registers `kernel` as a custom operator with a shape function, and returns the operator.
 
     It takes the kernel's inputs and scalars, then by keyword any dim that no input determines.
-    It returns the `Out` tensors, and has no derivative in either mode.
+    It returns the `Out` tensors.
 
     Args:
         name: As `namespace::name`. The default is `tilex::` and the kernel's name. An operator of
             the same name is replaced.
+        backward: A kernel for the gradients. It takes any of the parameters of `kernel` by their
+            names, and `grad_y` for an output `y`. It writes `grad_x` for an input `x`. The
+            library's row kernels have their own.
     """
-    if not isinstance(kernel, Kernel):
-        raise _errors.TypeError("tilex.torch.register takes a kernel")
+    if not isinstance(kernel, Kernel) or not isinstance(backward, Kernel | None):
+        raise _errors.TypeError("tilex.torch.register takes a kernel, and another as `backward`")
     name = name or f"tilex::{kernel.__name__}"
     if not re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*", name, re.ASCII):
         raise _errors.ValueError(
             f"`{name}` cannot name an operator; write `namespace::name` in ASCII"
         )
-    bound = dict(kernel._recipe.settings)
-    parameters = [each for each in kernel._parameters if each.name not in bound]
-    shapes = Shapes(kernel.__name__, parameters, bound)
+    description = kernel._description
+    parameters = [each for each in description.parameters if each.bound is EMPTY]
+    shapes = Shapes(kernel, description, [each.name for each in parameters])
+    backward = backward or library_backward(kernel)
+    gradients = backward and Backward(description, backward._description)
     operator = define(kernel, name, parameters, shapes)
+    if backward and gradients:
+        operator.attach(gradients, register(backward, f"{name}_backward"))
     for position, each in enumerate(each for each in parameters if each.kind != "Out"):
         # A schema has no type for "a number or a tensor", so the number gets an overload.
         if each.kind == "ScalarOrIn":
-            number = each._replace(kind="Scalar", annotation=each.annotation.partition(" ")[0])
+            number = each._replace(kind="Scalar")
             changed = [number if other is each else other for other in parameters]
             overload = define(kernel, f"{name}.number", changed, shapes)
             operator.for_number = position, each.name, overload
@@ -64,7 +72,7 @@ def define(kernel: Kernel, name: str, parameters: list[Parameter], shapes: Shape
 
     def run(*arguments: Any, **dims: Any) -> Any:
         given = by_name(arguments, dims)
-        if shapes.is_operation or all(given[each].is_contiguous() for each in tensors):
+        if shapes.description.is_operation or all(given[each].is_contiguous() for each in tensors):
             return kernel(**given)
         # The strides must be the shape function's, also where tilex's rule differs from torch's.
         outputs = shapes.outputs(given, given[tensors[0]].device)
@@ -85,11 +93,12 @@ def schema(inputs: list[Parameter], dims: list[str], outputs: int) -> str:
     declared = []
     for position, each in enumerate(inputs):
         # torch allows no required parameter after an optional one.
-        is_optional = all(e.default is not inspect.Parameter.empty for e in inputs[position:])
+        is_optional = all(e.default is not EMPTY for e in inputs[position:])
         kind, default = schema_type(each, position), each.default
         # A schema cannot spell an infinity, so None stands for such a default too.
         if default is None or (isinstance(default, float) and not math.isfinite(default)):
             kind, default = f"{kind}?", None
+        default = json.dumps(default) if isinstance(default, str) else default
         declared.append(f"{kind} {each.name}={default}" if is_optional else f"{kind} {each.name}")
     if dims:
         declared += ["*", *(f"SymInt {dim}" for dim in dims)]
@@ -100,6 +109,6 @@ def schema(inputs: list[Parameter], dims: list[str], outputs: int) -> str:
 def schema_type(parameter: Parameter, position: int) -> str:
     if parameter.kind != "Scalar":
         return {"InOut": f"Tensor(a{position}!)", "Word": "str"}.get(parameter.kind, "Tensor")
-    if parameter.annotation in ("u8", "i8", "i16", "i32", "i64"):
+    if parameter.dtype in ("u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64"):
         return "SymInt"
-    return "bool" if parameter.annotation == "bool" else "Scalar"
+    return "bool" if parameter.dtype == "bool" else "Scalar"

@@ -84,6 +84,15 @@ fn describe(&Fault { kind, value, limit, position, .. }: &Fault) -> String {
         FaultKind::IndexTooLong => format!(
             "the index has length {value} on axis {position}, where what it indexes has only {limit}"
         ),
+        FaultKind::ShapeMismatch if position == 1 => format!(
+            "there are {value} elements here, but the new shape needs a multiple of {limit}"
+        ),
+        FaultKind::ShapeMismatch => {
+            format!("there are {value} elements here, but the new shape has {limit}")
+        }
+        FaultKind::BadCount => {
+            format!("`k` is {value}, but the axis has {limit} elements; give 0 to {limit}")
+        }
         FaultKind::Assertion if position == 1 => {
             format!("this assertion failed: its left side is {value}, and its right side {limit}")
         }

@@ -19,9 +19,13 @@ struct Function {
     reference: fn(f64) -> [f64; 2],
 }
 
-const FUNCTIONS: [Function; 7] = [
+const FUNCTIONS: [Function; 11] = [
     Function { name: "exp", allowed_ulps: 2.0, reference: exp_both_ways },
     Function { name: "log", allowed_ulps: 4.0, reference: log },
+    Function { name: "exp2", allowed_ulps: 2.0, reference: |x| [x.exp2(), (-x).exp2()] },
+    Function { name: "expm1", allowed_ulps: 4.0, reference: |x| [x.exp_m1(), (-x).exp_m1()] },
+    Function { name: "log2", allowed_ulps: 4.0, reference: |x| [x.log2(), (-x).log2()] },
+    Function { name: "log1p", allowed_ulps: 4.0, reference: |x| [x.ln_1p(), (-x).ln_1p()] },
     Function { name: "tanh", allowed_ulps: 4.0, reference: tanh },
     Function { name: "sigmoid", allowed_ulps: 4.0, reference: sigmoid },
     Function { name: "erf", allowed_ulps: 4.0, reference: erf },

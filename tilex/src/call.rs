@@ -11,6 +11,10 @@ const INLINE: usize = 8;
 
 type OutputType = (tilex_abi::DType, runtime::Shape);
 
+/// Gives the shape that a caller knows an output by, from its place among those that were left out and the
+/// shape that it has in the kernel that runs.
+pub(crate) type Relabel<'r> = &'r dyn Fn(usize, &[usize]) -> runtime::Shape;
+
 /// Arguments for a [`Kernel`], gathered in the manner of [`std::process::Command`]. It can be run
 /// any number of times.
 ///
@@ -72,19 +76,19 @@ impl<'a> Call<'a> {
     /// A run on the model of the 910B also fills in `counters`.
     #[inline]
     pub(crate) fn run_counting(&self, counters: &mut Option<Counters>) -> Result<Vec<Tensor>> {
-        self.resolved(|call, shape| {
+        self.resolved(|call, relabel| {
             if call.is_plain()
                 && let Some(outcome) = call.kernel.repeat(call.arguments())
             {
                 return outcome.map(|()| Vec::new());
             }
-            let mut outputs = call.fitted(|checked| call.kernel.run(checked, counters))?;
-            if let Some(shape) = shape
-                && let Some(Tensor(output)) = outputs.pop()
-            {
-                outputs.push(Tensor(output.reshape(shape).expect("it has as many elements")));
-            }
-            Ok(outputs)
+            let outputs = call.fitted(|checked| call.kernel.run(checked, counters))?;
+            let Some(relabel) = relabel else { return Ok(outputs) };
+            let reshape = |(place, Tensor(output))| {
+                let shape = relabel(place, output.shape());
+                Tensor(output.reshape(&shape).expect("it has as many elements"))
+            };
+            Ok(outputs.into_iter().enumerate().map(reshape).collect())
         })
     }
 
@@ -96,12 +100,16 @@ impl<'a> Call<'a> {
     /// The dtype and shape of each tensor that [`run`](Self::run) would return, for a caller that
     /// allocates its own.
     pub fn output_types(&self) -> Result<Vec<(DType, Vec<usize>)>> {
-        self.resolved(|call, shape| {
+        self.resolved(|call, relabel| {
             let publish = |types: &[OutputType]| {
-                let one = |(dtype, own): &OutputType| {
-                    (DType::from_abi(*dtype), shape.unwrap_or(own).to_vec())
+                let one = |(place, (dtype, own)): (usize, &OutputType)| {
+                    (
+                        DType::from_abi(*dtype),
+                        relabel
+                            .map_or_else(|| own.to_vec(), |relabel| relabel(place, own).to_vec()),
+                    )
                 };
-                types.iter().map(one).collect()
+                types.iter().enumerate().map(one).collect()
             };
             let (launch_cache, given) = (&call.kernel.launch_cache, call.arguments());
             if call.is_plain()
@@ -130,6 +138,9 @@ impl<'a> Call<'a> {
         };
         if tensors().all(|(_, view)| view.is_dense()) || self.kernel.operation.is_some() {
             return None;
+        }
+        if self.kernel.generic.is_some() {
+            return self.resolved(|call, _| Ok(call.output_order(name, shape))).ok().flatten();
         }
         let parameters = &self.kernel.signature().parameters;
         let declared = |position: usize| match &parameters[position].kind {
@@ -166,19 +177,22 @@ impl<'a> Call<'a> {
         })
     }
 
-    /// Lends `work` this call or, for an operation of the library, the call of the kernel that it
-    /// comes to, with the shape that its caller knows the output by.
+    /// Lends `work` this call or, for an operation of the library or a generic kernel, the call of the ordinary
+    /// kernel that it comes to.
     #[inline]
     pub(crate) fn resolved<T>(
         &self,
-        work: impl FnOnce(&Call, Option<&[usize]>) -> Result<T>,
+        work: impl FnOnce(&Call, Option<Relabel>) -> Result<T>,
     ) -> Result<T> {
-        match (&self.mistake, &self.kernel.operation) {
-            (Some(mistake), _) => Err(mistake.clone()),
-            (None, None) => work(self, None),
-            (None, Some(operation)) => {
-                operation
-                    .resolve(self.arguments(), &self.dims, |call, shape| work(call, Some(shape)))
+        let (given, dims) = (self.arguments(), &self.dims);
+        match (&self.mistake, &self.kernel.operation, &self.kernel.generic) {
+            (Some(mistake), ..) => Err(mistake.clone()),
+            (None, None, None) => work(self, None),
+            (None, Some(operation), _) => {
+                operation.resolve(given, dims, |call, relabel| work(call, Some(relabel)))
+            }
+            (None, _, Some(generic)) => {
+                generic.resolve(given, dims, |call, relabel| work(call, Some(relabel)))
             }
         }
     }
@@ -214,7 +228,7 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    fn arguments(&self) -> &[runtime::Argument<'a>] {
+    pub(crate) fn arguments(&self) -> &[runtime::Argument<'a>] {
         self.few.get(..self.kernel.parameters().len()).unwrap_or(&self.many)
     }
 
@@ -232,7 +246,8 @@ impl<'a> Call<'a> {
     fn pass_dim(&mut self, name: &str, argument: runtime::Argument) -> &mut Self {
         let signature = self.kernel.signature();
         let dims = || signature.dims.iter().map(|dim| dim.name.as_str());
-        match (dims().find(|&dim| dim == name), argument) {
+        let of_output = || self.kernel.generic.as_ref()?.output_dim(name);
+        match (dims().find(|&dim| dim == name).or_else(of_output), argument) {
             (Some(dim), runtime::Argument::Number(Number::Int(size))) => {
                 self.dims.push((dim, size));
             }

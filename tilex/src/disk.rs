@@ -25,10 +25,11 @@ pub enum Question<'a> {
 impl Disk {
     pub const OFF: Self = Self(None);
 
-    /// For the kernel at `position` in `code`, which holds its helpers too.
-    pub fn new(code: &str, position: usize) -> Self {
+    /// For the kernel at `position` in `code`, which holds its helpers too, or for an instance of that.
+    pub fn new(code: &str, position: usize, declared: &tilex_xir::Declaration) -> Self {
         let build = Key::builder().part(env!("TILEX_BUILD"));
-        Self(Some(build.part(code).part(position.to_le_bytes())))
+        let instance = format!("{:?}", (&declared.signature, &declared.literals));
+        Self(Some(build.part(code).part(position.to_le_bytes()).part(instance)))
     }
 
     /// It is opened for each use, so that a kernel holds no descriptor and follows the environment.

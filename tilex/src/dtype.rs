@@ -5,6 +5,7 @@ use crate::{Error, ErrorKind};
 use half::{bf16, f16};
 use std::fmt;
 use std::str::FromStr;
+use tilex_abi::{f8e4m3, f8e5m2};
 
 /// A Rust type that a tensor can hold: one for each [`DType`].
 pub trait Element: sealed::Sealed {}
@@ -66,6 +67,16 @@ dtypes! {
     F32: f32,
     /// IEEE 754 double precision.
     F64: f64,
+    /// Unsigned 16-bit integer.
+    U16: u16,
+    /// Unsigned 32-bit integer.
+    U32: u32,
+    /// Unsigned 64-bit integer.
+    U64: u64,
+    /// PyTorch's `float8_e4m3fn`.
+    F8E4M3: f8e4m3,
+    /// PyTorch's `float8_e5m2`.
+    F8E5M2: f8e5m2,
 }
 
 impl DType {

@@ -2,10 +2,12 @@
 
 use crate::compile::pass;
 use crate::{Error, Result, Source};
+use once_cell::race::OnceBox;
+use std::io::Write;
 use tilex_abi::{Role, Scalar};
 use tilex_runtime::{self as runtime, Launch};
 use tilex_xir::interp::{self, Argument};
-use tilex_xir::ir::{Kernel, ParamKind};
+use tilex_xir::ir::{Kernel, ParamData, ParamKind};
 
 enum Operand {
     Scalar(Scalar),
@@ -13,15 +15,45 @@ enum Operand {
     Output(Vec<u8>),
 }
 
+static PRINTER: OnceBox<fn(&str)> = OnceBox::new();
+
+/// Sends the lines that kernels print somewhere else than to standard output.
+#[doc(hidden)]
+pub fn set_printer(printer: fn(&str)) {
+    PRINTER.get_or_init(|| Box::new(printer));
+}
+
+fn print(line: &str) {
+    // A reader that has gone away is no reason to stop the kernel.
+    PRINTER
+        .get()
+        .map_or_else(|| drop(writeln!(std::io::stdout(), "{line}")), |printer| printer(line));
+}
+
 pub fn interpret(source: &Source, kernel: &Kernel, launch: &Launch) -> Result<()> {
     with_dense_copies(kernel, launch, |arguments| {
-        let run = || interp::run(kernel, launch.call().dims(), arguments);
-        pass("the interpreter", run)?.map_err(|error| {
-            source.locate(match error {
-                interp::Error::Fault(fault) => runtime::Error::Fault(fault),
-                interp::Error::TooLarge => runtime::Error::Memory(error.to_string()),
-            })
-        })
+        let run = || interp::run_printing(kernel, launch.call().dims(), arguments, &print);
+        pass("the interpreter", run)?.map_err(|error| located(source, error))
+    })
+}
+
+/// For a launch whose outputs are all empty.
+pub fn check_sizes(source: &Source, kernel: &Kernel, launch: &Launch) -> Result<()> {
+    let argument = |(parameter, param): (usize, &ParamData)| match param.kind {
+        ParamKind::Scalar => launch.scalar(parameter).map(Argument::Scalar),
+        _ => Ok(Argument::Input(&[])),
+    };
+    let arguments: runtime::Result<Vec<_>> =
+        kernel.params.values().enumerate().map(argument).collect();
+    let mut arguments = arguments.map_err(Error::runtime)?;
+    let run = || interp::check_sizes(kernel, launch.call().dims(), &mut arguments);
+    pass("the interpreter", run)?.map_err(|error| located(source, error))
+}
+
+fn located(source: &Source, error: interp::Error) -> Error {
+    source.locate(match error {
+        interp::Error::Fault(fault) => runtime::Error::Fault(fault),
+        interp::Error::TooLarge => runtime::Error::Memory(error.to_string()),
     })
 }
 

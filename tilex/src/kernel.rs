@@ -7,8 +7,9 @@ use crate::codegen::{Generator, Product};
 use crate::compile::{Job, Planning, Stages, pass};
 use crate::disk::Disk;
 use crate::export::{Assembled, assemble};
+use crate::generic::Generic;
 use crate::hot::HotShapes;
-use crate::interpret::interpret;
+use crate::interpret::{check_sizes, interpret};
 use crate::operations::Operation;
 use crate::typed::{Origin, Typed};
 use crate::wording::list;
@@ -23,6 +24,7 @@ use tilex_backends::aot::Symbol;
 use tilex_backends::{Target, packet};
 use tilex_planner::{Effort, Forced};
 use tilex_runtime::{self as runtime, Launch, LaunchCache, Threads};
+use tilex_xir::Declaration;
 
 /// Work is cut for at most so many threads, and for exported code whose options name none, for so many.
 const MOST_PLANNED_THREADS: usize = 16;
@@ -55,6 +57,8 @@ pub struct Kernel {
     pub(crate) launch_cache: LaunchCache,
     /// If it is one, each call picks another kernel, and only `parameters` describes the calls.
     pub(crate) operation: Option<Box<Operation>>,
+    /// Likewise.
+    pub(crate) generic: Option<Box<Generic>>,
 }
 
 /// A form in which [`Kernel::emit`] can show a kernel. These are for reading, and may change
@@ -86,12 +90,26 @@ impl Kernel {
             return Ok(Self { parameters, operation, ..kernel });
         }
         let position = source.choose()?;
-        let declared = &source.module()?.kernels()[position];
+        Self::declared(source, position, source.module()?.kernels()[position].clone(), options)
+    }
+
+    /// For the kernel at `position` in `source`, or for an instance of that.
+    pub(crate) fn declared(
+        source: &Source,
+        position: usize,
+        declared: Declaration,
+        options: &Options,
+    ) -> Result<Self> {
+        let generic = declared
+            .template
+            .as_ref()
+            .map(|template| Generic::new(source, position, template, options))
+            .transpose()?;
         let signature = Arc::new(declared.signature.clone());
-        let describe = |parameter| Parameter::new(&signature, parameter);
+        let describe = |parameter| Parameter::new(&declared, parameter);
         let disk = match options.skips_disk || options.backend == Backend::Interp {
             true => Disk::OFF,
-            false => Disk::new(source.code(), position),
+            false => Disk::new(source.code(), position, &declared),
         };
         let built_in = options.chosen_target()?;
         let target = match &built_in {
@@ -107,10 +125,15 @@ impl Kernel {
             options.wait_to_specialise()?.filter(|_| matches!(planning, Planning::Search(_)));
         let kernel = Self {
             doc: declared.docstring.clone(),
-            parameters: signature.parameters.iter().map(describe).collect(),
-            bindings: options.bindings(&signature)?,
+            parameters: (0..signature.parameters.len()).map(describe).collect(),
+            bindings: generic.as_ref().map_or(options, Generic::options).bindings(&signature)?,
             assumed: Addressing::dense(&signature),
-            origin: Origin { source: source.clone(), position, signature, disk },
+            origin: Origin {
+                source: source.clone(),
+                declared: Arc::new(declared),
+                signature,
+                disk,
+            },
             planning,
             backend: options.backend,
             is_for_ascend: options.is_for_ascend(),
@@ -126,11 +149,17 @@ impl Kernel {
             hot: HotShapes::new(wait),
             launch_cache: LaunchCache::default(),
             operation: None,
+            generic: generic.map(Box::new),
         };
-        if kernel.bindings.dtype_variables.iter().all(Option::is_some) {
+        if kernel.generic.is_none() && kernel.bindings.dtype_variables.iter().all(Option::is_some) {
             kernel.typed_by_default()?;
         }
         Ok(kernel)
+    }
+
+    /// Itself or, if it is generic, the instance that [`explain`](Self::explain) describes.
+    pub(crate) fn into_ordinary(mut self) -> Result<Self> {
+        self.generic.take().map_or(Ok(self), |generic| generic.into_assumed())
     }
 
     /// The name after `def`.
@@ -158,6 +187,9 @@ impl Kernel {
     /// Finds any mistake in the body or the plan, under the assumptions of
     /// [`explain`](Self::explain).
     pub fn check(&self) -> Result<()> {
+        if let Some(generic) = &self.generic {
+            return generic.without_tensors()?.check();
+        }
         let typed = self.typed_by_default()?;
         match self.backend {
             _ if self.is_for_ascend => ascend::plan(typed, &typed.bindings.dims).map(drop),
@@ -167,8 +199,11 @@ impl Kernel {
     }
 
     /// The plan for row-major tensors that do not overlap, and why. An open dtype variable is taken
-    /// to be `f32`, or `i64` where it serves as an index. See also [`Call::explain`].
+    /// to be `f32`, or `i64` where it serves as an index, and a `...` to be two axes. See also [`Call::explain`].
     pub fn explain(&self) -> Result<Report> {
+        if let Some(generic) = &self.generic {
+            return generic.without_tensors()?.explain();
+        }
         let typed = self.typed_by_default()?;
         self.inspect(typed, &self.assumed, |stages| Ok(self.report(&typed.bindings, stages)))
     }
@@ -176,6 +211,9 @@ impl Kernel {
     /// The kernel at one stage of compilation, under the assumptions of [`explain`](Self::explain).
     /// With a [symbol](Options::symbol), this is the code that [`export`](Self::export) gives.
     pub fn emit(&self, form: Emit) -> Result<String> {
+        if let Some(generic) = &self.generic {
+            return generic.without_tensors()?.emit(form);
+        }
         let xir = self.typed_by_default()?.xir()?;
         let (generator, product) = match form {
             Emit::Xir => return pass("the printer", || xir.to_string()),
@@ -201,6 +239,9 @@ impl Kernel {
     /// Compiles ahead of time, to an object and a C header that need nothing of tilex. The code is
     /// for row-major tensors, and dtypes are as [`explain`](Self::explain) takes them.
     pub fn export(&self) -> Result<Object> {
+        if let Some(generic) = &self.generic {
+            return generic.without_tensors()?.export();
+        }
         let generator = Generator::of(self.backend);
         let assembled = self.assemble(generator)?;
         let bytes = generator.make(Product::Object, &assembled.module, &assembled.target)?;
@@ -227,10 +268,15 @@ impl Kernel {
 
     /// Whether [`Options::set`] gave the parameter its value.
     pub(crate) fn is_bound(&self, parameter: usize) -> bool {
-        match &self.operation {
-            Some(operation) => operation.is_bound(parameter),
-            None => self.bindings.parameters[parameter].is_some(),
+        match (&self.operation, &self.generic) {
+            (Some(operation), _) => operation.bound(parameter).is_some(),
+            (_, Some(generic)) if generic.bound(parameter).is_some() => true,
+            _ => self.bindings.parameters[parameter].is_some(),
         }
+    }
+
+    pub(crate) fn declaration(&self) -> &Declaration {
+        &self.origin.declared
     }
 
     pub(crate) fn source(&self) -> &Source {
@@ -253,7 +299,7 @@ impl Kernel {
         let typed = self.typed(call.dtype_variables())?;
         let launch = self.prepare(typed, call)?;
         match self.backend {
-            _ if launch.is_empty() => {}
+            _ if launch.is_empty() => check_sizes(self.source(), typed.xir()?, &launch)?,
             Backend::Interp => interpret(self.source(), typed.xir()?, &launch)?,
             Backend::AscendSim => *counters = Some(ascend::simulate(typed, &launch)?),
             Backend::Llvm | Backend::Cranelift => self.run_compiled(typed, &launch)?,
@@ -363,6 +409,9 @@ impl Kernel {
     }
 
     pub(crate) fn typed_by_default(&self) -> Result<&Typed> {
+        if let Some(generic) = &self.generic {
+            return generic.without_tensors()?.typed_by_default();
+        }
         if let Some(dtypes) =
             self.bindings.dtype_variables.iter().copied().collect::<Option<Vec<_>>>()
         {

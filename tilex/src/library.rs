@@ -16,7 +16,9 @@ const FILES: &[(&str, &str)] = embed![
     "kernels/softmax.tile",
     "kernels/activations.tile",
     "kernels/rope.tile",
-    "kernels/routing.tile"
+    "kernels/routing.tile",
+    "kernels/order.tile",
+    "kernels/gradients.tile"
 ];
 
 /// The source of the [operations](crate::operations).
@@ -28,6 +30,12 @@ const MOVED: &[(&str, &str, &str)] = &[("layernorm", "12:31-12:44", "32:24-32:35
 
 /// Brings a stored plan up to date, if it is for a kernel of the library.
 pub(crate) fn migrate(plan: &mut Plan, source: &Source, kernel: &str) {
+    if std::mem::replace(&mut plan.version, Plan::VERSION) == 1 && source.code() == OPERATIONS.1 {
+        plan.rename_places(&|place| {
+            operation_place(source.selected().unwrap_or(kernel), place)
+                .unwrap_or_else(|| place.into())
+        });
+    }
     let is_ours = || FILES.iter().any(|&(_, code)| code == source.code());
     for &(_, old, new) in MOVED.iter().filter(|(name, ..)| *name == kernel && is_ours()) {
         for choice in plan.phases.iter_mut().flat_map(|phase| &mut phase.choices) {
@@ -39,6 +47,28 @@ pub(crate) fn migrate(plan: &mut Plan, source: &Source, kernel: &str) {
             }
         }
     }
+}
+
+/// Where a place of a version 1 plan is now, in the operation `kernel`. Its source then had a digit for `dim`,
+/// literals for its other options, and no variant of its own.
+fn operation_place(kernel: &str, place: &str) -> Option<String> {
+    let (span, number) = place.split_at(place.find('#').unwrap_or(place.len()));
+    let numbers: Vec<usize> =
+        span.split([':', '-']).map(|each| each.parse().ok()).collect::<Option<_>>()?;
+    let [line, column, _, end] = numbers[..] else { return None };
+    let line = line
+        + match kernel {
+            "_index_add" => 32,
+            "_repeat_interleave" => 26,
+            _ => 0,
+        };
+    let text = OPERATIONS.1.lines().nth(line.checked_sub(1)?)?;
+    let end = match end > text.find("axis=")? {
+        false => end,
+        true if kernel == "scatter_reduce" => text.len() + 1,
+        true => end + "dim".len() - 1,
+    };
+    Some(format!("{line}:{column}-{line}:{end}{number}"))
 }
 
 /// The names that [`Source::library`] takes.

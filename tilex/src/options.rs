@@ -209,7 +209,7 @@ impl Options {
         Ok(bindings)
     }
 
-    /// For an operation, whose kernels differ in their dims.
+    /// For an operation or a generic kernel, whose instances differ in their dims.
     pub(crate) fn ignoring_unknown(self) -> Self {
         Self { ignores_unknown: true, ..self }
     }
@@ -219,6 +219,10 @@ impl Options {
             Some((name, _)) => Err(unknown(kernel, name, known)),
             None => Ok(()),
         }
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.settings.iter().map(|(name, _)| name.as_str())
     }
 
     pub(crate) fn setting(&self, name: &str) -> Option<Setting> {
@@ -265,7 +269,13 @@ fn bind(signature: &Signature, bindings: &mut Bindings, name: &str, value: Setti
         }
     } else if let Some(variable) = signature.dtype_variables.iter().position(|each| each == name) {
         let Constant::DType(dtype) = value.0 else {
-            return refuse(ErrorKind::Type, "a dtype variable, and takes a dtype such as f32");
+            return refuse(
+                ErrorKind::Type,
+                &format!(
+                    "a dtype variable, and takes one of {}",
+                    crate::wording::list(tilex_abi::DType::ALL)
+                ),
+            );
         };
         bindings.dtype_variables[variable] = Some(dtype.to_abi());
     } else if let Some(parameter) = signature.parameters.iter().position(is_scalar_named) {

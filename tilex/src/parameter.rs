@@ -2,7 +2,9 @@
 
 use crate::wording::list;
 use std::fmt;
-use tilex_abi::{self as abi, DTypeSpec, Role, Signature};
+use tilex_abi::{self as abi, DTypeSpec, Role};
+use tilex_xir::Declaration;
+use tilex_xir::template::Form;
 
 /// One parameter of a [`Kernel`](crate::Kernel). It prints as it is declared: `eps: f32 = 1e-5`.
 #[derive(Clone, Debug)]
@@ -27,7 +29,7 @@ pub enum ParameterKind {
     Scalar,
     /// A number, or a tensor that is only read: the `repeats` of `repeat_interleave`.
     ScalarOrIn,
-    /// One of a few words: the `reduce` of `scatter_reduce`.
+    /// A word, such as the `reduce` of `scatter_reduce`.
     Word,
 }
 
@@ -42,20 +44,43 @@ impl Parameter {
         self.kind
     }
 
-    pub(crate) fn new(signature: &Signature, parameter: &abi::Parameter) -> Self {
+    pub(crate) fn new(declared: &Declaration, position: usize) -> Self {
+        let (signature, template) = (&declared.signature, declared.template.as_ref());
+        let (parameter, form) = (
+            &signature.parameters[position],
+            template.map_or(&Form::Plain, |template| &template.forms[position]),
+        );
         let dtype = match parameter.dtype {
             DTypeSpec::Fixed(dtype) => dtype.name(),
             DTypeSpec::Variable(variable) => &signature.dtype_variables[variable],
         };
-        let (kind, annotation, default) = match &parameter.kind {
-            abi::ParameterKind::Scalar { default } => {
+        let (kind, annotation, default) = match (&parameter.kind, form) {
+            (_, Form::Word(default)) => (
+                ParameterKind::Word,
+                "str".into(),
+                default.as_ref().map(|word| format!("{word:?}")),
+            ),
+            (abi::ParameterKind::Scalar { default }, _) => {
                 (ParameterKind::Scalar, dtype.into(), default.map(|number| number.to_string()))
             }
-            abi::ParameterKind::Tensor { role, shape } => {
-                let star = if signature.batch_of(shape).is_some() { "*" } else { "" };
-                let axes = list(shape.iter().map(|axis| signature.formula(axis)));
-                let axes = if shape.is_empty() { "()" } else { &axes };
-                let tensor = format!("{dtype}[{star}{axes}]");
+            (abi::ParameterKind::Tensor { role, shape }, _) => {
+                let is_starred = |dim: usize| {
+                    signature.dims[dim].is_batch
+                        || template.is_some_and(|template| template.groups.contains(&dim))
+                };
+                let spell = |axis: &abi::Size| {
+                    format!(
+                        "{}{}",
+                        if axis.as_dim().is_some_and(is_starred) { "*" } else { "" },
+                        signature.formula(axis)
+                    )
+                };
+                let mut axes = Vec::from_iter(shape.iter().map(spell));
+                if let Form::AnyRank(at) = form {
+                    axes.insert(*at, "...".into());
+                }
+                let tensor =
+                    format!("{dtype}[{}]", if axes.is_empty() { "()".into() } else { list(axes) });
                 match role {
                     Role::In => (ParameterKind::In, tensor, None),
                     Role::Out => (ParameterKind::Out, format!("Out[{tensor}]"), None),
@@ -70,10 +95,10 @@ impl Parameter {
         name: &str,
         kind: ParameterKind,
         annotation: &str,
-        default: Option<&str>,
+        default: Option<String>,
     ) -> Self {
         let (name, annotation) = (name.into(), annotation.into());
-        Self { name, kind, annotation, default: default.map(String::from) }
+        Self { name, kind, annotation, default }
     }
 
     pub(crate) fn annotation(&self) -> &str {

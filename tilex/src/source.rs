@@ -10,9 +10,10 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
-use tilex_abi::limits;
+use tilex_abi::{DType, FaultKind, limits};
 use tilex_xir::ir::Site;
-use tilex_xir::{Diagnostic, Module};
+use tilex_xir::template::Instance;
+use tilex_xir::{Declaration, Diagnostic, Module};
 
 /// Text in the tile language, and which of its kernels is meant.
 #[derive(Clone)]
@@ -87,6 +88,18 @@ impl Source {
         })
     }
 
+    /// As [`Module::instantiate`].
+    pub(crate) fn instantiate(
+        &self,
+        position: usize,
+        instance: &Instance,
+        dtypes: &mut [Option<DType>],
+    ) -> Result<Declaration> {
+        let module = self.module()?;
+        pass("the front end", || module.instantiate(position, instance, dtypes))?
+            .map_err(|diagnostic| self.render(ErrorKind::Source, &diagnostic))
+    }
+
     pub(crate) fn selected(&self) -> Option<&str> {
         self.selected.as_deref()
     }
@@ -128,7 +141,14 @@ impl Source {
         let tilex_runtime::Error::Fault(fault) = error else { return Error::runtime(error) };
         let (line, column, plain) = (fault.line, fault.column, Error::runtime(error));
         let site = Site { line, column, end_line: line, end_column: column + 1 };
-        self.render(plain.kind(), &Diagnostic::new(site, plain.to_string()))
+        let said = self
+            .module()
+            .ok()
+            .filter(|_| fault.kind == FaultKind::Assertion)
+            .and_then(|module| module.message_at(line, column));
+        let message =
+            said.map_or_else(|| plain.to_string(), |said| format!("{}; {plain}", one_line(said)));
+        self.render(plain.kind(), &Diagnostic::new(site, message))
     }
 }
 

@@ -12,14 +12,13 @@ use tilex_abi::{Addressing, Bindings, Signature};
 use tilex_ascend::model::Simulator;
 use tilex_planner::{Effort, partition};
 use tilex_runtime::{self as runtime, Code, Executable};
-use tilex_xir::{analysis, ir};
+use tilex_xir::{Declaration, analysis, ir};
 
 /// Where a kernel comes from.
 #[derive(Clone)]
 pub struct Origin {
     pub source: Source,
-    /// The kernel's place among the source's.
-    pub position: usize,
+    pub declared: Arc<Declaration>,
     pub signature: Arc<Signature>,
     pub disk: Disk,
 }
@@ -27,7 +26,7 @@ pub struct Origin {
 impl Origin {
     pub fn elaborate(&self, bindings: &Bindings) -> Result<ir::Kernel> {
         let module = self.source.module()?;
-        let xir = pass("the front end", || module.elaborate(self.position, bindings))?
+        let xir = pass("the front end", || module.elaborate_declared(&self.declared, bindings))?
             .map_err(|diagnostic| self.source.render(ErrorKind::Source, &diagnostic))?;
         verified("the front end", xir)
     }
@@ -107,6 +106,7 @@ impl Typed {
         })?;
         let (object, phases) = answer.split_last_chunk().expect("it ends with the count");
         let code = Code::load(object).map_err(Error::runtime)?;
+        code.announce(&self.origin.signature.name);
         let (signature, bindings) = (self.origin.signature.clone(), self.bindings.clone());
         let (addressing, phases) = (job.addressing.clone(), usize::from_le_bytes(*phases));
         // SAFETY: this build compiled the object from exactly these, for a target that runs here:

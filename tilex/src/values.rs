@@ -1,6 +1,5 @@
 //! What a name can be given: in a call, or once and for all in the options.
 
-use crate::operations::REDUCTIONS;
 use crate::{DType, Error, ErrorKind, Tensor, View};
 use std::fmt;
 use std::str::FromStr;
@@ -13,7 +12,7 @@ use tilex_runtime::{self as runtime, with_default_floats};
 pub struct Argument<'a>(pub(crate) runtime::Argument<'a>);
 
 /// What [`Options::set`](crate::Options::set) takes: a [`DType`], a number or a `bool`. It parses
-/// from text such as `bf16`, `4096`, `1e-6` or `True`, and from a `reduce` of `scatter_reduce`.
+/// from text such as `bf16`, `4096`, `1e-6` or `True`, and from a word such as `amax`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Setting(pub(crate) Constant);
 
@@ -21,8 +20,11 @@ pub struct Setting(pub(crate) Constant);
 pub(crate) enum Constant {
     Number(Number),
     DType(DType),
-    Word(&'static str),
+    Word(Word),
 }
+
+/// Held in place, so that a setting is `Copy`.
+pub(crate) type Word = arrayvec::ArrayString<64>;
 
 impl<'a> From<View<'a>> for Argument<'a> {
     #[inline]
@@ -72,8 +74,8 @@ numbers! {
     bool => Number::Bool;
     i32, u32 => |value| Number::Int(i64::from(value));
     i64 => Number::Int;
-    // Past `i64::MAX` it must not wrap to something that an integer parameter would accept.
-    usize => |value| i64::try_from(value).map_or(Number::Float(value as f64), Number::Int);
+    u64 => Number::from;
+    usize => |value| Number::from(value as u64);
     f32 => |value| Number::Float(with_default_floats(|| f64::from(value)));
     f64 => Number::Float;
 }
@@ -86,16 +88,19 @@ impl FromStr for Setting {
             "True" | "true" => Some(true.into()),
             "False" | "false" => Some(false.into()),
             text => (text.parse::<i64>().map(Self::from).ok())
+                .or_else(|| text.parse::<u64>().map(Self::from).ok())
                 .or_else(|| with_default_floats(|| text.parse::<f64>()).map(Self::from).ok())
                 .or_else(|| text.parse::<DType>().map(Self::from).ok())
                 .or_else(|| {
-                    let (word, _) = REDUCTIONS.into_iter().find(|&(word, _)| word == text)?;
-                    Some(Self(Constant::Word(word)))
+                    let is_word = !text.is_empty()
+                        && text.chars().all(|each| each.is_alphanumeric() || each == '_');
+                    Word::from(text).ok().filter(|_| is_word).map(|word| Self(Constant::Word(word)))
                 }),
         };
         setting.ok_or_else(|| {
             let dtypes = crate::wording::list(tilex_abi::DType::ALL);
-            let message = format!("`{text}` is not a number, True, False or a dtype ({dtypes})");
+            let message =
+                format!("`{text}` is not a number, True, False, a word or a dtype ({dtypes})");
             Error::new(ErrorKind::Value, message)
         })
     }

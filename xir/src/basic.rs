@@ -5,7 +5,7 @@
 
 use tilex_abi::{DType, Scalar};
 
-/// A basic operation. Operands share one dtype unless noted. `f16` and `bf16` take part only in
+/// A basic operation. Operands share one dtype unless noted. Narrow floats take part only in
 /// `Select`, `Convert` and `Bitcast`, and `bool` only in those, `Eq`, `Ne` and the logic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Prim {
@@ -35,7 +35,7 @@ pub enum Prim {
     Not,
     /// The amount counts modulo the width, in all three shifts.
     Shl,
-    /// Shifts the sign in, except for `u8`.
+    /// Shifts the sign in, if the dtype has one.
     Shr,
     /// Shifts zeros in.
     ShrLogical,
@@ -81,8 +81,8 @@ impl Prim {
     #[inline(always)]
     fn evaluate_integer(self, args: &[Scalar]) -> Scalar {
         let dtype = args[0].dtype();
-        let (a, b) = (args[0].as_i64(), args[args.len() - 1].as_i64());
-        let amount = b & (8 * dtype.size() as i64 - 1);
+        let (a, b) = (args[0].as_i128(), args[args.len() - 1].as_i128());
+        let amount = b & (8 * dtype.size() as i128 - 1);
         let result = match self {
             Self::Add => a.wrapping_add(b),
             Self::Sub => a.wrapping_sub(b),
@@ -99,14 +99,14 @@ impl Prim {
             Self::Not => !a,
             Self::Shl => a << amount,
             Self::Shr => a >> amount,
-            Self::ShrLogical => (args[0].bits() >> amount) as i64,
+            Self::ShrLogical => (args[0].bits() >> amount).into(),
             Self::Eq => return Scalar::bool(a == b),
             Self::Ne => return Scalar::bool(a != b),
             Self::Lt => return Scalar::bool(a < b),
             Self::Le => return Scalar::bool(a <= b),
             _ => panic!("{self:?} is not defined on {dtype}"),
         };
-        Scalar::int(dtype, result)
+        Scalar::int(dtype, result as i64)
     }
 }
 
@@ -151,8 +151,7 @@ fn convert(value: Scalar, to: DType) -> Scalar {
     match (value.dtype().is_float(), to) {
         (true, _) if to.is_float() => Scalar::float(to, value.as_f64()),
         (true, _) => Scalar::int(to, value.as_f64() as i64),
-        // Through f64, a large i64 would round twice.
-        (false, DType::F32) => Scalar::from_bits(to, (value.as_i64() as f32).to_bits().into()),
+        (false, DType::F32) => value.integer_to_f32(),
         (false, DType::F64) => Scalar::float(to, value.as_f64()),
         (false, _) => Scalar::int(to, value.as_i64()),
     }

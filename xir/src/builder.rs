@@ -119,7 +119,7 @@ impl Builder {
         };
         let reusable = match &op {
             Op::Load { tensor, .. } => self.kernel.is_constant(*tensor),
-            Op::Store { .. } | Op::Insert { .. } | Op::Blank(_) => false,
+            Op::Store { .. } | Op::Insert { .. } | Op::Blank(_) | Op::Print { .. } => false,
             op => op.blocks().is_empty(),
         };
         if reusable && let Some(&inst) = self.reusable.get(&op) {
@@ -192,7 +192,9 @@ impl Builder {
             Op::Size(sym) if let Some(size) = sym.as_constant() => {
                 Err(Op::Const(Scalar::int(DType::I64, size)))
             }
-            Op::Map(Elementwise::Cast(dtype), args) if self.ty(args[0]).dtype == *dtype => {
+            Op::Map(Elementwise::Cast(dtype) | Elementwise::Bitcast(dtype), args)
+                if self.ty(args[0]).dtype == *dtype =>
+            {
                 Ok(args[0])
             }
             Op::Map(function, args) => {

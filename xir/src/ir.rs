@@ -5,9 +5,13 @@
 
 mod index;
 mod map;
+mod order;
+mod reshape;
 
 pub use index::{Combine, Indices, Scatter};
 pub use map::IndexMap;
+pub use order::{Scan, Sort};
+pub use reshape::Reshape;
 
 use crate::elementwise::Elementwise;
 use crate::sym::Sym;
@@ -209,7 +213,7 @@ impl ReduceKind {
     pub fn identity(self, dtype: DType) -> Scalar {
         let float = |value| Scalar::float(dtype, value);
         let sign_bit = 1 << (8 * dtype.size() - 1);
-        let unsigned = matches!(dtype, DType::U8 | DType::Bool);
+        let unsigned = dtype.is_unsigned() || dtype == DType::Bool;
         let least = if unsigned { 0 } else { sign_bit };
         match (self, dtype.is_float()) {
             (Self::Sum, true) => float(-0.0),
@@ -356,7 +360,15 @@ pub enum Op {
         at: Vec<Subscript>,
         value: Value,
     },
+    Reshape(Reshape),
+    /// Tiles that differ only in their lengths along `axis`, one after another along it.
+    Concatenate {
+        tiles: Vec<Value>,
+        axis: usize,
+    },
     Reduce(Reduce),
+    Scan(Scan),
+    Sort(Sort),
     /// The elements of `tile` at the positions along `axis` that `index` gives, a negative one
     /// counting from the end. An index of the tile's rank gives the result its shape, and may be
     /// shorter than the tile on the other axes. One of rank 1 is shared by all other axes.
@@ -389,6 +401,11 @@ pub enum Op {
         at: Vec<Subscript>,
     },
     Check(Check),
+    /// A line for the interpreter to show: each of `values` stands between two of `texts`.
+    Print {
+        texts: Vec<String>,
+        values: Vec<Value>,
+    },
     /// Runs `body` for `0..count`, in order; a negative count means no trips. The body's parameters
     /// are the `i64` counter and the carried values; it yields their next values.
     For {
@@ -425,7 +442,14 @@ impl Op {
         let (values, syms): (Vec<&mut Value>, Vec<&mut Sym>) = match self {
             Self::Const(_) | Self::Arg(_) => (vec![], vec![]),
             Self::Size(sym) | Self::Iota(sym) => (vec![], vec![sym]),
-            Self::Map(_, args) => (args.iter_mut().collect(), vec![]),
+            Self::Map(_, args)
+            | Self::Concatenate { tiles: args, .. }
+            | Self::Print { values: args, .. } => (args.iter_mut().collect(), vec![]),
+            Self::Reshape(Reshape { tile, lengths, .. }) => {
+                (vec![tile], lengths.iter_mut().collect())
+            }
+            Self::Scan(Scan { value, .. }) => (vec![value], vec![]),
+            Self::Sort(Sort { value, count, .. }) => (vec![value], vec![count]),
             Self::Broadcast { value, shape, .. } => (vec![value], shape.iter_mut().collect()),
             Self::Blank(ty) => (vec![], ty.shape.iter_mut().collect()),
             Self::Load { at, .. } | Self::Prefetch { at, .. } => (vec![], subscripts(at)),
@@ -549,8 +573,26 @@ impl Kernel {
                 }
                 ty
             }
+            Op::Reshape(reshape) => like(reshape.tile, reshape.shape(&self.ty(reshape.tile).shape)),
+            Op::Concatenate { tiles, axis } => {
+                let mut ty = self.ty(tiles[0]).clone();
+                ty.shape[*axis] = tiles
+                    .iter()
+                    .fold(0.into(), |sum: Sym, &tile| sum + &self.ty(tile).shape[*axis]);
+                ty
+            }
+            Op::Scan(scan) => self.ty(scan.value).clone(),
+            Op::Sort(sort) => {
+                let mut shape = self.ty(sort.value).shape.clone();
+                shape[sort.axis] = sort.count.clone();
+                Type { dtype: DType::I64, shape }
+            }
             Op::Blank(ty) => ty.clone(),
-            Op::Store { .. } | Op::Prefetch { .. } | Op::Check(_) | Op::Parallel { .. } => {
+            Op::Store { .. }
+            | Op::Prefetch { .. }
+            | Op::Check(_)
+            | Op::Print { .. }
+            | Op::Parallel { .. } => {
                 return Vec::new();
             }
             Op::For { carried, .. } => return types(carried),

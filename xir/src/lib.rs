@@ -17,5 +17,5 @@ mod verify;
 
 pub use builder::Builder;
 pub use diagnostic::Diagnostic;
-pub use front::{Declaration, Module};
+pub use front::{Declaration, Module, builtin_names, template};
 pub use verify::{VerifyError, verify};

@@ -92,6 +92,18 @@ impl Sym {
         }
     }
 
+    /// `a / b` rounded down, for a `b` that is not negative.
+    pub fn quotient(a: Sym, b: Sym) -> Sym {
+        if let Some(divisor) = b.as_constant().filter(|&divisor| divisor > 0) {
+            let first = a.terms().first().filter(|term| term.atoms.is_empty());
+            let constant = first.map_or(0, |term| term.coefficient as i64);
+            if let Some(quotient) = (&a - constant).divide_exactly(&b) {
+                return quotient + constant.div_euclid(divisor);
+            }
+        }
+        Sym::pair(PairOp::Div, a, b)
+    }
+
     pub fn product<'a>(factors: impl IntoIterator<Item = &'a Sym>) -> Self {
         factors.into_iter().fold(1.into(), |product, factor| &product * factor)
     }

@@ -4,7 +4,7 @@ use super::torch::given_dims;
 use crate::Program;
 use crate::operation::{Kind, Number};
 use serde_json::{Value, json};
-use tilex_abi::{Affine, DTypeSpec, ParameterKind, Role};
+use tilex_abi::{DTypeSpec, ParameterKind, Role, Size};
 use tilex_xir::ir::ReduceKind;
 
 /// Of `kernel.json`.
@@ -13,7 +13,7 @@ const DESCRIPTION_VERSION: u32 = 1;
 pub fn description(program: &Program) -> String {
     let Program { signature, operation, bindings, .. } = program;
     let dim = |dim: usize| &signature.dims[dim].name;
-    let length = |len: &Affine| {
+    let length = |len: &Size| {
         let terms: serde_json::Map<_, _> =
             len.terms.iter().map(|&(at, by)| (dim(at).clone(), by.into())).collect();
         json!({ "constant": len.constant, "dims": terms })
@@ -46,6 +46,7 @@ pub fn description(program: &Program) -> String {
     for (at, value) in bindings.dims.iter().enumerate() {
         set.insert(dim(at).clone(), value.map(|value| value.to_string()).into());
     }
+    set.extend(program.origin.1.iter().map(|(name, value)| (name.clone(), value.as_str().into())));
     let number = |number: Option<Number>| match number {
         Some(Number::Constant(value)) => json!({ "constant": value.to_string() }),
         Some(Number::Argument(param, dtype)) => {
@@ -65,7 +66,7 @@ pub fn description(program: &Program) -> String {
         "tilex": env!("CARGO_PKG_VERSION"),
         "numerics": tilex_abi::NUMERICS_VERSION,
         "name": program.name,
-        "kernel": signature.name,
+        "kernel": program.origin.0,
         "operation": kind,
         "axis": operation.axis,
         "reduce": combine.map(|combine| combine.name()),

@@ -6,15 +6,15 @@ use super::template::Context;
 use crate::Program;
 use crate::describe::{Elem, Tensor};
 use crate::operation::Operand;
-use tilex_abi::{Affine, DType};
+use tilex_abi::{DType, Size};
 
 fn inputs(program: &Program) -> impl Iterator<Item = &Operand> {
     program.operation.operands.iter().filter(|operand| operand.tensor != Tensor::Y)
 }
 
 /// The open dim that a declared length gives away, and its coefficient and the rest of the length.
-fn solve(program: &Program, len: &Affine) -> Option<(usize, i64, i64)> {
-    let Affine { constant, terms } = program.with_bound_dims(len);
+fn solve(program: &Program, len: &Size) -> Option<(usize, i64, i64)> {
+    let Size { constant, terms, .. } = program.with_bound_dims(len);
     let [(dim, coefficient)] = terms[..] else { return None };
     Some((dim, coefficient, constant))
 }
@@ -103,7 +103,7 @@ fn arguments(program: &Program) -> String {
         out.add(format_args!("a.{name} = static_cast<{rounded}>({name});"));
     }
 
-    let list = |shape: &[Affine]| {
+    let list = |shape: &[Size]| {
         format!(
             "{{{}}}",
             shape.iter().map(|len| program.length(len, "a.")).collect::<Vec<_>>().join(", ")

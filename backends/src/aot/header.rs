@@ -4,7 +4,7 @@
 use super::{Argument, Interface, Rejection};
 use tilex_abi::{DType, FaultKind, ParameterKind, Role, WORKSPACE_ALIGN};
 
-const CODES: [(&str, i32, &str); 14] = [
+const CODES: [(&str, i32, &str); 16] = [
     ("INDEX_OUT_OF_RANGE", FaultKind::IndexOutOfRange as i32, "value is not in -limit..limit"),
     ("ZERO_DIVISOR", FaultKind::ZeroDivisor as i32, "an integer // or % by zero"),
     ("EMPTY_REDUCTION", FaultKind::EmptyReduction as i32, "max, argmax or the like of nothing"),
@@ -14,6 +14,12 @@ const CODES: [(&str, i32, &str); 14] = [
     ("COUNT_MISMATCH", FaultKind::CountMismatch as i32, "the counts add up to value, not to limit"),
     ("INDEX_TOO_LONG", FaultKind::IndexTooLong as i32, "on axis position, length value > limit"),
     ("ASSERTION", FaultKind::Assertion as i32, "the assert at this line failed"),
+    (
+        "SHAPE_MISMATCH",
+        FaultKind::ShapeMismatch as i32,
+        "a reshape of `value` elements needs `limit`, or a multiple",
+    ),
+    ("BAD_COUNT", FaultKind::BadCount as i32, "the k of a topk is `value`, outside 0 to `limit`"),
     ("OVERLAP", Rejection::Overlap as i32, "an output or the workspace overlaps a tensor"),
     ("BAD_DIM", Rejection::Dim as i32, "a dim or a size is negative or too large"),
     ("BAD_POINTER", Rejection::Pointer as i32, "a tensor or the workspace is null or misaligned"),
@@ -169,12 +175,14 @@ fn declaration(interface: &Interface, argument: Argument) -> (String, String) {
 
 fn c_type(dtype: DType) -> &'static str {
     match dtype {
-        DType::Bool | DType::U8 => "uint8_t",
+        DType::Bool | DType::U8 | DType::F8E4M3 | DType::F8E5M2 => "uint8_t",
+        DType::U32 => "uint32_t",
+        DType::U64 => "uint64_t",
         DType::I8 => "int8_t",
         DType::I16 => "int16_t",
         DType::I32 => "int32_t",
         DType::I64 => "int64_t",
-        DType::F16 | DType::BF16 => "uint16_t",
+        DType::U16 | DType::F16 | DType::BF16 => "uint16_t",
         DType::F32 => "float",
         DType::F64 => "double",
     }

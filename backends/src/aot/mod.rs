@@ -17,7 +17,7 @@ use crate::Target;
 use crate::packet::{Builder, Emit, Expr, Func, Function, Module, Rewriter, Stmt, Ty, Val};
 use cranelift_entity::PrimaryMap;
 use tilex_abi::{
-    Addressing, Affine, Bindings, DType, ParameterKind, Role, Scalar, Signature, Slots, symbols,
+    Addressing, Bindings, DType, ParameterKind, Role, Scalar, Signature, Size, Slots, symbols,
 };
 
 /// All that the C functions and their header depend on.
@@ -148,7 +148,7 @@ impl Interface<'_> {
         self.signature.dtype(parameter, |each| bound(each).expect("every dtype variable is bound"))
     }
 
-    fn tensors(&self) -> impl Iterator<Item = (usize, Role, &[Affine])> {
+    fn tensors(&self) -> impl Iterator<Item = (usize, Role, &[Size])> {
         let parameters = self.signature.parameters.iter().enumerate();
         parameters.filter_map(|(index, parameter)| match &parameter.kind {
             ParameterKind::Tensor { role, shape } => Some((index, *role, &shape[..])),

@@ -7,8 +7,10 @@
 //! Nothing but the end depends on the number of tasks, so that may change between phases.
 
 use super::{Entries, Interface, Rejection, WORD, any, give, is_outside, read, reject_if, write};
+use crate::lower::apply_once;
 use crate::packet::{Builder, Expr, Function, Ty, Val};
-use tilex_abi::{Affine, DType, Fault, Query, WORKSPACE_ALIGN, limits};
+use tilex_abi::{Compound, DType, Fault, Query, Scalar, Size, SizeOp, WORKSPACE_ALIGN, limits};
+use tilex_xir::elementwise::Elementwise;
 
 /// No tensor or workspace is larger, so that sums of sizes and addresses cannot wrap.
 const MOST_BYTES: i64 = 1 << 62;
@@ -90,8 +92,8 @@ fn check_dims(b: &mut Builder, interface: &Interface, slots: Val) {
         for axis in shape {
             let size = axis_size(b, &dims, axis);
             if axis.as_dim().is_none() {
-                let may_wrap = may_wrap(b, &dims, axis);
-                flaws.extend([may_wrap, is_outside(b, size, 0, limits::DIM)]);
+                magnitude(b, &dims, axis, &mut flaws);
+                flaws.push(is_outside(b, size, 0, limits::DIM));
             }
             // An empty tensor still has strides.
             factors.push(b.max(size, 1));
@@ -105,18 +107,40 @@ fn check_dims(b: &mut Builder, interface: &Interface, slots: Val) {
     reject_if(b, is_flawed, Rejection::Dim);
 }
 
-pub fn axis_size(b: &mut Builder, dims: &[Val], axis: &Affine) -> Val {
+pub fn axis_size(b: &mut Builder, dims: &[Val], axis: &Size) -> Val {
     let constant = b.int(axis.constant);
-    axis.terms.iter().fold(constant, |sum, &(dim, factor)| b.mul_add(dims[dim], factor, sum))
+    let affine =
+        axis.terms.iter().fold(constant, |sum, &(dim, factor)| b.mul_add(dims[dim], factor, sum));
+    axis.compounds.iter().fold(affine, |sum, (Compound { op, sides }, factor)| {
+        let [left, right] = sides.each_ref().map(|side| axis_size(b, dims, side));
+        let part = match op {
+            SizeOp::Mul => b.mul(left, right),
+            SizeOp::Div => apply_once(b, Elementwise::FloorDiv, &[left, right]),
+            SizeOp::Min => b.min(left, right),
+            SizeOp::Max => b.max(left, right),
+        };
+        b.mul_add(part, *factor, sum)
+    })
 }
 
-fn may_wrap(b: &mut Builder, dims: &[Val], axis: &Affine) -> Val {
-    let mut magnitude = b.zero(Ty::Data(DType::F64, 1));
+/// As a float, a bound on the magnitude of `axis`. Adds to `flaws` what would keep it from having a value.
+fn magnitude(b: &mut Builder, dims: &[Val], axis: &Size, flaws: &mut Vec<Val>) -> Val {
+    let mut total = b.constant(Scalar::float(DType::F64, axis.constant.abs() as f64));
     for &(dim, factor) in &axis.terms {
         let dim = b.convert(dims[dim], DType::F64);
-        magnitude = b.mul_add(dim, factor.abs(), magnitude);
+        total = b.mul_add(dim, factor.abs(), total);
     }
-    b.lt(MOST_BYTES, magnitude)
+    for (Compound { op, sides }, factor) in &axis.compounds {
+        let [left, right] = sides.each_ref().map(|side| magnitude(b, dims, side, flaws));
+        let part = if *op == SizeOp::Mul { b.mul(left, right) } else { b.max(left, right) };
+        total = b.mul_add(part, factor.abs(), total);
+        if *op == SizeOp::Div {
+            let divisor = axis_size(b, dims, &sides[1]);
+            flaws.push(b.le(divisor, 0));
+        }
+    }
+    flaws.push(b.lt(Size::MOST_PART, total));
+    total
 }
 
 /// As a float, which cannot wrap.

@@ -20,15 +20,12 @@ const STACK_ALIGNMENT: usize = 64;
 /// For so many instructions a constant is reused. Then it is made again, which beats spilling it.
 const CONSTANT_REACH: usize = 8;
 
-/// Halves travel as integers, and a bool is a byte that holds 0 or 1.
+/// Narrow floats travel as integers, and a bool is a byte that holds 0 or 1.
 pub fn translate_type(ty: Ty) -> Type {
     let lane = match ty.dtype() {
-        DType::Bool | DType::U8 | DType::I8 => types::I8,
-        DType::I16 | DType::F16 | DType::BF16 => types::I16,
-        DType::I32 => types::I32,
-        DType::I64 => types::I64,
         DType::F32 => types::F32,
         DType::F64 => types::F64,
+        dtype => Type::int_with_byte_size(dtype.size() as u16).expect("up to eight bytes"),
     };
     lane.by(ty.lanes() as u32).expect("a vector fills one register")
 }
@@ -37,7 +34,7 @@ fn parameter(ty: Ty) -> AbiParam {
     let parameter = AbiParam::new(translate_type(ty));
     match ty.dtype() {
         DType::I8 | DType::I16 => parameter.sext(),
-        DType::Bool | DType::U8 | DType::F16 | DType::BF16 => parameter.uext(),
+        dtype if dtype.size() < 4 => parameter.uext(),
         _ => parameter,
     }
 }

@@ -77,7 +77,7 @@ impl Translator<'_> {
     }
 
     fn integer(&mut self, prim: Prim, x: Value, y: Value, dtype: DType) -> Value {
-        let is_unsigned = dtype == DType::U8;
+        let is_unsigned = dtype.is_unsigned();
         let ins = self.b.ins();
         match prim {
             Prim::Add => ins.iadd(x, y),
@@ -112,7 +112,7 @@ impl Translator<'_> {
 
     fn convert(&mut self, x: Value, from: DType, to: Type) -> Value {
         let source = self.b.func.dfg.value_type(x);
-        let is_unsigned = matches!(from, DType::U8 | DType::Bool);
+        let is_unsigned = from.is_unsigned() || from == DType::Bool;
         let is_wider = to.lane_bits() > source.lane_bits();
         let ins = self.b.ins();
         match (from.is_float(), to.lane_type().is_float(), to.is_vector()) {

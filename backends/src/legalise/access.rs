@@ -1,6 +1,6 @@
 //! Loads and stores of whole registers, or of the one scalar that a short vector amounts to.
 
-use super::split::{Form, Parts, Splitter, integer};
+use super::split::{Form, Parts, Splitter};
 use crate::packet::{Expr, Ty, Val};
 use smallvec::smallvec;
 use tilex_abi::DType;
@@ -14,7 +14,7 @@ fn carrier(bytes: usize) -> DType {
     match bytes {
         4 => DType::F32,
         8 => DType::F64,
-        _ => integer(bytes),
+        _ => DType::signed(bytes),
     }
 }
 

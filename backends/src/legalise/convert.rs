@@ -1,9 +1,9 @@
 //! Conversions of vectors, in steps that at most double or halve the size of a lane.
 
 use super::shuffle::Pick;
-use super::split::{Parts, Splitter, integer};
+use super::split::{Parts, Splitter};
 use crate::packet::Val;
-use tilex_abi::DType::{self, Bool, F32, F64, I32, I64};
+use tilex_abi::DType::{self, Bool, F32, F64, I32, I64, U32, U64};
 use tilex_xir::basic::Prim;
 
 impl Splitter<'_> {
@@ -11,7 +11,7 @@ impl Splitter<'_> {
     pub fn convert(&mut self, val: Val, to: DType) -> Option<Parts> {
         let from = self.dtype(val);
         if from == Bool {
-            let bits = integer(to.size());
+            let bits = DType::signed(to.size());
             let mask = self.parts(val, bits);
             let ones = self.map(mask, bits, |this, x| this.instruction(Prim::Neg, &[x], bits));
             return self.converted(ones, to);
@@ -27,6 +27,8 @@ impl Splitter<'_> {
             }
             // Through `f64` it would round twice.
             (I64, F32) => return None,
+            // The vector conversions take their operands as signed.
+            (U32 | U64, _) => return None,
             (F32, I64) => self.converted(parts, F64)?,
             (from, _) if from.is_integer() && from != I64 => self.resize(parts, I32),
             _ => parts,
@@ -52,9 +54,9 @@ impl Splitter<'_> {
         } else if size == to.size() {
             self.map(parts, to, |this, x| this.bitcast(x, to))
         } else if size < to.size() {
-            self.double(parts, integer(2 * size))
+            self.double(parts, DType::signed(2 * size))
         } else {
-            let half = integer(size / 2);
+            let half = DType::signed(size / 2);
             let halves = self.map(parts, half, |this, x| this.bitcast(x, half));
             let low: Vec<Pick> =
                 (0..halves.lanes).map(|lane| self.locate(&halves, 2 * lane)).collect();

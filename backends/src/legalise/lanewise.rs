@@ -1,6 +1,6 @@
 //! Basic operations on vectors, and what is read out of masks.
 
-use super::split::{Parts, Registers, Splitter, integer};
+use super::split::{Parts, Registers, Splitter};
 use crate::packet::{Expr, Ty, Val};
 use smallvec::SmallVec;
 use tilex_abi::{DType, Scalar};
@@ -30,8 +30,11 @@ impl Splitter<'_> {
             _ => {
                 let operands: SmallVec<[Parts; 3]> =
                     args.iter().map(|&arg| self.parts(arg, dtype)).collect();
-                let result =
-                    if ty.dtype() == DType::Bool { integer(dtype.size()) } else { ty.dtype() };
+                let result = if ty.dtype() == DType::Bool {
+                    DType::signed(dtype.size())
+                } else {
+                    ty.dtype()
+                };
                 self.zip(prim, &operands, result)
             }
         }
@@ -71,7 +74,7 @@ impl Splitter<'_> {
     }
 
     fn select(&mut self, args: &[Val], dtype: DType) -> Parts {
-        let bits = integer(dtype.size());
+        let bits = DType::signed(dtype.size());
         let mask = self.parts(args[0], bits);
         let is = |val: Val, pattern: i64| self.constant(val) == Some(Scalar::int(dtype, pattern));
         let chosen = match (is(args[1], -1), is(args[2], 0)) {

@@ -74,10 +74,6 @@ fn stored(dtype: DType) -> DType {
 }
 
 /// The signed integer of so many bytes.
-pub fn integer(bytes: usize) -> DType {
-    [DType::I8, DType::I16, DType::I32, DType::I64][bytes.ilog2() as usize]
-}
-
 impl<'a> Splitter<'a> {
     pub fn register(&self, dtype: DType) -> Ty {
         Ty::Data(dtype, self.abilities.register_bytes / dtype.size())

@@ -82,16 +82,13 @@ fn directive(code: &[u8], arch: Arch) -> String {
     format!("{name} {}", numbers.join(", "))
 }
 
-/// Halves travel as integers, so that a move never touches their bits.
+/// Narrow floats travel as integers, so that a move never touches their bits.
 fn element(dtype: DType) -> &'static str {
     match dtype {
         DType::Bool => "i1",
-        DType::U8 | DType::I8 => "i8",
-        DType::I16 | DType::F16 | DType::BF16 => "i16",
-        DType::I32 => "i32",
-        DType::I64 => "i64",
         DType::F32 => "float",
         DType::F64 => "double",
+        _ => ["i8", "i16", "i32", "i64"][dtype.size().ilog2() as usize],
     }
 }
 
@@ -124,9 +121,7 @@ fn literal(value: Scalar) -> String {
         DType::Bool => (value.bits() != 0).to_string(),
         DType::F32 => format!("bitcast (i32 {} to float)", value.bits() as i32),
         DType::F64 => format!("0x{:016X}", value.bits()),
-        DType::U8 => (value.bits() as i8).to_string(),
-        DType::F16 | DType::BF16 => (value.bits() as i16).to_string(),
-        _ => value.as_i64().to_string(),
+        dtype => Scalar::from_bits(DType::signed(dtype.size()), value.bits()).to_string(),
     }
 }
 
@@ -440,7 +435,7 @@ impl Writer<'_> {
 
     fn prim(&mut self, prim: Prim, args: &[Val], ty: Ty) -> String {
         let operand = self.ty(args[args.len() - 1]);
-        let (is_float, is_unsigned) = (operand.dtype().is_float(), operand.dtype() == DType::U8);
+        let (is_float, is_unsigned) = (operand.dtype().is_float(), operand.dtype().is_unsigned());
         let (result, a, b) =
             (spell(ty), self.typed(args[0]), self.names[args[args.len() - 1]].clone());
         let is_x86 = self.arch == Arch::X86_64;
@@ -526,7 +521,7 @@ impl Writer<'_> {
     fn convert(&mut self, val: Val, ty: Ty) -> String {
         let (from, to) = (self.ty(val).dtype(), ty.dtype());
         let (source, result, halves) = (self.typed(val), spell(ty), shaped("half", ty.lanes()));
-        let is_unsigned = matches!(from, DType::U8 | DType::Bool);
+        let is_unsigned = from.is_unsigned() || from == DType::Bool;
         let opcode = match (from.is_float(), to.is_float()) {
             _ if from == DType::F16 => {
                 let half = self.emit(format!("bitcast {source} to {halves}"));

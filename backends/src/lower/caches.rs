@@ -1,4 +1,4 @@
-//! Prefetches and non-temporal stores. Both are for packets of one program, whose rows are contiguous.
+//! Prefetches and non-temporal stores. Outside a tile, both are for packets of one program.
 
 use super::Lowering;
 use super::frame::Frame;
@@ -20,18 +20,21 @@ const ROW_HEAD_BYTES: usize = 512;
 /// Bools that say what this launch is large enough for.
 pub struct Uses {
     prefetches: Val,
+    prefetches_in_tiles: Val,
     non_temporal_stores: Val,
 }
 
 impl Uses {
     pub fn new(b: &mut Builder, frame: &Frame, variant: &Variant) -> Self {
         let (choice, bytes) = (&variant.choice, frame.sym(b, &variant.schedule.tensor_bytes));
+        let prefetches_in_tiles = b.le(variant.programs.prefetch_from, bytes);
         let mut reaches =
             |least: Option<i64>| match least.filter(|_| choice.packet().programs() == 1) {
                 Some(least @ 1..) => b.le(least, bytes),
                 other => b.constant(Scalar::bool(other.is_some())),
             };
         Self {
+            prefetches_in_tiles,
             prefetches: reaches(choice.prefetch_from),
             non_temporal_stores: reaches(choice.non_temporal_from),
         }
@@ -41,6 +44,9 @@ impl Uses {
 impl Lowering<'_> {
     /// Asks for as many lines as the trip covers, for each of the stage's prefetches.
     pub(super) fn prefetch(&mut self, stage: &Stage, index: &[Position], trip: Trip) {
+        if trip.is_main {
+            self.prefetch_in_tile(index, trip);
+        }
         let is_masked_off = trip.settled.is_some_and(|(side, _)| !side.holds);
         // Where a launch that prefetches also bypasses the caches, the ordinary loop sees only what is left over.
         let is_leftover = trip.non_temporal.is_none()
@@ -60,6 +66,26 @@ impl Lowering<'_> {
                 this.when(is_wanted, |this| this.ask_for(prefetch, stage, index, trip));
             }
         });
+    }
+
+    /// Asks for the line after each one that neighbouring programs share.
+    fn prefetch_in_tile(&mut self, index: &[Position], trip: Trip) {
+        for (tensor, map) in &self.variant.programs.prefetches {
+            let at = self.locate(map, index);
+            let steps =
+                self.steps_of(*tensor, &at).filter(|steps| self.b.is(steps.program_step, 1));
+            let Some((first, steps)) = self.address(*tensor, &at).zip(steps) else { continue };
+            let (size, rows) =
+                (self.kernel[*tensor].ty.dtype.size(), trip.chunks * self.packet.local_lanes);
+            self.b.when(self.caches.prefetches_in_tiles, |b| {
+                let next = b.offset(first, LINE_BYTES as i64, 1);
+                for row in 0..rows as i64 {
+                    let distance = b.mul(steps.lane_step, row);
+                    let pointer = b.offset(next, distance, size);
+                    b.push(Stmt::Prefetch(pointer));
+                }
+            });
+        }
     }
 
     fn ask_for(&mut self, prefetch: &Prefetch, stage: &Stage, index: &[Position], trip: Trip) {

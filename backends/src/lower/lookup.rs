@@ -33,14 +33,28 @@ impl Lowering<'_> {
             at[axis] = Position::of(&mut self.b, position);
             return self.elements(tile, &at, elements);
         }
-        let look_up = |number: usize| {
+        self.scattered(tile, index, trip, |this, at, number| {
+            at[axis] = Position::of(&mut this.b, chunk(&positions, number))
+        })
+    }
+
+    /// The elements of `tile` where each lane has a position of its own. For the chunk of each number, `place`
+    /// turns its part of `index` into those positions.
+    pub(super) fn scattered(
+        &mut self,
+        tile: Value,
+        index: &[Position],
+        trip: Trip,
+        place: impl Fn(&mut Self, &mut Vec<Position>, usize),
+    ) -> Bundle {
+        let read = |number: usize| {
             let mut at = self.in_chunk(index, number);
-            at[axis] = Position::of(&mut self.b, chunk(&positions, number));
+            place(self, &mut at, number);
             let mut own = Elements::new(Trip { count: trip.count, ..Trip::SINGLE }, &at);
             own.is_scattered = true;
             self.elements(tile, &at, &mut own)[0]
         };
-        (0..trip.chunks).map(look_up).collect()
+        (0..trip.chunks).map(read).collect()
     }
 
     /// Whether working out each lane's position as a scalar beats taking a packet of them apart.

@@ -20,10 +20,13 @@ mod places;
 mod position;
 mod programs;
 mod reduce;
+mod reshape;
 mod rows;
 mod sinks;
 mod threshold;
 mod tiles;
+
+pub(crate) use bundle::apply_once;
 
 use crate::layout::{self, Refusal};
 use crate::packet::{Builder, Emit, Function, Module, Stmt, Ty, Val, remove_unused};

@@ -88,6 +88,12 @@ impl Lowering<'_> {
         Some(self.start(tensor, &terms, zero))
     }
 
+    /// The elements from lane to lane and from program to program, likewise.
+    pub(super) fn steps_of(&mut self, tensor: Param, at: &[Position]) -> Option<Position> {
+        let terms = self.terms(tensor, at)?;
+        Some(self.total(&terms))
+    }
+
     pub(super) fn total(&mut self, terms: &Terms) -> Position {
         let zero = self.b.int(0);
         let origin = Position::at(&mut self.b, zero);

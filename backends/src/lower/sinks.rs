@@ -5,7 +5,7 @@ use super::bundle::{Bundle, chunk};
 use super::cursor::Accumulator;
 use super::position::{Position, Trip};
 use super::tiles::Elements;
-use crate::memory::interleave;
+use crate::memory::take_turns;
 use crate::packet::Val;
 use tilex_planner::schedule::{Place, Sink, Stage};
 use tilex_xir::ir::{Check, Op};
@@ -83,22 +83,22 @@ impl Lowering<'_> {
                 }
                 (_, &Place::Tensor(tensor))
                     if trip.count.is_none()
-                        && self.nests[stage.number].interleaved.contains(&next) =>
+                        && let Some(turns) = self.nests[stage.number]
+                            .interleaved
+                            .iter()
+                            .find(|turns| turns.start == next) =>
                 {
-                    let (zipped, lanes) = (&writes[next + 1].values, self.packet.local_lanes);
-                    let pairs = (0..trip.chunks).flat_map(|index| {
-                        let [even, odd] = [values, zipped]
-                            .map(|side| self.b.widen(chunk(side, index), self.packet.width));
-                        if lanes == 1 {
-                            [even, odd]
-                        } else {
-                            interleave(&mut self.b, even, odd, 1, lanes)
-                        }
+                    let run = (0..trip.chunks).flat_map(|index| {
+                        let each = writes[turns.clone()].iter().map(|write| {
+                            self.b.widen(chunk(&write.values, index), self.packet.width)
+                        });
+                        let each = each.collect();
+                        take_turns(&mut self.b, each, self.packet.local_lanes)
                     });
-                    let (values, mut at): (Vec<Val>, _) = (pairs.collect(), at.clone());
+                    let (values, mut at): (Vec<Val>, _) = (run.collect(), at.clone());
                     at.last_mut().expect("an axis").lane_step = self.b.int(1);
                     self.write_tensor(tensor, &at, &values, Trip { chunks: values.len(), ..trip });
-                    next += 1;
+                    next = turns.end - 1;
                 }
                 (_, &Place::Tensor(tensor)) => {
                     let non_temporal = trip.non_temporal.map(|bits| self.b.and(bits, 1i64 << next));

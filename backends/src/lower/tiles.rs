@@ -95,6 +95,7 @@ impl Lowering<'_> {
             Op::Broadcast { value: tile, .. } | Op::Extract { tile, .. } => {
                 self.elements(*tile, &at, elements)
             }
+            Op::Reshape(reshape) => self.reshaped(reshape, index, elements),
             Op::Lookup { tile, positions, axis } => {
                 self.lookup(*tile, *positions, *axis, index, elements)
             }

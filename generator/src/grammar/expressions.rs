@@ -4,6 +4,7 @@ use super::Sort::{self, *};
 use super::Writer;
 use super::lengths::{Length, ONE, tuple};
 use crate::parameter::Purpose;
+use tilex_abi::DType;
 
 /// In a form, `@` is an operand of the whole shape and `$` one that may broadcast.
 const FLOAT_FORMS: &[&str] = &[
@@ -33,10 +34,23 @@ const RARE_FLOAT_FORMS: &[&str] = &[
     "(@ // $)",
     "(@ % $)",
     "exp(@)",
+    "trunc(@)",
+    "sign(@)",
+    "exp2(@)",
 ];
 /// These expand to so much code that they would take most of the time.
-const COSTLY_FLOAT_FORMS: &[&str] =
-    &["log(@)", "tanh(@)", "sigmoid(@)", "erf(@)", "sin(@)", "cos(@)", "(@ ** $)"];
+const COSTLY_FLOAT_FORMS: &[&str] = &[
+    "log(@)",
+    "tanh(@)",
+    "sigmoid(@)",
+    "erf(@)",
+    "sin(@)",
+    "cos(@)",
+    "(@ ** $)",
+    "log2(@)",
+    "log1p(@)",
+    "expm1(@)",
+];
 const INTEGER_FORMS: &[&str] = &[
     "(@ + $)",
     "($ + @)",
@@ -55,7 +69,7 @@ const INTEGER_FORMS: &[&str] = &[
     "(@ << $)",
     "(@ >> $)",
 ];
-const RARE_INTEGER_FORMS: &[&str] = &["(@ ** 3)", "(@ ** $)", "($ << @)", "($ >> @)"];
+const RARE_INTEGER_FORMS: &[&str] = &["(@ ** 3)", "(@ ** $)", "($ << @)", "($ >> @)", "sign(@)"];
 const BOOL_FORMS: &[&str] =
     &["(@ & $)", "(@ | $)", "($ ^ @)", "(~@)", "(not @)", "(@ and $)", "(@ or $)", "(@ == $)"];
 const COMPARISONS: &[&str] =
@@ -74,6 +88,15 @@ const HELPERS: &[(&str, &str)] = &[
 
 impl Writer<'_> {
     pub(super) fn expression(&mut self, sort: Sort, shape: &[Length], depth: usize) -> String {
+        let text = self.of_any_dtype(sort, shape, depth);
+        // With a signed integer, `u64` would promote to a float.
+        match sort == Integer && self.integers[0] == DType::U64 {
+            true => format!("u64({text})"),
+            false => text,
+        }
+    }
+
+    fn of_any_dtype(&mut self, sort: Sort, shape: &[Length], depth: usize) -> String {
         self.count_work(shape);
         let Some(depth) = depth.checked_sub(1) else { return self.leaf(sort, shape) };
         let reducing = if shape.is_empty() { 30 } else { 14 };
@@ -83,7 +106,15 @@ impl Writer<'_> {
         if !shape.is_empty() && self.random.percent(self.indexing) {
             return self.indexed(sort, shape, depth);
         }
+        if !shape.is_empty() && self.random.percent(self.reshaping) {
+            return self.reshaped(sort, shape, depth);
+        }
+        if !shape.is_empty() && self.random.percent(self.ordering) {
+            return self.ordered(sort, shape, depth);
+        }
         match (self.random.between(0..=99), sort) {
+            (0, Float) => self.fill("random(i64(@), i64($))", Integer, shape, depth),
+            (1, Float | Integer) => self.bitcast(sort, shape, depth),
             (0..=7, _) => self.leaf(sort, shape),
             (8..=17, _) => {
                 format!("{}({})", self.dtype(sort), self.expression(self.sort(), shape, depth))
@@ -101,7 +132,12 @@ impl Writer<'_> {
                 self.fill(form, sort, shape, depth)
             }
             (36..=47, Integer) => self.division(shape, depth),
-            (36..=39, Bool) => self.fill("isnan(@)", Float, shape, depth),
+            (36..=39, Bool) => self.fill(
+                self.random.pick(&["isnan(@)", "isinf(@)", "isfinite(@)"]),
+                Float,
+                shape,
+                depth,
+            ),
             (40..=84, Bool) => {
                 let (form, sort) =
                     (self.random.pick(COMPARISONS), self.random.pick(&[Float, Integer]));
@@ -145,7 +181,13 @@ impl Writer<'_> {
         })
     }
 
-    fn fill(&mut self, form: &str, sort: Sort, shape: &[Length], depth: usize) -> String {
+    pub(super) fn fill(
+        &mut self,
+        form: &str,
+        sort: Sort,
+        shape: &[Length],
+        depth: usize,
+    ) -> String {
         let piece = |character| match character {
             '@' => self.expression(sort, shape, depth),
             '$' => self.operand(sort, shape, depth),
@@ -258,6 +300,14 @@ impl Writer<'_> {
         } else if shape.is_empty() {
             whole.extend((0..self.random.pick(&[1, 1, 1, 1, 2])).map(|_| self.length()));
             String::new()
+        } else if shape.len() == 1
+            && self.random.percent(self.reshaping)
+            && !name.starts_with("arg")
+        {
+            let kept = self.random.between(0..=2);
+            whole = vec![self.length(), self.length()];
+            whole.insert(kept, shape[0].clone());
+            format!(", axis=({}, {})", (kept + 1) % 3, (kept + 2) % 3)
         } else {
             let axis = self.random.pick(&[shape.len(), self.random.between(0..=shape.len())]);
             whole.insert(axis, self.length());

@@ -1,6 +1,6 @@
 //! `gather`, `scatter` and `repeat`.
 
-use super::lengths::{Length, ONE};
+use super::lengths::{Length, ONE, resized};
 use super::{Sort, Writer};
 use crate::parameter::Purpose;
 
@@ -76,10 +76,4 @@ impl Writer<'_> {
             format!("(i64({}) % ({size}))", self.expression(Sort::Integer, shape, depth))
         })
     }
-}
-
-fn resized(shape: &[Length], axis: usize, length: &Length) -> Vec<Length> {
-    let mut shape = shape.to_vec();
-    shape[axis] = length.clone();
-    shape
 }

@@ -104,3 +104,9 @@ pub fn tuple(shape: &[Length]) -> String {
         _ => format!("({})", shape.iter().map(Length::to_string).collect::<Vec<_>>().join(", ")),
     }
 }
+
+pub fn resized(shape: &[Length], axis: usize, length: &Length) -> Vec<Length> {
+    let mut shape = shape.to_vec();
+    shape[axis] = length.clone();
+    shape
+}

@@ -8,6 +8,8 @@ mod accesses;
 mod expressions;
 mod indexing;
 mod lengths;
+mod ordering;
+mod reshaping;
 mod statements;
 
 use crate::parameter::{Parameter, Purpose, mentions};
@@ -84,6 +86,9 @@ struct Writer<'a> {
     daring: usize,
     /// The percentage of tile expressions that are index operations.
     indexing: usize,
+    /// Likewise for shape operations, and for scans and sorts.
+    reshaping: usize,
+    ordering: usize,
     parameters: Vec<Parameter>,
     helpers: BTreeSet<&'static str>,
     holders: Vec<Holder>,
@@ -112,11 +117,16 @@ pub fn kernel(random: &Random) -> Generated {
     };
     let mut writer = Writer {
         random,
-        floats: palette(&[F32, F32, F32, F64, F16, BF16]),
-        integers: palette(&[I64, I32, I32, I16, I8, U8]),
+        floats: palette(&[F32, F32, F32, F32, F32, F64, F64, F16, BF16, F8E4M3, F8E5M2]),
+        integers: match random.percent(8) {
+            true => [U64; 2],
+            false => palette(&[I64, I32, I32, I16, I8, U8, U16, U32]),
+        },
         has_batch: random.percent(50),
         daring: random.pick(&[0, 10, 10, 40]),
         indexing: random.pick(&[0, 0, 10, 25]),
+        reshaping: random.pick(&[0, 0, 10, 30]),
+        ordering: random.pick(&[0, 0, 0, 15]),
         parameters: Vec::new(),
         helpers: BTreeSet::new(),
         holders: Vec::new(),

@@ -97,7 +97,7 @@ impl Writer<'_> {
 
     fn range(&mut self) {
         self.prepare_to_carry();
-        let (name, dim) = (self.name("i"), self.random.pick(&["N", "N", "M"]));
+        let (name, dim) = (self.name("k"), self.random.pick(&["N", "N", "M"]));
         let mut lengths = Vec::new();
         let (arguments, below) = match self.random.between(0..=9) {
             0..=1 => {

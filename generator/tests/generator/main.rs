@@ -26,10 +26,23 @@ fn random_kernels_agree_with_the_interpreter() {
 }
 
 #[test]
-fn loops_that_only_swap_variables_get_affordable_sizes() {
-    let case = draw(1_014_793);
-    assert_eq!(case.source.matches("in range(0, N, 2):").count(), 2, "{case}");
-    assert!(case.inputs.iter().all(|inputs| inputs.sizes["N"][0] <= 520), "{case}");
+fn every_function_and_dtype_is_drawn() {
+    let sources: String = (0..1500).map(|seed| draw(seed).source).collect();
+    let functions = tilex_xir::builtin_names().filter(|name| *name != "print");
+    for name in functions.chain(tilex_abi::DType::ALL.iter().map(|dtype| dtype.name())) {
+        assert!(sources.contains(&format!("{name}(")), "{name}");
+    }
+}
+
+#[test]
+fn nested_loops_get_affordable_sizes() {
+    let is_nested = |case: &Case| {
+        let mut pairs = case.source.lines().zip(case.source.lines().skip(1));
+        pairs.any(|(outer, inner)| outer.ends_with("range(N):") && inner.ends_with("range(N):"))
+    };
+    for case in (0..).map(draw).filter(is_nested).take(3) {
+        assert!(case.inputs.iter().all(|inputs| inputs.sizes["N"][0] <= 24), "{case}");
+    }
 }
 
 #[test]

@@ -27,11 +27,13 @@ class Case:
     operation: str
     tensors: list[Tensor]
     settings: dict[str, str]
+    # The path, text and name of a user's own function.
+    torch: dict[str, str] | None
 
     @staticmethod
     def read(message: Json) -> "Case":
         tensors = [Tensor(**tensor) for tensor in message["tensors"]]
-        return Case(message["operation"], tensors, message["set"])
+        return Case(message["operation"], tensors, message["set"], message["torch"])
 
     @property
     def inputs(self) -> list[Tensor]:

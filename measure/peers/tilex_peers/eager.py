@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from . import order, own
 from .case import Case, Refusal
 
 # A call that has no `out=` returns its result, which is copied to the output after the clock stops.
@@ -26,19 +27,49 @@ def doubled(dim: int, x: Any, y: Any) -> tuple[Any, Any]:
     return x.reshape((*before, 1, *after)), y.reshape((*before, 2, *after))
 
 
-def aten(case: Case, arrays: list[Any]) -> Calls:
+def as_torch(case: Case, arrays: list[Any]) -> tuple[list[Any], list[Any]]:
+    """All the tensors, and those that are read."""
     import torch
 
-    from . import everyday
-    from .spellings import DTYPES, spellings
+    from .spellings import DTYPES
 
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     pairs = zip(arrays, case.tensors, strict=True)
     tensors = [torch.from_numpy(array).view(DTYPES[declared.dtype]) for array, declared in pairs]
-    inputs = [each for each, it in zip(tensors, case.tensors, strict=True) if it.role != "out"]
+    return tensors, [t for t, it in zip(tensors, case.tensors, strict=True) if it.role != "out"]
+
+
+def compiled(case: Case, arrays: list[Any]) -> Calls:
+    import torch
+
+    from .inductor import vector_isa
+    from .spellings import spellings
+
+    vector_isa()
+    torch.compiler.reset()
+    _, inputs = as_torch(case, arrays)
+    return {
+        name: partial(torch.compile(spelling, dynamic=False), *inputs)
+        for name, spelling in spellings(case).items()
+    }
+
+
+def aten(case: Case, arrays: list[Any]) -> Calls:
+    import torch
+
+    from . import everyday
+    from .spellings import spellings
+
+    tensors, inputs = as_torch(case, arrays)
+    if case.torch:
+        return {case.torch["name"]: partial(own.function(case, **case.torch), *inputs)}
     if call := everyday.call(case.operation, inputs):
         return {"eager": call}
+    if case.operation in order.OPERATIONS:
+        return order.aten(case, *tensors)
+    if case.operation == "sample":
+        return order.sample(case, *inputs)
     dim, (x, *others, y) = natural(tensors)
     match case.operation:
         case "take_flat":
@@ -71,8 +102,11 @@ def aten(case: Case, arrays: list[Any]) -> Calls:
 def numpy(case: Case, arrays: list[Any]) -> Calls:
     import numpy as np
 
-    if any(tensor.dtype == "bf16" for tensor in case.tensors):
-        raise Refusal("NumPy has no bf16; use the peer `aten`")
+    for tensor in case.tensors:
+        if tensor.dtype in ("bf16", "f8e4m3", "f8e5m2"):
+            raise Refusal(f"NumPy has no {tensor.dtype}; use the peer `aten`")
+    if case.operation in order.OPERATIONS:
+        return order.numpy(case, *arrays)
     dim, (x, *others, y) = natural(arrays)
 
     def take() -> Calls:

@@ -12,22 +12,29 @@ from importlib.metadata import version
 from itertools import repeat
 from typing import Any
 
-from . import eager
+import numpy as np
+
+from . import eager, order
 from .case import Case, Json, Refusal, Tensor
 
 ALIGNMENT = 64
-# NumPy has no bf16, so ATen is given its bits.
+# NumPy has no bf16 or 8-bit floats, so ATen is given their bits.
 NUMPY_DTYPES = {"bf16": "i2", "bool": "?", "u8": "u1", "i8": "i1", "i16": "i2", "i32": "i4"}
 NUMPY_DTYPES |= {"i64": "i8", "f16": "f2", "f32": "f4", "f64": "f8"}
+NUMPY_DTYPES |= {"u16": "u2", "u32": "u4", "u64": "u8", "f8e4m3": "u1", "f8e5m2": "u1"}
 ORIGIN = time.monotonic_ns()
 
 
-def copy(result: Any, output: Any) -> None:
-    import numpy as np
-
+def copy(result: Any, output: Any, declared: Tensor) -> None:
+    if math.prod(result.shape) != output.size:
+        raise Refusal(f"it gives {list(result.shape)} for `{declared.name}`, not {declared.shape}")
     if not isinstance(result, np.ndarray):
         import torch
 
+        from .spellings import DTYPES
+
+        if result.dtype != DTYPES[declared.dtype]:
+            raise Refusal(f"it gives {result.dtype} for `{declared.name}`, not {declared.dtype}")
         result = result.contiguous().flatten().view(torch.uint8).numpy().view(output.dtype)
     np.copyto(output, result.reshape(output.shape))
 
@@ -41,12 +48,10 @@ class Host:
         self.workspaces: list[Any] = []
 
     def arrays(self) -> list[Any]:
-        import numpy as np
-
         def array(tensor: Tensor, offset: int) -> Any:
-            dtype, order = NUMPY_DTYPES[tensor.dtype], tensor.order or range(len(tensor.shape))
+            dtype, axes = NUMPY_DTYPES[tensor.dtype], tensor.order or range(len(tensor.shape))
             flat = np.frombuffer(self.memory, dtype, math.prod(tensor.shape), offset)
-            return flat.reshape([tensor.shape[axis] for axis in order]).transpose(np.argsort(order))
+            return flat.reshape([tensor.shape[axis] for axis in axes]).transpose(np.argsort(axes))
 
         return [array(*each) for each in zip(self.case.tensors, self.offsets, strict=True)]
 
@@ -60,7 +65,8 @@ class Host:
             from .graphs import sessions
 
             return self.add(sessions(self.case, self.arrays()), {peer: version(peer)})
-        package, calls = {"aten": ("torch", eager.aten), "numpy": ("numpy", eager.numpy)}[peer]
+        calls = {"aten": eager.aten, "compile": eager.compiled, "numpy": eager.numpy}[peer]
+        package = "numpy" if peer == "numpy" else "torch"
         return self.add(calls(self.case, self.arrays()), {package: version(package)})
 
     def add_library(self, path: str, symbol: str, is_tilex: bool, dims: list[int]) -> Json:
@@ -89,12 +95,16 @@ class Host:
         result = self.calls[number]()
         if isinstance(result, int) and result != 0:
             raise Refusal(f"the entry returned the status {result}")
-        results = result if isinstance(result, tuple) else [result]
+        results = [*result] if isinstance(result, tuple | list) else [result]
         pairs = zip(self.arrays(), self.case.tensors, strict=True)
-        outputs = [array for array, tensor in pairs if tensor.role == "out"]
+        outputs = [(array, tensor) for array, tensor in pairs if tensor.role == "out"]
+        # For `argsort`, `torch.sort` gives the values too.
+        results = results[-1:] if self.case.operation == "argsort" else results
         for output, each in zip(outputs, results, strict=False):
             if hasattr(each, "shape"):
-                copy(each, output)
+                copy(each, *output)
+        if self.case.operation in ("sort", "argsort", "topk") and not isinstance(result, int):
+            order.settle_ties(self.case, self.arrays()[0], outputs[-1][0])
         return {}
 
     def time(self, number: int, calls: int, batches: int) -> Json:

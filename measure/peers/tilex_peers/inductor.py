@@ -24,7 +24,7 @@ C_TYPES = {
 }
 
 
-def build(case: Case, folder: Path) -> Json:
+def vector_isa() -> str:
     isa = cpu_vec_isa.pick_vec_isa()
     if not isa:
         raise Refusal(
@@ -32,6 +32,11 @@ def build(case: Case, folder: Path) -> Json:
             "it needs a working C++ compiler, no ATEN_CPU_CAPABILITY setting, and with "
             "conda's PyTorch that environment's lib/libsleef.so. `make peers` installs these"
         )
+    return str(isa)
+
+
+def build(case: Case, folder: Path) -> Json:
+    isa = vector_isa()
     from .spellings import spellings
 
     torch.set_num_threads(1)
@@ -49,7 +54,7 @@ def build(case: Case, folder: Path) -> Json:
     maths = sorted(Path(sys.prefix).glob(f"lib/libsleef.{suffix}"))[:1]
     runtimes += maths or (Path(torch.__file__).parent / "lib").glob(f"libtorch_cpu.{suffix}")
     return {
-        "versions": {"torch": torch.__version__, "inductor vectors": str(isa)},
+        "versions": {"torch": torch.__version__, "inductor vectors": isa},
         "preload": [str(path) for path in runtimes],
         "candidates": candidates,
     }

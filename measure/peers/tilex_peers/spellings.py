@@ -7,17 +7,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from . import own
 from .case import Case
 
 Spellings = dict[str, Callable[..., Tensor]]
 
 DTYPES = {
+    "f8e4m3": torch.float8_e4m3fn,
+    "f8e5m2": torch.float8_e5m2,
     "f16": torch.float16,
     "bf16": torch.bfloat16,
     "f32": torch.float32,
     "f64": torch.float64,
     "i8": torch.int8,
     "u8": torch.uint8,
+    "u16": torch.uint16,
+    "u32": torch.uint32,
+    "u64": torch.uint64,
     "i16": torch.int16,
     "i32": torch.int32,
     "i64": torch.int64,
@@ -55,6 +61,8 @@ def library_group_norm(x: Tensor, w: Tensor, b: Tensor, eps: float) -> Tensor:
 
 
 def spellings(case: Case) -> Spellings:
+    if case.torch:
+        return {case.torch["name"]: own.function(case, **case.torch)}
     eps = case.eps
     table: dict[str, Spellings] = {
         "rmsnorm": {

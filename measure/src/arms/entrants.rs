@@ -160,15 +160,19 @@ fn of_peer(arm: &Arm, case: &Case, peer: Peer, peers: &mut Peers) -> Result<Vec<
         let (code, detail) = (Artifact::new(traffic::SOURCE, "rs"), "moves the bytes");
         return Ok(vec![Entrant::new(arm, ArmKind::Traffic, detail, code, Program::Traffic)]);
     }
-    if case.operation.is_none() {
+    let own =
+        case.torch.as_ref().filter(|_| matches!(peer, Peer::Aten | Peer::Compile | Peer::Inductor));
+    if case.operation.is_none() && own.is_none() {
         refuse!(
-            "{} does not know what this kernel computes; in an experiment file, name the \
-             operation with `like`, as in like = \"rmsnorm\"",
+            "{} does not know what this kernel computes; give PyTorch a function with --torch, or in an \
+             experiment file name the operation with `like`, as in like = \"rmsnorm\"",
             peer.name()
         );
     }
     if peer.boundary() == BoundaryName::Host {
-        let code = Artifact::new(Vec::from_iter(peers::scripts(peer)).join("\n\n"), "py");
+        let mut scripts = Vec::from_iter(peers::scripts(peer));
+        scripts.extend(own.map(|own| own.text.as_str()));
+        let code = Artifact::new(scripts.join("\n\n"), "py");
         return Ok(vec![Entrant::new(arm, ArmKind::Peer, "", code, Program::Python(peer))]);
     }
     let manifest = peers.build(peer, case)?;

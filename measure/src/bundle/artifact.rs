@@ -47,8 +47,10 @@ pub fn digest(bytes: &[u8]) -> String {
 }
 
 pub fn fingerprint(bytes: &[u8], dtype: DType) -> String {
-    // The bits of infinity and of the one NaN. A magnitude above infinity's is a NaN.
+    // The bits of the greatest magnitude that is no NaN, and of the one NaN.
     let (infinity, nan): (u64, u64) = match dtype {
+        DType::F8E4M3 => (0x7e, 0x7f),
+        DType::F8E5M2 => (0x7c, 0x7e),
         DType::F16 => (0x7c00, 0x7e00),
         DType::BF16 => (0x7f80, 0x7fc0),
         DType::F32 => (0x7f80_0000, 0x7fc0_0000),

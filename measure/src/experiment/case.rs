@@ -1,14 +1,15 @@
 //! One kernel with everything bound: its tensors, and how their contents are made and judged.
 
+use super::TorchFunction;
 use super::syntax::{Cases, Settings};
 use crate::elements::encode;
 use crate::error::{list, refuse};
 use crate::fill::{Fill, Text};
-use crate::{Error, KernelSource, Result};
+use crate::{Compiler, Error, KernelSource, Result};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use tilex_abi::{
-    Affine, Bindings, DType, DTypeSpec, Number, ParameterKind, Role, Scalar, Signature, limits,
+    Bindings, DType, DTypeSpec, Number, ParameterKind, Role, Scalar, Signature, Size, limits,
 };
 use tilex_xir::{Diagnostic, Module, ir};
 
@@ -68,6 +69,12 @@ pub struct Case {
     pub source: KernelSource,
     /// What peers compute for it.
     pub operation: Option<String>,
+    /// What PyTorch runs for it, in place of that.
+    pub torch: Option<TorchFunction>,
+    /// The settings that picked an instance of a generic kernel.
+    choices: BTreeMap<String, String>,
+    /// The function in the source that runs, and all its compile-time parameters.
+    pub origin: (String, Vec<(String, String)>),
     pub signature: Arc<Signature>,
     /// Nothing is left open.
     pub bindings: Bindings,
@@ -79,7 +86,13 @@ pub struct Case {
 }
 
 impl Case {
-    pub(super) fn new(source: &KernelSource, written: &Cases, shape: &Settings) -> Result<Self> {
+    pub(super) fn new(
+        source: &KernelSource,
+        written: &Cases,
+        shape: &Settings,
+        torch: Option<TorchFunction>,
+        compiler: &dyn Compiler,
+    ) -> Result<Self> {
         let rendered = |mistake: Diagnostic| {
             let text = mistake.render(&source.file, &source.text);
             Error(text.strip_prefix("error: ").unwrap_or(&text).into())
@@ -89,9 +102,24 @@ impl Case {
         let Some(position) = names().position(|name| *name == source.kernel) else {
             refuse!("there is no such kernel in {}; it has {}", source.file, list(names()));
         };
-        let signature = Arc::new(module.kernels()[position].signature.clone());
-        let mut bindings = bind(&signature, written.set.iter().chain(shape))?;
-        let xir = module.elaborate(position, &bindings).map_err(rendered)?;
+        let given = written.set.iter().chain(shape);
+        let mut set =
+            BTreeMap::from_iter(given.map(|(name, Text(value))| (name.as_str(), value.as_str())));
+        let (mut declared, mut choices) = (module.kernels()[position].clone(), BTreeMap::new());
+        let mut bindings = Bindings::open(&declared.signature);
+        if declared.template.is_some() {
+            (declared, bindings) = compiler.instance(source, &set)?;
+            let is_choice = |name: &&str| {
+                name.ends_with(".ndim") || declared.literals.iter().any(|(each, _)| each == name)
+            };
+            choices.extend(
+                set.extract_if(.., |name, _| is_choice(name))
+                    .map(|(name, value)| (name.into(), value.into())),
+            );
+        }
+        let (signature, origin) = (Arc::new(declared.signature.clone()), module.origin(&declared));
+        bind(&signature, &mut bindings, set)?;
+        let xir = module.elaborate_declared(&declared, &bindings).map_err(rendered)?;
         let dims: Vec<i64> = bindings.dims.iter().flatten().copied().collect();
 
         let (mut scalars, mut tensors) = (Vec::new(), Vec::new());
@@ -124,6 +152,9 @@ impl Case {
             groups: written.groups.clone(),
             source: source.clone(),
             operation: written.like.clone().or(built_in),
+            torch,
+            choices,
+            origin,
             signature,
             bindings,
             dims,
@@ -217,7 +248,7 @@ impl Case {
         Ok(())
     }
 
-    /// Every dim, dtype variable and scalar, as `--set` spells them.
+    /// Every dim, dtype variable, scalar and choice, as `--set` spells them.
     pub fn settings(&self) -> BTreeMap<String, String> {
         let (signature, bindings) = (&self.signature, &self.bindings);
         let dims = signature.dims.iter().zip(&self.dims);
@@ -226,6 +257,7 @@ impl Case {
         (dims.map(|(dim, size)| (dim.name.clone(), size.to_string())))
             .chain(dtypes.filter_map(|(name, dtype)| Some((name.clone(), (*dtype)?.to_string()))))
             .chain(scalars.filter_map(|(each, set)| Some((each.name.clone(), (*set)?.to_string()))))
+            .chain(self.choices.clone())
             .collect()
     }
 
@@ -246,9 +278,11 @@ impl Case {
     }
 }
 
-/// A little over two units in the last place for the 16-bit types.
+/// A little over two units in the last place for the narrow floats.
 pub fn tolerance(dtype: DType) -> f64 {
     match dtype {
+        DType::F8E4M3 => 0.26,
+        DType::F8E5M2 => 0.51,
         DType::F16 => 2e-3,
         DType::BF16 => 1.6e-2,
         DType::F32 => 5e-5,
@@ -257,18 +291,16 @@ pub fn tolerance(dtype: DType) -> f64 {
     }
 }
 
-fn length(axis: &Affine, dims: &[i64]) -> Option<usize> {
-    let add =
-        |sum: i64, &(dim, times): &(usize, i64)| sum.checked_add(dims[dim].checked_mul(times)?);
-    axis.terms.iter().try_fold(axis.constant, add)?.try_into().ok()
+fn length(axis: &Size, dims: &[i64]) -> Option<usize> {
+    axis.evaluate(&|dim| dims[dim])?.try_into().ok()
 }
 
 /// Binds every dim and scalar, and the dtype variables that are set.
-fn bind<'a>(
+fn bind(
     signature: &Signature,
-    settings: impl Iterator<Item = (&'a String, &'a Text)>,
-) -> Result<Bindings> {
-    let mut bindings = Bindings::open(signature);
+    bindings: &mut Bindings,
+    settings: BTreeMap<&str, &str>,
+) -> Result<()> {
     let mut scalars = Vec::new();
     for (position, parameter) in signature.parameters.iter().enumerate() {
         if let ParameterKind::Scalar { default } = parameter.kind {
@@ -277,7 +309,7 @@ fn bind<'a>(
         }
     }
     let dims = || signature.dims.iter().map(|dim| &dim.name);
-    for (name, Text(value)) in settings {
+    for (name, value) in settings {
         let unfit = |wanted| Error(format!("cannot set `{name}` to {value}: it takes {wanted}"));
         if let Some(dim) = dims().position(|dim| dim == name) {
             let size = value.parse().ok().filter(|size| (0..=limits::DIM).contains(size));
@@ -299,13 +331,18 @@ fn bind<'a>(
     if !open.is_empty() {
         refuse!("{open} must have a value; give it with --set, or in `set` or `shapes`");
     }
-    Ok(bindings)
+    Ok(())
 }
 
 fn number(text: &str) -> Option<Number> {
     match text {
         "True" | "true" => Some(Number::Bool(true)),
         "False" | "false" => Some(Number::Bool(false)),
-        _ => text.parse().map(Number::Int).or_else(|_| text.parse().map(Number::Float)).ok(),
+        _ => text
+            .parse()
+            .map(Number::Int)
+            .or_else(|_| text.parse().map(Number::Large))
+            .or_else(|_| text.parse().map(Number::Float))
+            .ok(),
     }
 }

@@ -56,6 +56,25 @@ pub struct Arm {
     pub subject: Subject,
 }
 
+/// A user's own Python function, and the text of its file.
+#[derive(Clone, PartialEq, Eq, Serialize)]
+pub struct TorchFunction {
+    pub path: String,
+    pub text: String,
+    pub name: String,
+}
+
+impl TorchFunction {
+    fn read(word: &str, folder: &Path) -> Result<Self> {
+        let Some((file, name)) = word.rsplit_once(':').filter(|(_, name)| !name.is_empty()) else {
+            refuse!("`{word}` names no function; write FILE.py:FUNCTION");
+        };
+        let path = folder.join(file);
+        let path = path.canonicalize().map_err(Error::io("read", &path))?;
+        Ok(Self { text: read(&path)?, path: path.to_string_lossy().into(), name: name.into() })
+    }
+}
+
 /// What an arm times. Of several plans or peers, a pilot run keeps the fastest.
 pub enum Subject {
     Tilex { plans: Vec<String>, backend: Option<String>, threads: Threads, is_open: bool },
@@ -93,13 +112,14 @@ impl Experiment {
         self.cases.len() == 1 && self.arms.iter().any(is_tilex)
     }
 
-    /// The plan files that its arms follow.
-    pub fn plan_files(&self) -> impl Iterator<Item = &Path> {
+    /// The plan files that its arms follow, and the files of its torch functions.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
         let plans = self.arms.iter().flat_map(|arm| match &arm.subject {
             Subject::Tilex { plans, .. } => &plans[..],
             _ => &[],
         });
-        plans.filter(|plan| is_plan_file(plan)).map(Path::new)
+        let functions = self.cases.iter().filter_map(|case| Some(&case.torch.as_ref()?.path));
+        plans.filter(|plan| is_plan_file(plan)).chain(functions).map(Path::new)
     }
 
     fn parse(
@@ -186,7 +206,7 @@ fn read(path: &Path) -> Result<String> {
     let read = |file: std::fs::File| file.take(FILE_BYTES + 1).read_to_end(&mut bytes);
     std::fs::File::open(path).and_then(read).map_err(Error::io("read", path))?;
     if bytes.len() as u64 > FILE_BYTES {
-        refuse!("{} is past the limit of 1 MiB for an experiment; split it", path.display());
+        refuse!("{} is past the limit of 1 MiB; split it", path.display());
     }
     String::from_utf8(bytes)
         .map_err(|_| Error(format!("{} is not UTF-8; save it as UTF-8", path.display())))
@@ -281,8 +301,10 @@ fn cases(file: &File, folder: &Path, compiler: &dyn Compiler) -> Result<Vec<Case
     let (mut cases, no_shape) = (Vec::new(), [Settings::new()]);
     for each in written.iter().chain(&file.case) {
         let source = source(&each.kernel, folder, compiler)?;
+        let torch =
+            each.torch.as_deref().map(|word| TorchFunction::read(word, folder)).transpose()?;
         for shape in if each.shapes.is_empty() { &no_shape[..] } else { &each.shapes } {
-            let case = Case::new(&source, each, shape)
+            let case = Case::new(&source, each, shape, torch.clone(), compiler)
                 .map_err(|error| error.within(format_args!("the kernel `{}`", source.kernel)))?;
             if !each.order.is_empty() && file.boundary != BoundaryName::Host {
                 refuse!("`order` is for the `host` boundary; the others take row-major tensors");
@@ -301,7 +323,8 @@ fn add(cases: &mut Vec<Case>, mut case: Case) -> Result<()> {
     let groups = std::mem::take(&mut case.groups);
     let at = cases.iter().position(|other| other.name == case.name).unwrap_or(cases.len());
     let is_same = |other: &Case| {
-        (&other.source, &other.operation) == (&case.source, &case.operation)
+        (&other.source, &other.operation, &other.torch)
+            == (&case.source, &case.operation, &case.torch)
             && (other.settings(), &other.tensors) == (case.settings(), &case.tensors)
     };
     match cases.get(at) {

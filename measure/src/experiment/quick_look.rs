@@ -35,6 +35,8 @@ pub struct QuickLook {
     pub vary: Vec<String>,
     /// Peers.
     pub against: Vec<String>,
+    /// As a case has it. Alone, it stands for the peers `aten` and `compile`.
+    pub torch: Option<String>,
 }
 
 impl QuickLook {
@@ -44,8 +46,11 @@ impl QuickLook {
     }
 
     pub fn experiment(&self, selection: &Selection, compiler: &dyn Compiler) -> Result<Experiment> {
-        let peers: Vec<Peer> =
+        let mut peers: Vec<Peer> =
             self.against.iter().map(|peer| named(peer)).collect::<Result<_>>()?;
+        if peers.is_empty() && self.torch.is_some() {
+            peers = vec![Peer::Aten, Peer::Compile];
+        }
         let boundary = self.boundary.as_deref().map(named::<BoundaryName>).transpose()?;
         let peer_arm =
             |&peer: &Peer| Arm { name: peer.name(), peers: Some(vec![peer]), ..<_>::default() };
@@ -63,7 +68,12 @@ impl QuickLook {
             threads: self.threads,
             comparisons: against_baseline.chain(against_peers).collect(),
             arm: [baseline].into_iter().chain(varied).chain(peers.iter().map(peer_arm)).collect(),
-            case: vec![Cases { kernel: self.kernel.clone(), set, ..Cases::default() }],
+            case: vec![Cases {
+                kernel: self.kernel.clone(),
+                set,
+                torch: self.torch.clone(),
+                ..Cases::default()
+            }],
             ..File::default()
         };
         let text = toml::to_string(&file).expect("an experiment's tables have string keys");

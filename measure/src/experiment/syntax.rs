@@ -54,6 +54,7 @@ pub enum Peer {
     Halide,
     Traffic,
     Aten,
+    Compile,
     Numpy,
     Onnxruntime,
 }
@@ -66,7 +67,7 @@ impl Peer {
     pub fn boundary(self) -> BoundaryName {
         match self {
             Self::Inductor | Self::Halide | Self::Traffic => BoundaryName::Native,
-            Self::Aten | Self::Numpy | Self::Onnxruntime => BoundaryName::Host,
+            Self::Aten | Self::Compile | Self::Numpy | Self::Onnxruntime => BoundaryName::Host,
         }
     }
 }
@@ -79,6 +80,8 @@ pub struct Cases {
     pub name: Option<String>,
     /// The operation that peers compute for it.
     pub like: Option<String>,
+    /// What PyTorch runs for it, as `FILE.py:FUNCTION`.
+    pub torch: Option<String>,
     pub tolerance: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<String>,

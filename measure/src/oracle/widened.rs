@@ -17,7 +17,16 @@ pub struct Evaluation {
 }
 
 pub fn evaluate(case: &Case, inputs: &[Vec<u8>], apply: Evaluate) -> Result<Evaluation> {
-    run(case, &widen_kernel(&case.xir), widen, inputs, apply)
+    // A bitcast means something else in another width.
+    let has_bits = |op: &Op| matches!(op, Op::Map(Elementwise::Bitcast(_), _));
+    if case.xir.insts.values().any(|inst| has_bits(&inst.op)) {
+        return run_as_written(case, inputs, apply);
+    }
+    let apply = |op, args: &[Scalar]| match op {
+        Elementwise::Random => widen(apply(op, args)),
+        _ => apply(op, args),
+    };
+    run(case, &widen_kernel(&case.xir), widen, inputs, &apply)
 }
 
 pub fn run_as_written(case: &Case, inputs: &[Vec<u8>], apply: Evaluate) -> Result<Evaluation> {
@@ -104,7 +113,11 @@ pub fn apply(op: Elementwise, args: &[Scalar]) -> Scalar {
     let x = args[0].as_f64();
     let result = match op {
         Elementwise::Exp => x.exp(),
+        Elementwise::Exp2 => x.exp2(),
+        Elementwise::Expm1 => x.exp_m1(),
         Elementwise::Log => x.ln(),
+        Elementwise::Log2 => x.log2(),
+        Elementwise::Log1p => x.ln_1p(),
         Elementwise::Tanh => x.tanh(),
         Elementwise::Sigmoid => 1.0 / (1.0 + (-x).exp()),
         Elementwise::Erf => system::erf(x),

@@ -33,6 +33,8 @@ const SCRIPTS: &[(&str, &str)] = embed![
     "graphs.py",
     "host.py",
     "inductor.py",
+    "order.py",
+    "own.py",
     "schedules.py",
     "spellings.py",
     "worker.py"
@@ -41,10 +43,11 @@ const SCRIPTS: &[(&str, &str)] = embed![
 /// The scripts that say what a peer runs.
 pub fn scripts(peer: Peer) -> impl Iterator<Item = &'static str> {
     let names: &[&str] = match peer {
-        Peer::Inductor => &["spellings.py", "inductor.py"],
+        Peer::Inductor => &["own.py", "spellings.py", "inductor.py"],
         Peer::Halide => &["schedules.py"],
-        Peer::Aten => &["eager.py", "everyday.py", "spellings.py"],
-        Peer::Numpy => &["eager.py"],
+        Peer::Aten => &["eager.py", "everyday.py", "order.py", "own.py", "spellings.py"],
+        Peer::Compile => &["eager.py", "own.py", "spellings.py"],
+        Peer::Numpy => &["eager.py", "order.py"],
         Peer::Onnxruntime => &["graphs.py"],
         Peer::Traffic => &[],
     };
@@ -149,7 +152,7 @@ pub fn describe(case: &Case) -> Value {
         json!({"name": tensor.name, "dtype": dtype, "role": role, "shape": tensor.shape, "order": tensor.order})
     });
     let operation = case.operation.as_deref().unwrap_or_default();
-    json!({"operation": operation, "tensors": Vec::from_iter(tensors), "set": case.settings()})
+    json!({"operation": operation, "tensors": Vec::from_iter(tensors), "set": case.settings(), "torch": case.torch})
 }
 
 fn cached(folder: &Path) -> Option<Manifest> {

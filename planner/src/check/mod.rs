@@ -199,6 +199,7 @@ impl Checker<'_> {
                 &Op::Broadcast { value: tile, .. } | &Op::Extract { tile, .. } => {
                     work.push((tile, map.through(kernel, op)))
                 }
+                Op::Reshape(reshape) => work.push((reshape.tile, map.through(kernel, op))),
                 &Op::Lookup { tile, positions, .. } => {
                     work.extend([(tile, map.through(kernel, op)), (positions, map)])
                 }

@@ -7,7 +7,7 @@ use crate::{Phase, Problem, Variant};
 use tilex_xir::ir::{Op, Order, ReduceKind};
 
 pub(super) fn check_programs(problem: &Problem, phase: &Phase, variant: &Variant) -> Checked {
-    let (kernel, ProgramLoop { tile, may_overlap, nests, remainder }) =
+    let (kernel, ProgramLoop { tile, may_overlap, nests, remainder, .. }) =
         (problem.kernel, &variant.programs);
     let reads_output =
         |op: &Op| matches!(op, Op::Load { tensor, .. } if !kernel.is_constant(*tensor));

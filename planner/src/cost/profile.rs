@@ -42,6 +42,8 @@ pub(super) struct Traffic {
     pub temp: Option<Temp>,
     pub element_bytes: f64,
     pub is_write: bool,
+    /// How many writes are interleaved with this one, itself included.
+    pub turns: f64,
     /// Between neighbouring elements of the stage.
     pub along_lanes: StrideClass,
     /// Between neighbouring programs. For a temporary, whether their positions differ.
@@ -183,6 +185,11 @@ impl<'a> Profile<'a> {
         }
         let mut traffic =
             self.traffic(&stage.footprint.reads, &stage.writes, skeleton.axes.last().copied());
+        for turns in &skeleton.interleaved {
+            for each in &mut traffic[stage.footprint.reads.len()..][turns.clone()] {
+                (each.along_lanes, each.turns) = (StrideClass::Unit, turns.len() as f64);
+            }
+        }
         // What stays the same along the row comes from memory once.
         for each in traffic.iter_mut().filter(|each| each.along_lanes == StrideClass::Zero) {
             each.is_first = false;
@@ -270,6 +277,7 @@ impl<'a> Profile<'a> {
             temp,
             element_bytes,
             is_write,
+            turns: 1.0,
             along_lanes,
             across_programs,
             alignment: if is_along_row { start(last).as_constant().unwrap_or(1) } else { 1 },

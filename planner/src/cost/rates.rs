@@ -136,7 +136,9 @@ impl Model<'_> {
         // Lines that share a set push each other out before they are used up.
         let evictions =
             if is_aliased && runs > CACHE_WAYS { LINE_BYTES * costs.past_first_cache } else { 0.0 };
-        (runs / side * (each + evictions) + joins + spreading + transposing, runs)
+        let rounds = if local_lanes > 1.0 { traffic.turns.log2().ceil() } else { 0.0 };
+        let interleaving = 2.0 * rounds * self.slots(width, bytes) * costs.shuffle;
+        (runs / side * (each + evictions) + joins + spreading + transposing + interleaving, runs)
     }
 
     /// Cycles that one run loses by lying across two lines, in the rows that do not start aligned.

@@ -3,6 +3,7 @@
 use super::{Accumulator, Loop, LoopKind, Nest, Rows, Split, Vector};
 use crate::schedule::{Access, Place, Schedule, Sink, Stage, Walk, is_order_sensitive};
 use crate::{Machine, Packet, Phase, Problem};
+use std::ops::Range;
 use tilex_abi::DType;
 use tilex_xir::analysis::Threshold;
 use tilex_xir::ir::{Dim, Order, Reduce, ReduceKind, Subscript, Value};
@@ -57,7 +58,7 @@ pub struct Skeleton {
     longest_tree: i64,
     /// Masks that change once along the row, each with whether programs differ in where.
     thresholds: Vec<(Value, Threshold, bool)>,
-    interleaved: Vec<usize>,
+    pub interleaved: Vec<Range<usize>>,
 }
 
 impl Skeleton {
@@ -87,7 +88,8 @@ impl Skeleton {
             longest_tree: i64::from(BODY_OPERATIONS / operations.max(1)).min(LONGEST_TREE),
             thresholds: stage.footprint.computed.iter().filter_map(threshold).collect(),
             interleaved: (0..stage.writes.len())
-                .filter(|&first| follows_rows && are_interleaved(&stage.writes[first..]))
+                .filter(|_| follows_rows)
+                .filter_map(|first| Some(first..first + turns(&stage.writes[first..])?))
                 .collect(),
             axes,
             walk,
@@ -306,11 +308,17 @@ fn prefers_rows(problem: &Problem, schedule: &Schedule, stage: &Stage, reduced: 
     stage.reductions(kernel).all(is_one_number) && stage.accesses().any(spans_the_cache)
 }
 
-fn are_interleaved(writes: &[Access]) -> bool {
-    let [even, odd, ..] = writes else { return false };
-    let Some((Subscript::Range { start, step, len }, outer)) = even.map.at.split_last() else {
-        return false;
+/// How many of the first `writes` fill a row between them, if they do.
+fn turns(writes: &[Access]) -> Option<usize> {
+    let (Subscript::Range { start, step, len }, outer) = writes[0].map.at.split_last()? else {
+        return None;
     };
-    let shifted = Subscript::Range { start: start + 1, step: step.clone(), len: len.clone() };
-    step.is(2) && even.place == odd.place && odd.map.at.split_last() == Some((&shifted, outer))
+    let count = usize::try_from(step.as_constant()?).ok().filter(|&count| count > 1)?;
+    let follows = |(turn, write): (i64, &Access)| {
+        let shifted =
+            Subscript::Range { start: start + turn, step: step.clone(), len: len.clone() };
+        write.place == writes[0].place && write.map.at.split_last() == Some((&shifted, outer))
+    };
+    (matches!(writes[0].place, Place::Tensor(_)) && (0..).zip(writes.get(..count)?).all(follows))
+        .then_some(count)
 }

@@ -17,6 +17,7 @@ mod programs;
 pub use choose::{Factors, Skeleton, greatest, partial_count};
 pub use programs::{Nests, ProgramLoop};
 
+use std::ops::Range;
 use tilex_xir::analysis::Threshold;
 use tilex_xir::ir::Value;
 
@@ -27,8 +28,8 @@ pub struct Nest {
     pub loops: Vec<Loop>,
     /// One for each of the stage's reductions.
     pub accumulators: Vec<Accumulator>,
-    /// The writes that take turns with the next one along a row, so that the two are one run.
-    pub interleaved: Vec<usize>,
+    /// Writes that take turns along a row, so that together they are one run.
+    pub interleaved: Vec<Range<usize>>,
     /// Whether a launch of the plan's size writes past the caches.
     pub is_non_temporal: bool,
 }

@@ -53,10 +53,7 @@ pub(super) fn apply(kernel: &Kernel, strides: &[Strides], threads: usize) -> Opt
             let mut extents: Vec<Sym> = extents.iter().map(|extent| copier.sym(extent)).collect();
             let length = extents.pop().expect("a counter");
             let is_whole = length.as_constant().is_some_and(|length| length <= width);
-            extents.extend(
-                (!is_whole)
-                    .then(|| copier.builder.facts().div(&length + (width - 1), width.into())),
-            );
+            extents.extend((!is_whole).then(|| Sym::quotient(&length + (width - 1), width.into())));
             let (&counter, outer) = kernel[body].params.split_last().expect("a counter");
             let copies = copier.builder.open(&extents, &[]);
             outer.iter().zip(&copies).for_each(|(&old, &new)| copier.bind(old, new));

@@ -5,10 +5,13 @@ mod forward_stores;
 mod index;
 mod interchange;
 mod locality;
+mod order;
 mod phases;
 mod prefetch_rows;
+mod shapes;
 mod split_ranges;
 mod split_reductions;
+mod writer;
 
 pub use index::Mode;
 pub use phases::{allows_in_place, in_place_pairs, phases};
@@ -115,5 +118,8 @@ fn can_fail(kernel: &Kernel, block: Block) -> bool {
 /// Whether a pass should keep the result of `op` rather than compute it again.
 fn is_costly(op: Elementwise) -> bool {
     use Elementwise::*;
-    matches!(op, Exp | Log | Tanh | Sigmoid | Erf | Sin | Cos | Pow)
+    matches!(
+        op,
+        Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Tanh | Sigmoid | Erf | Sin | Cos | Pow | Random
+    )
 }

@@ -130,7 +130,7 @@ fn border(facts: &Facts, test: &Sym, counter: Value, length: &Sym) -> Option<(us
     let step = step.as_constant().filter(|&step| step != 0)?;
     // It holds wherever `step * counter + least` is not negative.
     let least = facts.bound(&rest, End::Low, &|_| true)?;
-    let reach = facts.div(least, step.checked_abs()?.into());
+    let reach = Sym::quotient(least, step.checked_abs()?.into());
     Some(if step > 0 { (0, -&reach) } else { (1, length - &reach - 1) })
 }
 

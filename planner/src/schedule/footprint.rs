@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::rc::Rc;
 use tilex_abi::Strides;
 use tilex_xir::analysis::{Facts, Relation, relation};
-use tilex_xir::ir::{IndexMap, Kernel, Op, Param, Subscript, Value};
+use tilex_xir::ir::{IndexMap, Kernel, Op, Param, Reshape, Subscript, Value};
 use tilex_xir::sym::Sym;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -156,7 +156,9 @@ impl Tracer<'_> {
                     let map = map.through(kernel, op);
                     footprint.reads.push(Access { place: Place::Tensor(tensor), value, map })
                 }
-                &Op::Extract { tile, .. } | &Op::Broadcast { value: tile, .. } => {
+                &Op::Extract { tile, .. }
+                | &Op::Reshape(Reshape { tile, .. })
+                | &Op::Broadcast { value: tile, .. } => {
                     work.push((tile, Rc::new(map.through(kernel, op))))
                 }
                 &Op::Lookup { tile, positions, .. } => {

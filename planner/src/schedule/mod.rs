@@ -258,6 +258,7 @@ pub fn can_inline(kernel: &Kernel, value: Value) -> bool {
                 | Op::Broadcast { .. }
                 | Op::Load { .. }
                 | Op::Extract { .. }
+                | Op::Reshape(_)
                 | Op::Lookup { .. }
                 | Op::Blank(_)
         )

@@ -82,5 +82,5 @@ fn the_one_dim_of_version_1_moves_into_each_limit() {
     for choice in old["phases"][0]["choices"].as_array_mut().unwrap() {
         choice["up_to"] = choice["up_to"]["N"].clone();
     }
-    assert_eq!(Plan::from_json(&old.to_string()), Ok(plan));
+    assert_eq!(Plan::from_json(&old.to_string()), Ok(Plan { version: 1, ..plan }));
 }

@@ -205,11 +205,16 @@ impl Tensor {
             (0, 32, 1) => DType::I32,
             (0, 64, 1) => DType::I64,
             (1, 8, 1) => DType::U8,
+            (1, 16, 1) => DType::U16,
+            (1, 32, 1) => DType::U32,
+            (1, 64, 1) => DType::U64,
             (2, 16, 1) => DType::F16,
             (2, 32, 1) => DType::F32,
             (2, 64, 1) => DType::F64,
             (4, 16, 1) => DType::BF16,
             (6, 8, 1) => DType::Bool,
+            (10, 8, 1) => DType::F8E4M3,
+            (12, 8, 1) => DType::F8E5M2,
             _ => return refuse_dtype(name, self.dtype_name()),
         };
         let rank = usize::try_from(self.rank).unwrap_or(0);

@@ -23,7 +23,7 @@ use torch::{Model, Torch};
 type Object<'py> = Bound<'py, PyAny>;
 
 /// Each dtype as NumPy and torch call it.
-const DTYPES: [(DType, &str); 10] = [
+const DTYPES: [(DType, &str); 15] = [
     (DType::F32, "float32"),
     (DType::BF16, "bfloat16"),
     (DType::F16, "float16"),
@@ -34,6 +34,11 @@ const DTYPES: [(DType, &str); 10] = [
     (DType::I8, "int8"),
     (DType::U8, "uint8"),
     (DType::Bool, "bool"),
+    (DType::U16, "uint16"),
+    (DType::U32, "uint32"),
+    (DType::U64, "uint64"),
+    (DType::F8E4M3, "float8_e4m3fn"),
+    (DType::F8E5M2, "float8_e5m2"),
 ];
 
 pub struct Loans<'py> {

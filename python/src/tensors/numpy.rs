@@ -16,7 +16,7 @@ struct NumPy {
     scalar: Py<PyAny>,
     as_array: Py<PyAny>,
     empty: Py<PyAny>,
-    /// In the order of [`DTYPES`]. NumPy has no bf16 of its own, so that one stays a name.
+    /// In the order of [`DTYPES`]. Those that only `ml_dtypes` adds stay names.
     dtypes: Vec<Py<PyAny>>,
 }
 
@@ -26,7 +26,9 @@ fn imported(py: Python) -> PyResult<Option<&'static NumPy>> {
     if_imported(&NUMPY, name!(py, "numpy"), |module| {
         let get = |name| module.getattr(name).map(Bound::unbind);
         let dtype = |&(dtype, name): &(DType, &str)| match dtype {
-            DType::BF16 => Ok(name.into_pyobject(py)?.into_any().unbind()),
+            DType::BF16 | DType::F8E4M3 | DType::F8E5M2 => {
+                Ok(name.into_pyobject(py)?.into_any().unbind())
+            }
             _ => module.call_method1("dtype", (name,)).map(Bound::unbind),
         };
         Ok(NumPy {
@@ -132,7 +134,13 @@ fn dtype_of(description: &Bound<PyArrayDescr>) -> PyResult<Option<DType>> {
         (b'i', 2) => DType::I16,
         (b'i', 1) => DType::I8,
         (b'u', 1) => DType::U8,
+        (b'u', 2) => DType::U16,
+        (b'u', 4) => DType::U32,
+        (b'u', 8) => DType::U64,
         (b'b', 1) => DType::Bool,
+        (_, 1) if description.getattr("name")?.eq("float8_e4m3fn")? => DType::F8E4M3,
+        (_, 1) if description.getattr("name")?.eq("float8_e5m2")? => DType::F8E5M2,
+
         (b'V', 2) if description.getattr("name")?.eq("bfloat16")? => DType::BF16,
         _ => return Ok(None),
     }))

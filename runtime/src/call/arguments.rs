@@ -2,7 +2,7 @@
 
 use crate::View;
 use std::ops::Deref;
-use tilex_abi::{Affine, Number, ParameterKind, Role, Signature};
+use tilex_abi::{Number, ParameterKind, Role, Signature, Size};
 
 /// What is passed for one parameter.
 #[derive(Clone, Copy, Debug, Default)]
@@ -71,7 +71,7 @@ pub struct Operand<'s, 'a> {
     /// The `*B` dim that it starts with.
     pub batch: Option<usize>,
     /// The declared axes that follow the batch.
-    pub declared: &'s [Affine],
+    pub declared: &'s [Size],
     pub view: &'s View<'a>,
 }
 
@@ -115,10 +115,7 @@ pub fn operands<'s, 'a>(
 
 /// A declared shape's `*B` dim, and its other axes.
 #[inline]
-pub fn split_batch<'s>(
-    signature: &Signature,
-    shape: &'s [Affine],
-) -> (Option<usize>, &'s [Affine]) {
+pub fn split_batch<'s>(signature: &Signature, shape: &'s [Size]) -> (Option<usize>, &'s [Size]) {
     let batch = signature.batch_of(shape);
     (batch, &shape[usize::from(batch.is_some())..])
 }

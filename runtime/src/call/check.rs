@@ -6,7 +6,7 @@ use super::dims::Dims;
 use crate::{Result, Shape, with_default_floats};
 use smallvec::SmallVec;
 use tilex_abi::limits::RANK;
-use tilex_abi::{Affine, Bindings, DType, DTypeSpec, ParameterKind, Role, Scalar, Signature};
+use tilex_abi::{Bindings, DType, DTypeSpec, ParameterKind, Role, Scalar, Signature, Size};
 
 /// Arguments that fit a signature, and the dtypes and dims that they imply.
 #[derive(Debug)]
@@ -81,7 +81,7 @@ impl<'a> Call<'a> {
             };
         for axis in declared.iter().filter(|axis| !is_one_of(axis, dropped)) {
             let size = self.dims.evaluate(axis);
-            let size = usize::try_from(size).map_err(|_| {
+            let size = size.and_then(|size| usize::try_from(size).ok()).ok_or_else(|| {
                 complaints::impossible_axis(self.signature, &self.dims, parameter, axis, size)
             })?;
             sizes
@@ -250,13 +250,13 @@ fn check_rank(signature: &Signature, operand: &Operand) -> Result<()> {
 }
 
 /// The `N` of a shape declared as `[*R, N]`.
-fn row_dim(signature: &Signature, shape: &[Affine]) -> Option<usize> {
+fn row_dim(signature: &Signature, shape: &[Size]) -> Option<usize> {
     match split_batch(signature, shape) {
         (Some(_), [axis]) => axis.as_dim(),
         _ => None,
     }
 }
 
-fn is_one_of(axis: &Affine, dims: &[usize]) -> bool {
+fn is_one_of(axis: &Size, dims: &[usize]) -> bool {
     axis.as_dim().is_some_and(|dim| dims.contains(&dim))
 }

@@ -4,7 +4,7 @@ use super::arguments::{Argument, Operand};
 use super::dims::{Batch, Dims, Origin};
 use crate::Error;
 use tilex_abi::limits::{DIM, RANK};
-use tilex_abi::{Affine, DType, DTypeSpec, Number, ParameterKind, Role, Signature};
+use tilex_abi::{DType, DTypeSpec, Number, ParameterKind, Role, Signature, Size};
 
 #[cold]
 pub fn wrong_count(signature: &Signature, given: usize) -> Error {
@@ -101,10 +101,12 @@ pub fn wrong_dtype(
         }
         (None, DTypeSpec::Fixed(_)) => String::new(),
     };
-    let python = python_name(wanted);
+    let python = wanted.python_name();
     let remedy = match (operand.role, wanted) {
         (Role::Out, _) => format!("allocate it as {python}, or leave it out"),
-        (_, DType::BF16) => format!("convert it with `.to(torch.{python})` in PyTorch"),
+        (_, DType::BF16 | DType::F8E4M3 | DType::F8E5M2) => {
+            format!("convert it with `.to(torch.{python})` in PyTorch")
+        }
         _ => format!(
             "convert it with `.astype(\"{python}\")` in NumPy or `.to(torch.{python})` in PyTorch"
         ),
@@ -156,11 +158,11 @@ pub fn wrong_axis(
     signature: &Signature,
     dims: &Dims,
     operand: &Operand,
-    axis: &Affine,
+    axis: &Size,
     size: usize,
 ) -> Error {
-    let unknown = axis.terms.iter().find(|&&(dim, _)| dims.known(dim).is_none());
-    let impossible = unknown.map(|&(dim, _)| format!(" for any size {}", signature.dims[dim].name));
+    let unknown = axis.dims().into_iter().find(|&dim| dims.known(dim).is_none());
+    let impossible = unknown.map(|dim| format!(" for any size {}", signature.dims[dim].name));
     Error::Value(format!(
         "{}, which does not fit {}: {size} is not {}{}{}",
         shaped(signature, operand),
@@ -176,11 +178,13 @@ pub fn impossible_axis(
     signature: &Signature,
     dims: &Dims,
     parameter: usize,
-    axis: &Affine,
-    size: i128,
+    axis: &Size,
+    size: Option<i128>,
 ) -> Error {
+    let value =
+        size.map_or(", which divides by zero or overflows".into(), |size| format!(" = {size}"));
     Error::Value(format!(
-        "`{}` cannot have an axis of size {} = {size}{}",
+        "`{}` cannot have an axis of size {}{value}{}",
         name(signature, parameter),
         signature.formula(axis),
         known_dims(signature, dims, axis),
@@ -218,8 +222,7 @@ pub fn dim_conflict(
 pub fn unknown_dim(signature: &Signature, arguments: &[Argument], dim: usize) -> Error {
     let output = signature.parameters.iter().zip(arguments).find(|(parameter, argument)| {
         let ParameterKind::Tensor { shape, .. } = &parameter.kind else { return false };
-        let mut terms = shape.iter().flat_map(|axis| &axis.terms);
-        matches!(argument, Argument::Missing) && terms.any(|term| term.0 == dim)
+        matches!(argument, Argument::Missing) && shape.iter().any(|axis| axis.dims().contains(&dim))
     });
     let or_output = output.map(|(output, _)| format!(", or pass the output `{}`", output.name));
     let (dim, or_output) = (&signature.dims[dim].name, or_output.unwrap_or_default());
@@ -275,8 +278,8 @@ fn dim_value(signature: &Signature, dim: usize, value: i128, origin: Origin) -> 
 }
 
 /// A clause that gives the values of the dims in `axis`, if any is known.
-fn known_dims(signature: &Signature, dims: &Dims, axis: &Affine) -> String {
-    let values = list(axis.terms.iter().filter_map(|&(dim, _)| {
+fn known_dims(signature: &Signature, dims: &Dims, axis: &Size) -> String {
+    let values = list(axis.dims().into_iter().filter_map(|dim| {
         let (value, origin) = dims.known(dim)?;
         Some(dim_value(signature, dim, value.into(), origin))
     }));
@@ -293,20 +296,4 @@ fn declared(signature: &Signature, parameter: usize) -> String {
     let ParameterKind::Tensor { shape, .. } = &parameter.kind else { return dtype.into() };
     let star = if signature.batch_of(shape).is_some() { "*" } else { "" };
     format!("{dtype}[{star}{}]", list(shape.iter().map(|axis| signature.formula(axis))))
-}
-
-/// What NumPy and PyTorch call a dtype.
-fn python_name(dtype: DType) -> &'static str {
-    match dtype {
-        DType::Bool => "bool",
-        DType::U8 => "uint8",
-        DType::I8 => "int8",
-        DType::I16 => "int16",
-        DType::I32 => "int32",
-        DType::I64 => "int64",
-        DType::F16 => "float16",
-        DType::BF16 => "bfloat16",
-        DType::F32 => "float32",
-        DType::F64 => "float64",
-    }
 }

@@ -4,7 +4,7 @@ use super::arguments::Operand;
 use super::complaints;
 use crate::{Result, Shape};
 use smallvec::SmallVec;
-use tilex_abi::{Affine, Role, Signature, limits};
+use tilex_abi::{Compound, Role, Signature, Size, SizeOp, limits};
 
 const UNKNOWN: i64 = -1;
 
@@ -77,10 +77,8 @@ impl Dims {
     }
 
     /// The size of a declared axis whose dims are known.
-    pub fn evaluate(&self, axis: &Affine) -> i128 {
-        let term =
-            |&(dim, factor): &(usize, i64)| i128::from(factor) * i128::from(self.values[dim]);
-        i128::from(axis.constant) + axis.terms.iter().map(term).sum::<i128>()
+    pub fn evaluate(&self, axis: &Size) -> Option<i128> {
+        axis.evaluate(&|dim| self.values[dim])
     }
 
     /// Broadcasts an input's leading axes into its batch. An `Out` only shapes a batch that no
@@ -145,9 +143,12 @@ impl Dims {
         &mut self,
         signature: &Signature,
         operand: &Operand,
-        axis: &Affine,
+        axis: &Size,
         size: usize,
     ) -> Result<bool> {
+        if !axis.compounds.is_empty() {
+            return self.solve_compound(signature, operand, axis, size);
+        }
         let mut rest = size as i128 - i128::from(axis.constant);
         let mut unknown = None;
         for &(dim, factor) in &axis.terms {
@@ -168,6 +169,48 @@ impl Dims {
         };
         self.assign(signature, dim, value, Origin::Parameter(operand.parameter as u32))?;
         Ok(true)
+    }
+
+    /// As [`Self::solve_axis`]. It also returns false if several values of the one unknown dim fit.
+    #[cold]
+    fn solve_compound(
+        &mut self,
+        signature: &Signature,
+        operand: &Operand,
+        axis: &Size,
+        size: usize,
+    ) -> Result<bool> {
+        let unknown: Vec<usize> =
+            axis.dims().into_iter().filter(|&dim| self.known(dim).is_none()).collect();
+        let with = |value| axis.evaluate(&|dim| self.known(dim).map_or(value, |(known, _)| known));
+        let wrong = || complaints::wrong_axis(signature, self, operand, axis, size);
+        let dim = match unknown[..] {
+            [] if with(0) == Some(size as i128) => return Ok(true),
+            [] => return Err(wrong()),
+            [dim] if never_falls(axis, dim) => dim,
+            _ => return Ok(false),
+        };
+        // By bisection, the least value at which the axis reaches a length.
+        let least_for = |length: i128| {
+            let (mut low, mut high) = (0, limits::DIM + 1);
+            while low < high {
+                let middle = low.midpoint(high);
+                (low, high) = if with(middle).is_some_and(|found| found < length) {
+                    (middle + 1, high)
+                } else {
+                    (low, middle)
+                };
+            }
+            low
+        };
+        let (first, end) = (least_for(size as i128), least_for(size as i128 + 1));
+        match end - first {
+            0 => Err(wrong()),
+            1 => self
+                .assign(signature, dim, first.into(), Origin::Parameter(operand.parameter as u32))
+                .map(|()| true),
+            _ => Ok(false),
+        }
     }
 
     #[inline]
@@ -195,6 +238,31 @@ impl Dims {
         }
         Ok(())
     }
+}
+
+/// Whether `size` is sure not to fall as `dim` rises.
+fn never_falls(size: &Size, dim: usize) -> bool {
+    fn is_nonnegative(size: &Size) -> bool {
+        size.constant >= 0
+            && size.terms.iter().all(|&(_, by)| by > 0)
+            && size
+                .compounds
+                .iter()
+                .all(|(compound, by)| *by > 0 && compound.sides.iter().all(is_nonnegative))
+    }
+    let has_it = |side: &Size| side.dims().contains(&dim);
+    size.terms.iter().all(|&(each, by)| each != dim || by > 0)
+        && size.compounds.iter().all(|(Compound { op, sides: [a, b] }, by)| {
+            let keeps_order = match op {
+                SizeOp::Mul => {
+                    (!has_it(a) || is_nonnegative(b)) && (!has_it(b) || is_nonnegative(a))
+                }
+                SizeOp::Div => !has_it(b),
+                SizeOp::Min | SizeOp::Max => true,
+            };
+            !has_it(a) && !has_it(b)
+                || *by > 0 && keeps_order && never_falls(a, dim) && never_falls(b, dim)
+        })
 }
 
 /// NumPy's rule for two shapes.

@@ -61,6 +61,11 @@ impl Code {
         Ok(Self { memory, query, run })
     }
 
+    /// Gives the code a name in profiles.
+    pub fn announce(&self, name: &str) {
+        super::perf_map::announce(&self.memory, name);
+    }
+
     /// `tilex_query`, which lives as long as `self`.
     #[inline]
     pub fn query_entry(&self) -> QueryEntry {

@@ -4,6 +4,7 @@ mod executable;
 mod image;
 mod launch_cache;
 mod memory;
+mod perf_map;
 mod relocation;
 mod workspace;
 

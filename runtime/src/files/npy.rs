@@ -17,9 +17,12 @@ pub const LONGEST_OPENING: usize = MAGIC.len() + 6 + npy_header::LIMIT;
 
 /// What `numpy.dtype` takes for each dtype on a 64-bit system, after any byte-order mark. NumPy
 /// itself writes the first, and other writers use the rest.
-const SPELLINGS: [(DType, &[&str]); 9] = [
+const SPELLINGS: [(DType, &[&str]); 12] = [
     (DType::Bool, &["b1", "?", "bool", "bool_"]),
     (DType::U8, &["u1", "B", "uint8", "ubyte"]),
+    (DType::U16, &["u2", "H", "uint16", "ushort"]),
+    (DType::U32, &["u4", "I", "uint32", "uintc"]),
+    (DType::U64, &["u8", "L", "Q", "N", "P", "uint64", "uint", "uintp", "ulong", "ulonglong"]),
     (DType::I8, &["i1", "b", "int8", "byte"]),
     (DType::I16, &["i2", "h", "int16", "short"]),
     (DType::I32, &["i4", "i", "int32", "intc"]),
@@ -64,9 +67,7 @@ fn unsupported(code: &str) -> String {
         [b'c', _, ..] | b"F" | b"D" | b"G" => {
             ("complex numbers", "save `.real` and `.imag` apart".into())
         }
-        [b'u', ..] | b"H" | b"I" | b"L" | b"Q" => {
-            ("unsigned integers wider than a byte", convert("int64"))
-        }
+        b"V1" | b"f1" => ("raw bytes", "if they are 8-bit floats, save them as safetensors".into()),
         [b'f', ..] | b"g" | b"longdouble" => ("floats of an unusual width", convert("float64")),
         b"bfloat16" => ("bf16, which NumPy cannot read", "save it as safetensors".into()),
         b"V2" => ("raw pairs of bytes", "if they are bf16, save them as safetensors".into()),

@@ -199,7 +199,6 @@ fn bad_files_say_what_is_wrong() {
         (holding("'|O'", "(1,)"), "pickled Python objects"),
         (holding("[('a', '<f4')]", "(1,)"), "structured dtype"),
         (holding("'<c8'", "(1,)"), "complex numbers"),
-        (holding("'<u4'", "(1,)"), ".astype(\"int64\")"),
         (holding("'<V2'", "(1,)"), "if they are bf16"),
         (holding("'<U1'", "(1,)"), "something other than numbers"),
         (holding("'<f4'", "(5,)"), "truncated: f32[5] takes 20 bytes, but only 16"),
@@ -215,8 +214,8 @@ fn bad_files_say_what_is_wrong() {
         (safetensors("{}", &[]), "holds no tensors"),
         (safetensors("{oops", &[]), "header is damaged"),
         (
-            safetensors(r#"{"a":{"dtype":"U16","shape":[],"data_offsets":[0,2]}}"#, &[0; 2]),
-            "`a` is U16",
+            safetensors(r#"{"a":{"dtype":"C64","shape":[],"data_offsets":[0,8]}}"#, &[0; 8]),
+            "`a` is C64",
         ),
         (
             safetensors(r#"{"a":{"dtype":"U8","shape":[9],"data_offsets":[0,9]}}"#, &[0; 2]),
@@ -302,7 +301,7 @@ fn what_is_written_reads_back() {
         files::write(&all, &named).unwrap();
         for (name, view) in named {
             let mut copies = vec![files::read(&all, Some(name)).unwrap()];
-            if view.dtype() != DType::BF16 {
+            if ![DType::BF16, DType::F8E4M3, DType::F8E5M2].contains(&view.dtype()) {
                 files::write(&one, &[(name, view)]).unwrap();
                 copies.push(files::read(&one, None).unwrap());
             }

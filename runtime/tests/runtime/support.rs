@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::path::Path;
 use std::process::Command;
-use tilex_abi::{Affine, Bindings, DType, DTypeSpec, DimVariable, Number};
+use tilex_abi::{Bindings, DType, DTypeSpec, DimVariable, Number, Size};
 use tilex_abi::{Parameter, ParameterKind, Role, Signature};
 use tilex_runtime::{Argument, Call, Category, Launch, Result, Tensor};
 
@@ -34,8 +34,8 @@ pub fn signature(text: &str) -> Signature {
     signature
 }
 
-fn affine(text: &str, dims: &mut Vec<DimVariable>) -> Affine {
-    let mut axis = Affine::default();
+fn affine(text: &str, dims: &mut Vec<DimVariable>) -> Size {
+    let mut axis = Size::default();
     for term in text.split('+') {
         let (factor, name) = term.split_once('*').unwrap_or(("1", term));
         match name.parse() {

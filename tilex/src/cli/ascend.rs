@@ -17,7 +17,7 @@ pub fn plan(command: &Plan) -> Outcome {
     }
     let plan = match &command.arguments[..] {
         [] => {
-            let kernel = subject.kernel()?;
+            let kernel = subject.kernel()?.into_ordinary()?;
             let typed = kernel.typed_by_default()?;
             ascend::plan(typed, &typed.bindings.dims)?
         }
@@ -40,7 +40,7 @@ pub fn compile(command: &Compile) -> Outcome {
     if subject.target.as_deref().is_some_and(|target| target != TARGET) {
         return Err(Failure::Usage(format!("--emit ascendc is for --target {TARGET} only")));
     }
-    let kernel = new_kernel(&subject.source()?, &options)?;
+    let kernel = new_kernel(&subject.source()?, &options)?.into_ordinary()?;
     let name = command.symbol.as_deref().unwrap_or(kernel.name());
     if !is_plain_name(name) {
         return Err(Failure::Usage(format!(
@@ -49,7 +49,9 @@ pub fn compile(command: &Compile) -> Outcome {
         )));
     }
     kernel.check()?;
-    let files = ascend::program(kernel.typed_by_default()?, name)?.files(kernel.source().code());
+    let mut program = ascend::program(kernel.typed_by_default()?, name)?;
+    program.origin = kernel.source().module()?.origin(kernel.declaration());
+    let files = program.files(kernel.source().code());
     // The source needs no protection of its own: a project holds an exact copy of it.
     let rule = command.replacing.rule();
     match command.output.as_deref() {

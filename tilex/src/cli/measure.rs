@@ -17,7 +17,8 @@ Built-in experiments: {}
 Examples:
   tilex measure layout -o results
   tilex measure peers --cases rmsnorm --quick
-  tilex measure k.tile --set R=64 --set N=256 --vary layout,distribution",
+  tilex measure k.tile --set R=64 --set N=256 --vary layout,distribution
+  tilex measure k.tile --set R=64 --set N=256 --torch mine.py:reference",
     Experiment::built_in_names()))]
 pub struct Measure {
     /// A built-in experiment, a .toml file, or a kernel to take a quick look at
@@ -79,8 +80,12 @@ struct Look {
     vary: Vec<String>,
 
     /// Add an arm for each of these peers
-    #[arg(long, value_name = "PEER,...", value_delimiter = ',', value_parser = ["inductor", "halide", "traffic", "aten", "numpy", "onnxruntime"])]
+    #[arg(long, value_name = "PEER,...", value_delimiter = ',', value_parser = ["inductor", "halide", "traffic", "aten", "compile", "numpy", "onnxruntime"])]
     against: Vec<String>,
+
+    /// What PyTorch runs for this kernel. Without --against, it is timed eagerly and under torch.compile
+    #[arg(long, value_name = "FILE.py:FUNCTION")]
+    torch: Option<String>,
 
     /// Force these factors in every tilex arm, or follow this plan file
     #[arg(long, value_name = "KEY=VALUE,...|FILE.json", value_parser = spec::plan)]
@@ -105,7 +110,7 @@ pub fn measure(command: &Measure) -> Outcome {
     }
     let word = command.experiment.as_deref().expect("clap requires it");
     let experiment = experiment(command, word)?;
-    let inputs = spec::source_file(word.as_os_str()).into_iter().chain(experiment.plan_files());
+    let inputs = spec::source_file(word.as_os_str()).into_iter().chain(experiment.files());
     let rule = command.replacing.rule().reading(inputs);
     if let Some(path) = &command.save_plan {
         if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
@@ -151,12 +156,12 @@ fn experiment(command: &Measure, word: &Path) -> Outcome<Experiment> {
         repeats: command.repeats,
     };
     let usage = |message: String| Err(Failure::Usage(message));
-    let Look { set, open, vary, against, plan, backend, threads, boundary } = &command.look;
+    let Look { set, open, vary, against, torch, plan, backend, threads, boundary } = &command.look;
     if Experiment::is_named_by(word) {
         if command.look != Look::default() {
             return usage(format!(
                 "{} is an experiment, which has its own arms and cases; --set, --open, --vary, \
-                 --against, --plan, --backend, --threads and --boundary are for a kernel",
+                 --against, --torch, --plan, --backend, --threads and --boundary are for a kernel",
                 word.display()
             ));
         }
@@ -182,6 +187,7 @@ fn experiment(command: &Measure, word: &Path) -> Outcome<Experiment> {
         boundary: boundary.clone(),
         vary: vary.clone(),
         against: against.clone(),
+        torch: torch.clone(),
     };
     Ok(look.experiment(&selection, &ThisCompiler)?)
 }

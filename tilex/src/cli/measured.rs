@@ -3,11 +3,13 @@
 
 use super::spec;
 use crate::codegen::Product;
-use crate::{Backend, Error, ErrorKind, Kernel, Options, Result, Setting, Source};
+use crate::{Backend, Error, ErrorKind, Kernel, Options, Result, Setting, Source, library};
 use serde_json::Value;
+use std::collections::BTreeMap;
 use std::path::Path;
-use tilex_abi::AxisOrder;
+use tilex_abi::{AxisOrder, Bindings};
 use tilex_measure::{Compiled, Compiler, Job, KernelSource};
+use tilex_xir::Declaration;
 
 pub struct ThisCompiler;
 
@@ -15,6 +17,16 @@ pub struct ThisCompiler;
 unsafe impl Compiler for ThisCompiler {
     fn source(&self, kernel: &str, folder: &Path) -> tilex_measure::Result<KernelSource> {
         source(kernel, folder).map_err(|error| tilex_measure::Error(error.to_string()))
+    }
+
+    fn instance(
+        &self,
+        source: &KernelSource,
+        set: &BTreeMap<&str, &str>,
+    ) -> tilex_measure::Result<(Declaration, Bindings)> {
+        let kernel = ordinary(source, set, Options::new())
+            .map_err(|error| tilex_measure::Error(error.to_string()))?;
+        Ok((kernel.declaration().clone(), kernel.bindings().clone()))
     }
 
     fn compile(&self, job: &Job) -> tilex_measure::Result<Compiled> {
@@ -32,6 +44,22 @@ fn source(kernel: &str, folder: &Path) -> Result<KernelSource> {
     })
 }
 
+/// For a generic kernel or an operation, the form that the settings pick.
+fn ordinary(
+    source: &KernelSource,
+    set: &BTreeMap<&str, &str>,
+    mut options: Options,
+) -> Result<Kernel> {
+    for (&name, value) in set {
+        options = options.set(name, value.parse::<Setting>()?);
+    }
+    let source = match source.is_built_in && source.text == library::OPERATIONS.1 {
+        true => Source::library(&source.kernel)?,
+        false => Source::text(&source.file, &source.text).select(&source.kernel),
+    };
+    Kernel::new(&source, &options)?.into_ordinary()
+}
+
 fn compile(job: &Job) -> Result<Compiled> {
     let backend = match job.backend {
         None => Backend::default(),
@@ -43,14 +71,11 @@ fn compile(job: &Job) -> Result<Compiled> {
         }
     };
     let mut options = Options::new().backend(backend).plan(job.plan).disk_cache(false);
-    for (&name, value) in &job.set {
-        options = options.set(name, value.parse::<Setting>()?);
-    }
+
     if let Some(symbol) = job.symbol {
         options = options.symbol(symbol);
     }
-    let source = Source::text(&job.source.file, &job.source.text).select(&job.source.kernel);
-    let mut kernel = Kernel::new(&source, &options.threads(job.threads))?;
+    let mut kernel = ordinary(job.source, &job.set, options.threads(job.threads))?;
     for (name, (shape, strides)) in &job.permuted {
         kernel.assume_order(name, AxisOrder::of(shape, strides).expect("it has no gaps"));
     }

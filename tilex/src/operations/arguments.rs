@@ -12,7 +12,7 @@ const MOST_PARAMETERS: usize = 7;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Bound {
     Number(Number),
-    Word(&'static str),
+    Word(crate::values::Word),
 }
 
 /// Takes the operation's own parameters out of the settings.
@@ -43,18 +43,18 @@ pub(super) struct Arguments<'a> {
 
 impl<'a> Arguments<'a> {
     /// Checks that each is of a kind that its parameter takes. Those past the end are left out.
-    pub fn new(operation: &Operation, given: &[Argument<'a>]) -> Result<Self> {
+    pub fn new(operation: &'a Operation, given: &[Argument<'a>]) -> Result<Self> {
         use ParameterKind::*;
         let definition = operation.definition;
         let mut values = [Argument::Missing; MOST_PARAMETERS];
         for (position, declared) in definition.parameters.iter().enumerate() {
             let (name, given) = (declared.0, given.get(position).copied().unwrap_or_default());
-            let value = match (operation.bound[position], given) {
+            let value = match (&operation.bound[position], given) {
                 (None, _) => given,
-                (Some(Bound::Number(number)), Argument::Missing) => Argument::Number(number),
+                (Some(Bound::Number(number)), Argument::Missing) => Argument::Number(*number),
                 (Some(Bound::Word(word)), Argument::Missing) => Argument::Word(word),
-                (Some(Bound::Number(bound)), Argument::Number(number)) if bound == number => given,
-                (Some(Bound::Word(bound)), Argument::Word(word)) if bound == word => given,
+                (Some(Bound::Number(bound)), Argument::Number(number)) if *bound == number => given,
+                (Some(Bound::Word(bound)), Argument::Word(word)) if bound.as_str() == word => given,
                 _ => {
                     let message = format!("`{name}` was set to another value; leave it out");
                     return Err(Error::new(ErrorKind::Value, message));

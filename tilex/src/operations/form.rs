@@ -1,16 +1,15 @@
-//! Which kernel an operation needs, and its source.
+//! Which kernel an operation needs: an instance of one in `kernels/index.tile`.
 
 use super::arguments::Arguments;
 use super::causal;
 use crate::values::Constant;
 use crate::wording::list;
-use crate::{Error, ErrorKind, Options, Result, Source, library};
-use tilex_abi::DType;
+use crate::{Error, ErrorKind, Kernel, Options, Result, Source, library};
+use tilex_abi::{DType, Number};
 use tilex_runtime::Argument;
+use tilex_xir::template::{self, Axis, Choice, Literal};
 
-/// The values of `reduce`, each with the tile language's word for it.
-pub const REDUCTIONS: [(&str, &str); 5] =
-    [("sum", "sum"), ("prod", "prod"), ("mean", "mean"), ("amax", "max"), ("amin", "min")];
+const REDUCTIONS: [&str; 5] = ["sum", "prod", "mean", "amax", "amin"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Form {
@@ -21,7 +20,7 @@ pub(super) struct Form {
     pub repeats: Repeats,
     reduce: &'static str,
     include_self: bool,
-    alpha: DType,
+    has_integer_alpha: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,28 +35,23 @@ impl Form {
     pub fn new(arguments: &Arguments, dtype: DType) -> Result<Self> {
         let reduce = match arguments.get("reduce") {
             Argument::Word(word) => {
-                REDUCTIONS.iter().find(|(name, _)| *name == word).ok_or_else(|| {
-                    let names = list(REDUCTIONS.map(|(name, _)| name));
+                REDUCTIONS.into_iter().find(|name| *name == word).ok_or_else(|| {
                     Error::new(
                         ErrorKind::Value,
-                        format!("`reduce` is `{word}`; give one of {names}"),
+                        format!("`reduce` is `{word}`; give one of {}", list(REDUCTIONS)),
                     )
                 })?
             }
-            _ => &REDUCTIONS[0],
+            _ => REDUCTIONS[0],
         };
         Ok(Self {
             kernel: arguments.operation(),
             outer: 0,
             inner: 0,
             repeats: Repeats::Tensor,
-            reduce: reduce.1,
+            reduce,
             include_self: arguments.flag("include_self", true)?,
-            alpha: match dtype {
-                _ if !arguments.has_parameter("alpha") => DType::F32,
-                DType::F16 | DType::BF16 => DType::F32,
-                _ => dtype,
-            },
+            has_integer_alpha: arguments.has_parameter("alpha") && !dtype.is_float(),
         })
     }
 
@@ -80,51 +74,56 @@ impl Form {
         })
     }
 
-    pub fn settings(self, options: Options) -> Options {
-        match self.repeats {
+    pub fn kernel(self, options: Options) -> Result<Kernel> {
+        let options = match self.repeats {
             Repeats::Fixed(count) => options.set("repeats", count),
             _ => options,
-        }
-    }
-
-    pub fn source(self) -> Source {
+        };
         let is_along_rows = self.kernel != "softmax" || self.inner == 0;
         if let Some(plain) = library::plain(self.kernel).filter(|_| is_along_rows) {
-            return plain;
+            return Kernel::new(&plain, &options);
         }
-        // The other lines stay empty, so that a message points into the file as it is.
-        let (heading, mut is_wanted) = (format!("def {}(", self.kernel), false);
-        let lines = library::OPERATIONS.1.lines().map(|line| {
-            is_wanted = line.starts_with(&heading) || is_wanted && line.starts_with(' ');
-            if is_wanted { self.fill_in(line) + "\n" } else { "\n".into() }
-        });
-        Source::text(library::OPERATIONS.0, &lines.collect::<String>())
+
+        let has_variant = self.has_integer_alpha || self.repeats != Repeats::Tensor;
+        let name = format!("{}{}", if has_variant { "_" } else { "" }, self.kernel);
+        let source = Source::text(library::OPERATIONS.0, library::OPERATIONS.1).select(&name);
+        let (module, position) = (source.module()?, source.choose()?);
+        let Some(template) = &module.kernels()[position].template else {
+            return Kernel::new(&source, &options);
+        };
+        let instance = Vec::from_iter(
+            (template.signature.parameters.iter().zip(&template.forms))
+                .map(|(parameter, form)| self.choice(&parameter.name, form)),
+        );
+        let mut declared = source.instantiate(position, &instance, &mut [])?;
+        declared.signature.name = self.kernel.into();
+        Kernel::declared(&source, position, declared, &options)
     }
 
-    fn fill_in(self, line: &str) -> String {
-        let repeats = if self.repeats == Repeats::Tensor { "J[A]" } else { "i64" };
-        let include_self = if self.include_self { "True" } else { "False" };
-        let line = line
-            .replace("axis=1", &format!("axis={}", self.outer))
-            .replace("repeats: J[A]", &format!("repeats: {repeats}"))
-            .replace("alpha: f32", &format!("alpha: {}", self.alpha))
-            .replace(
-                r#""sum", include_self=True"#,
-                &format!(r#""{}", include_self={include_self}"#, self.reduce),
-            );
-        let axes = |name: &str| {
-            let count = match name {
-                "O" | "P" => self.outer,
-                "I" | "Q" => self.inner,
+    /// It works along the dim `A`, or `K` in an index. Those before are `O` and those after `I`, or `P` and `Q`
+    /// in an index that may be shorter.
+    fn choice(self, parameter: &str, form: &template::Form) -> Choice {
+        let number = |number| Choice::Literal(Literal::Number(number));
+        let letters = match (parameter, self.kernel) {
+            _ if *form == template::Form::Plain => return Choice::Open,
+            ("dim", _) => return number(Number::Int(self.outer as i64)),
+            ("include_self", _) => return number(Number::Bool(self.include_self)),
+            ("reduce", _) => return Choice::Literal(Literal::Word(self.reduce.into())),
+            ("index" | "src", _) | ("y", "gather") => "PKQ",
+            ("source", _) | ("y", "index_select" | "repeat_interleave") => "OKI",
+            ("y", "argmax" | "argmin") => "OI",
+            _ => "OAI",
+        };
+        let axes = |letter: char| {
+            let count = match letter {
+                'O' | 'P' => self.outer,
+                'I' | 'Q' => self.inner,
                 _ => 1,
             };
-            let numbered = |axis| if count == 1 { name.into() } else { format!("{name}{axis}") };
-            (0..count).map(numbered).collect::<Vec<String>>()
+            (0..count).map(move |axis| {
+                Axis::Named(if count == 1 { letter.into() } else { format!("{letter}{axis}") })
+            })
         };
-        let expand = |piece: &str| match piece.split_once(']') {
-            Some((shape, rest)) => format!("{}]{rest}", list(shape.split(", ").flat_map(axes))),
-            None => piece.into(),
-        };
-        line.split('[').map(expand).collect::<Vec<_>>().join("[")
+        Choice::Axes(letters.chars().flat_map(axes).collect())
     }
 }

@@ -11,15 +11,17 @@ mod indexed;
 mod repeat;
 mod table;
 
-pub use form::REDUCTIONS;
 pub use table::{DEFINITIONS, Definition};
 
 use crate::cache::Cache;
+use crate::call::Relabel;
 use crate::options::settable;
-use crate::{Argument, Call, Kernel, Options, Result, Source};
+use crate::{Argument, Call, Kernel, Options, Result};
 use arguments::Arguments;
 use form::Form;
+use tilex_abi::Number;
 use tilex_runtime::{self as runtime, Shape};
+use tilex_xir::template::Literal;
 
 pub struct Operation {
     definition: &'static Definition,
@@ -61,30 +63,42 @@ impl Operation {
         let (bound, rest) = arguments::bind(definition, options)?;
         let operation = Self { definition, bound, options: rest, kernels: Cache::default() };
         let form = Form::without_tensors(&Arguments::new(&operation, &[])?, options)?;
-        let source = form.source();
+        let kernel = operation.kernel(form)?;
         if !options.ignores_unknown {
-            let names = definition.settable().chain(settable(signature(&source)?));
+            let names = definition.settable().chain(settable(kernel.signature()));
             operation.options.refuse_unknown(definition.name, names.collect())?;
         }
-        let kernel = operation.kernel(form, &source)?;
         Ok((operation, kernel))
     }
 
-    /// Whether a call may leave out this parameter, since it was set.
-    pub fn is_bound(&self, parameter: usize) -> bool {
-        self.bound[parameter].is_some()
+    /// The value that it was set to.
+    pub fn bound(&self, parameter: usize) -> Option<Literal> {
+        self.bound[parameter].map(|bound| match bound {
+            arguments::Bound::Number(number) => Literal::Number(number),
+            arguments::Bound::Word(word) => Literal::Word(word.to_string()),
+        })
     }
 
-    /// Lends `work` the call of an ordinary kernel, and the shape that the output should be given.
+    /// The inner `None` is Python's.
+    pub fn default(&self, parameter: usize) -> Option<Option<Number>> {
+        self.definition.parameters[parameter].3
+    }
+
+    /// The dtype of a parameter that takes a number, as its type spells that.
+    pub fn scalar_dtype(&self, parameter: usize) -> Option<&'static str> {
+        self.definition.parameters[parameter].2.split(' ').next()
+    }
+
+    /// Lends `work` the call of an ordinary kernel.
     pub fn resolve<T>(
         &self,
         given: &[runtime::Argument],
         dims: &[(&str, i64)],
-        work: impl FnOnce(&Call, &[usize]) -> Result<T>,
+        work: impl FnOnce(&Call, Relabel) -> Result<T>,
     ) -> Result<T> {
         let (arguments, mut copy) = (Arguments::new(self, given)?, None);
         let Request { form, arguments, shape } = (self.definition.request)(&arguments, &mut copy)?;
-        let make = || Ok::<_, crate::Error>((form, self.kernel(form, &form.source())?));
+        let make = || Ok::<_, crate::Error>((form, self.kernel(form)?));
         let (_, kernel) = self.kernels.find_or_make(|(each, _)| *each == form, make)?;
         let mut call = kernel.call();
         for (name, argument) in arguments.into_iter().flatten() {
@@ -95,14 +109,10 @@ impl Operation {
                 call.named(name, size);
             }
         }
-        work(&call, &shape)
+        work(&call, &|_, _| shape.clone())
     }
 
-    fn kernel(&self, form: Form, source: &Source) -> Result<Kernel> {
-        Kernel::new(source, &form.settings(self.options.clone().ignoring_unknown()))
+    fn kernel(&self, form: Form) -> Result<Kernel> {
+        form.kernel(self.options.clone().ignoring_unknown())
     }
-}
-
-fn signature(source: &Source) -> Result<&tilex_abi::Signature> {
-    Ok(&source.module()?.kernels()[source.choose()?].signature)
 }

@@ -4,6 +4,7 @@ use super::arguments::Arguments;
 use super::{Request, causal, indexed, repeat};
 use crate::ParameterKind::{self, In, Out, Scalar, ScalarOrIn, Word};
 use crate::{Parameter, Result};
+use tilex_abi::Number;
 use tilex_runtime as runtime;
 
 pub struct Definition {
@@ -14,13 +15,18 @@ pub struct Definition {
         for<'a> fn(&Arguments<'a>, &'a mut Option<runtime::Tensor>) -> Result<Request<'a>>,
 }
 
-/// A name, what it takes, how that is written, and the default.
-pub(super) struct Declared(pub &'static str, pub ParameterKind, &'static str, Option<&'static str>);
+/// A name, what it takes, how that is written, and the default, which may be Python's `None`.
+pub(super) struct Declared(
+    pub &'static str,
+    pub ParameterKind,
+    pub &'static str,
+    pub Option<Option<Number>>,
+);
 
 const X: Declared = Declared("x", In, "T[...]", None);
 const Y: Declared = Declared("y", Out, "Out[T[...]]", None);
 const DIM: Declared = Declared("dim", Scalar, "i64", None);
-const ANY_DIM: Declared = Declared("dim", Scalar, "i64", Some("None"));
+const ANY_DIM: Declared = Declared("dim", Scalar, "i64", Some(None));
 const INDEX: Declared = Declared("index", In, "J[...]", None);
 const SHARED_INDEX: Declared = Declared("index", In, "J[K]", None);
 const SRC: Declared = Declared("src", In, "T[...]", None);
@@ -29,7 +35,7 @@ const ARG_REDUCTION: &[Declared] = &[
     X,
     Declared("y", Out, "Out[i64[...]]", None),
     ANY_DIM,
-    Declared("keepdim", Scalar, "bool", Some("False")),
+    Declared("keepdim", Scalar, "bool", Some(Some(Number::Bool(false)))),
 ];
 
 macro_rules! definitions {
@@ -39,8 +45,8 @@ macro_rules! definitions {
 }
 
 pub const DEFINITIONS: &[Definition] = definitions! {
-    "softmax", indexed::softmax, &[X, Y, Declared("dim", Scalar, "i64", Some("-1"))];
-    "causal_softmax", causal::request, &[X, Y, Declared("offset", Scalar, "i64", Some("0"))];
+    "softmax", indexed::softmax, &[X, Y, Declared("dim", Scalar, "i64", Some(Some(Number::Int(-1))))];
+    "causal_softmax", causal::request, &[X, Y, Declared("offset", Scalar, "i64", Some(Some(Number::Int(0))))];
     "take", indexed::take, &[X, INDEX, Y];
     "gather", indexed::gather, &[X, DIM, INDEX, Y];
     "index_select", indexed::select, &[X, DIM, SHARED_INDEX, Y];
@@ -50,18 +56,18 @@ pub const DEFINITIONS: &[Definition] = definitions! {
         X, DIM, INDEX, SRC,
         Declared("reduce", Word, "str", None),
         Y,
-        Declared("include_self", Scalar, "bool", Some("True")),
+        Declared("include_self", Scalar, "bool", Some(Some(Number::Bool(true)))),
     ];
     "index_add", indexed::update, &[
         X, DIM, SHARED_INDEX, SOURCE, Y,
-        Declared("alpha", Scalar, "T", Some("1")),
+        Declared("alpha", Scalar, "T", Some(Some(Number::Int(1)))),
     ];
     "index_copy", indexed::update, &[X, DIM, SHARED_INDEX, SOURCE, Y];
     "repeat_interleave", repeat::request, &[
         X,
         Declared("repeats", ScalarOrIn, "i64 | J[A]", None),
         Y, ANY_DIM,
-        Declared("output_size", Scalar, "i64", Some("None")),
+        Declared("output_size", Scalar, "i64", Some(None)),
     ];
     "argmax", indexed::locate, ARG_REDUCTION;
     "argmin", indexed::locate, ARG_REDUCTION;
@@ -74,6 +80,8 @@ impl Definition {
 
     pub fn parameters(&self) -> Vec<Parameter> {
         let describe = |&Declared(name, kind, annotation, default): &Declared| {
+            let default =
+                default.map(|default| default.map_or("None".into(), |number| number.to_string()));
             Parameter::described(name, kind, annotation, default)
         };
         self.parameters.iter().map(describe).collect()

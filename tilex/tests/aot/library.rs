@@ -3,7 +3,7 @@
 
 use crate::support::{BACKENDS, Driver, Subject, System};
 use tilex::{Backend, Source};
-use tilex_abi::DType::{BF16, F16, F32, F64};
+use tilex_abi::DType::{BF16, F8E4M3, F8E5M2, F16, F32, F64, U16, U32, U64};
 
 const PAIRS: [&str; 4] = [
     "distribution=program,layout=aos",
@@ -87,6 +87,33 @@ fn kernels_of_several_phases_and_of_extremes() {
             for backend in BACKENDS {
                 let plan = if floats == F32 { "grain=1" } else { "stores=streaming,prefetch=on" };
                 driver.add(&subject, &cases, system.options(backend).plan(plan));
+            }
+        }
+        driver.check();
+    }
+}
+
+const EVERY_DTYPE: &str = "
+def convert(x: T[R, N], y: Out[T[R, N]], wide: Out[f64[R, N]], bytes: Out[u8[R, N]], least: Out[T[R]]):
+    spread = T(exp2(4 * random(R, arange(N))) * 1e3 - 4e3) if T == f8e4m3 or T == f8e5m2 else T(~i64(x) * 99991)
+    y[...] = T(spread // maximum(x, 3) + 1)
+    wide[...] = f64(spread) + (spread > x) + f32(spread)
+    bytes[...] = bitcast(T(x * 0.75), u8)[:, :N]
+    least[...] = T(min(spread - x, axis=1, init=99))
+";
+
+#[test]
+fn unsigned_integers_and_8_bit_floats() {
+    for system in [System::Arm64, System::Host] {
+        let mut driver = Driver::new(system);
+        for dtype in [U16, U32, U64, F8E4M3, F8E5M2] {
+            let subject = Subject::new(
+                Source::text("test.tile", &EVERY_DTYPE.replace('T', dtype.name())),
+                F32,
+            );
+            let cases = subject.cases();
+            for backend in BACKENDS {
+                driver.add(&subject, &cases, system.options(backend));
             }
         }
         driver.check();

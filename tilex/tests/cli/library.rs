@@ -39,7 +39,11 @@ fn every_kernel_is_documented_and_checks_in_every_float_dtype() {
         let open = kernel(&name);
         assert!(open.doc().is_some_and(|doc| doc.ends_with('.')), "{name} has no docstring");
         // The index operations are shown as calls.
-        let inputs = open.parameters().iter().map(|each| each.name()).filter(|&name| name != "y");
+        let inputs = open
+            .parameters()
+            .iter()
+            .map(|each| each.name())
+            .filter(|name| !["y", "values", "indices"].contains(name));
         let call = format!("{name}({})", Vec::from_iter(inputs).join(", "));
         let is_shown = |shown: &str| {
             let bare = shown.split(", ").map(|part| part.split(['=', ')']).next().unwrap());
@@ -48,6 +52,7 @@ fn every_kernel_is_documented_and_checks_in_every_float_dtype() {
         assert!(page.split('`').any(is_shown), "docs/library.md lacks `{open}`");
         for dtype in [DType::F16, DType::BF16, DType::F32, DType::F64] {
             let options = Options::new().set("T", dtype);
+            let options = if name.starts_with("cum") { options.set("dim", 0) } else { options };
             Kernel::new(&Source::library(&name).unwrap(), &options).unwrap().check().unwrap();
         }
     }

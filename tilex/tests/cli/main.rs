@@ -8,6 +8,7 @@ mod library;
 mod manual;
 mod measure;
 mod outputs;
+mod peers;
 mod plans;
 mod replacing;
 mod rust_api;

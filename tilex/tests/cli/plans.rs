@@ -179,18 +179,25 @@ fn a_stored_plan_gets_the_phases_that_it_was_made_for() {
 #[test]
 fn plans_outlive_changes_to_the_library() {
     let folder = Folder::new();
-    for (dtype, plan) in [
-        ("f32", include_str!("version1/layernorm-f32.json")),
-        ("bf16", include_str!("version1/layernorm-bf16.json")),
+    for (kernel, plan) in [
+        ("layernorm --set T=f32", include_str!("version1/layernorm-f32.json")),
+        ("layernorm --set T=bf16", include_str!("version1/layernorm-bf16.json")),
+        ("scatter_reduce --set reduce=mean", include_str!("version1/scatter_reduce.json")),
+        ("index_add --set T=i32", include_str!("version1/index_add.json")),
     ] {
         folder.write("plan.json", plan);
-        let report =
-            folder.tilex(&format!("plan layernorm --set T={dtype} --plan plan.json --json"));
+        let report = folder.tilex(&format!("plan {kernel} --plan plan.json --json"));
         let [stored, followed] = [json(plan), json(&report.ok())["plan"].take()].map(|plan| {
-            let choice = &plan["phases"][0]["choices"][0];
-            (choice["local_lanes"].clone(), choice["snapshots"].as_array().unwrap().len())
+            let choices =
+                plan["phases"].as_array().unwrap().iter().map(|phase| &phase["choices"][0]);
+            Vec::from_iter(choices.map(|choice| {
+                (choice["local_lanes"].clone(), choice["snapshots"].as_array().unwrap().len())
+            }))
         });
-        assert!(stored == followed && stored.1 > 0, "{stored:?} became {followed:?}");
+        assert!(
+            stored == followed && stored.iter().any(|phase| phase.1 > 0),
+            "{stored:?} became {followed:?}"
+        );
     }
 }
 

@@ -142,7 +142,7 @@ fn mistakes_in_a_call_have_kinds() {
             (divide.call().arg(x).arg(skip).arg(1).arg(2).run(), ErrorKind::Type, "too many"),
             (divide.call().named("bye", 1).run(), ErrorKind::Type, "x, y, by, N"),
             (divide.call().named("N", 1.5).run(), ErrorKind::Type, "whole number"),
-            (divide.call().arg(x).named("by", usize::MAX).run(), ErrorKind::Type, "an integer"),
+            (divide.call().arg(x).named("by", usize::MAX).run(), ErrorKind::Value, "cannot hold"),
             (divide.call().arg(x).arg(x).arg(1).run(), ErrorKind::Value, "read-only"),
             (divide.call().arg(x).named("by", 0).run(), ErrorKind::ZeroDivision, "x // by"),
         ] {

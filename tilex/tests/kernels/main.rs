@@ -12,6 +12,7 @@ mod library;
 mod limits;
 mod masks;
 mod maths;
+mod order;
 mod per_row;
 mod pipelines;
 mod plans;

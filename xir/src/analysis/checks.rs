@@ -1,7 +1,7 @@
 //! Which checks cannot fail.
 
 use super::Facts;
-use crate::ir::{Check, Kernel, Op, Value};
+use crate::ir::{Check, Indices, Kernel, Op, Value};
 use crate::sym::Sym;
 
 impl Facts {
@@ -15,7 +15,9 @@ impl Facts {
             Check::NonEmpty(length) => self.is_less(&0.into(), length),
             Check::SameLength(a, b) => self.is_equal(a, b),
             Check::Step(step) => self.is_nonzero(step),
-            Check::Indices(_) => false,
+            Check::Indices(Indices { index, size, .. }) => {
+                matches!(kernel.definition(*index), Some(Op::Sort(sort)) if kernel.ty(sort.value).shape[sort.axis] == *size)
+            }
             Check::Counts { counts, sources, len } => {
                 let each = self.exact(*counts);
                 kernel.ty(*counts).is_scalar()

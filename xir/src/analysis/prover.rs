@@ -53,18 +53,6 @@ impl Facts {
         }
     }
 
-    /// `a / b` rounded down, for a `b` that is not negative.
-    pub fn div(&self, a: Sym, b: Sym) -> Sym {
-        if let Some(divisor) = b.as_constant().filter(|&divisor| divisor > 0) {
-            let first = a.terms().first().filter(|term| term.atoms.is_empty());
-            let constant = first.map_or(0, |term| term.coefficient as i64);
-            if let Some(quotient) = (&a - constant).divide_exactly(&b) {
-                return quotient + constant.div_euclid(divisor);
-            }
-        }
-        Sym::pair(PairOp::Div, a, b)
-    }
-
     /// A bound on `sym` that mentions none of the values that `drop` selects.
     pub fn bound(&self, sym: &Sym, end: End, drop: &dyn Fn(Value) -> bool) -> Option<Sym> {
         Proof::new(self).bound(sym, end, drop)
@@ -206,7 +194,7 @@ impl<'a> Proof<'a> {
             }
             (Atom::Pair(PairOp::Div, pair), _) => {
                 let dividend = self.bound(&pair[0], atom_end, drop)?;
-                bound_at(&self.facts.div(dividend, pair[1].clone()))
+                bound_at(&Sym::quotient(dividend, pair[1].clone()))
             }
         }
     }

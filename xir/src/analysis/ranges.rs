@@ -1,7 +1,7 @@
 //! What is known about each integer scalar: a formula for it, or else its bounds.
 
 use crate::elementwise::Elementwise;
-use crate::ir::{Block, Dim, Inst, Kernel, Op, ReduceKind, Value};
+use crate::ir::{Block, Inst, Kernel, Op, ParamKind, ReduceKind, Value};
 use crate::sym::{Atom, PairOp, Sym};
 use cranelift_entity::SecondaryMap;
 use tilex_abi::{DType, limits};
@@ -30,13 +30,21 @@ struct Fact {
 /// The range analysis. A fact about a value holds wherever the value is in scope.
 #[derive(Clone)]
 pub struct Facts {
-    dims: Vec<Dim>,
+    /// Lengths that are known not to have wrapped: the dims, and the axes that multiply dims.
+    lengths: Vec<Sym>,
     facts: SecondaryMap<Value, Fact>,
 }
 
 impl Facts {
     pub fn of(kernel: &Kernel) -> Self {
-        let mut facts = Self { dims: kernel.dims.keys().collect(), facts: SecondaryMap::new() };
+        let declared = kernel
+            .params
+            .values()
+            .filter(|param| param.kind != ParamKind::Scratch)
+            .flat_map(|param| &param.ty.shape);
+        let products = declared.filter(|axis| axis.terms().iter().any(|term| term.atoms.len() > 1));
+        let lengths = kernel.dims.keys().map(Sym::from).chain(products.cloned()).collect();
+        let mut facts = Self { lengths, facts: SecondaryMap::new() };
         facts.learn_block(kernel, kernel.body);
         facts
     }
@@ -73,7 +81,8 @@ impl Facts {
         let op = &kernel[inst].op;
         let [value] = kernel[inst].results[..] else { return };
         let dtype = kernel.ty(value).dtype;
-        if !kernel.ty(value).is_scalar() || !dtype.is_integer() {
+        // In a formula, a `u64` stands for the `i64` with its bits, of which nothing is known.
+        if !kernel.ty(value).is_scalar() || !dtype.is_integer() || dtype == DType::U64 {
             return;
         }
         if let Some(formula) = self.formula(kernel, op, dtype).filter(|f| f.weight() <= MAX_WEIGHT)
@@ -100,7 +109,7 @@ impl Facts {
                 (Minimum, &[a, b]) => self.min(self.exact(a), self.exact(b)),
                 (Maximum, &[a, b]) => self.max(self.exact(a), self.exact(b)),
                 (FloorDiv, &[a, b]) if self.is_nonnegative(&self.exact(b)) => {
-                    self.div(self.exact(a), self.exact(b))
+                    Sym::quotient(self.exact(a), self.exact(b))
                 }
                 (Cast(DType::I64), &[a]) if kernel.ty(a).dtype.is_integer() => self.wrapping(a),
                 _ => return None,
@@ -174,7 +183,7 @@ impl Facts {
 
     /// Whether `sym` is so far from overflow that sums of a few such formulas are exact too.
     pub fn is_moderate(&self, sym: &Sym) -> bool {
-        let mut dims = self.dims.iter().map(|&dim| dim.into()).chain([limits::DIM.into()]);
+        let mut dims = self.lengths.iter().cloned().chain([limits::DIM.into()]);
         let mut below_a_dim = || dims.any(|dim| self.is_at_most(sym, &dim));
         self.magnitude(sym) < SAFE_MAGNITUDE || self.is_nonnegative(sym) && below_a_dim()
     }

@@ -25,12 +25,15 @@ pub enum Pattern {
     RepeatInterleave,
     /// `argmax` or `argmin`.
     ArgReduction,
+    Scan,
+    /// Of the whole axis, or of its first few.
+    Sort,
 }
 
 /// One use of an index, seen on the axes `[outer, axis, inner]` of the tile or tensor that is indexed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
-    /// A `Gather`, `Scatter`, `Repeat` or `Reduce`, or a `Load` or `Store` at a loaded position.
+    /// A `Gather`, `Scatter`, `Repeat`, `Reduce`, `Scan` or `Sort`, or a `Load` or `Store` at a loaded position.
     pub inst: Inst,
     pub pattern: Pattern,
     pub axis: usize,
@@ -103,6 +106,8 @@ impl<'a> Router<'a> {
                 None => (Pattern::Scatter, tile, axis),
                 Some(_) => (Pattern::ScatterReduce, tile, axis),
             },
+            Op::Scan(ref scan) => (Pattern::Scan, scan.value, scan.axis),
+            Op::Sort(ref sort) => (Pattern::Sort, sort.value, sort.axis),
             Op::Repeat { tile, axis, .. } => (Pattern::RepeatInterleave, tile, axis),
             Op::Reduce(ref reduce)
                 if matches!(reduce.kind, ReduceKind::ArgMax | ReduceKind::ArgMin) =>
@@ -141,6 +146,8 @@ impl Route {
             }
             (_, Pattern::IndexAdd) => "the index picks where to write, and the other axes share it",
             (_, Pattern::RepeatInterleave) => "counts take the place of an index",
+            (_, Pattern::Scan) => "each result takes in all the elements before it",
+            (_, Pattern::Sort) => "the result is an order of the positions along the axis",
             (_, Pattern::ArgReduction) => "the result is a position along the axis",
         }
     }
@@ -157,6 +164,8 @@ impl fmt::Display for Pattern {
             Self::IndexAdd => "P6 index-add",
             Self::RepeatInterleave => "P7 repeat-interleave",
             Self::ArgReduction => "arg-reduction",
+            Self::Scan => "scan",
+            Self::Sort => "sort",
         })
     }
 }

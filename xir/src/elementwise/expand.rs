@@ -1,6 +1,7 @@
 //! Each element-wise operation in as few basic operations as give the reference's bits.
 
 use super::Elementwise::{self, *};
+use super::casts::cast;
 use crate::basic::{Basic, Prim};
 use crate::maths;
 use crate::maths::formula::{Formula, Term, two_to};
@@ -36,7 +37,12 @@ pub fn expand<B: Basic>(b: &mut B, op: Elementwise, args: &[B::Value]) -> B::Val
             f.div(1.0, f.sqrt(x)).0
         }
         Exp => maths::exp(b, x.0),
+        Exp2 => maths::exp2(b, x.0),
+        Expm1 => maths::expm1(b, x.0),
         Log => maths::log(b, x.0),
+        Log2 => maths::log2(b, x.0),
+        Log1p => maths::log1p(b, x.0),
+        Random => maths::random(b, x.0, y.0),
         Tanh => maths::tanh(b, x.0),
         Sigmoid => maths::sigmoid(b, x.0),
         Erf => maths::erf(b, x.0),
@@ -53,6 +59,7 @@ pub fn expand<B: Basic>(b: &mut B, op: Elementwise, args: &[B::Value]) -> B::Val
         FloorDiv | Mod => integer_division(&Formula::new(b), op, x, y).0,
         Shl | Shr => shift(&Formula::new(b), op, x, y).0,
         Cast(to) => cast(&Formula::new(b), x, to).0,
+        Bitcast(to) => b.apply(Prim::Bitcast(to), args),
     }
 }
 
@@ -105,7 +112,7 @@ fn shift<B: Basic>(f: &Formula<B>, op: Elementwise, x: Term<B>, amount: Term<B>)
         return shifted(amount);
     }
     let fits = f.eq(f.and(amount, -width(dtype)), 0);
-    if op == Shr && dtype != DType::U8 {
+    if op == Shr && !dtype.is_unsigned() {
         shifted(f.select(fits, amount, width(dtype) - 1))
     } else {
         f.select(fits, shifted(amount), 0)
@@ -122,7 +129,7 @@ fn integer_division<B: Basic>(f: &Formula<B>, op: Elementwise, a: Term<B>, b: Te
             _ => f.shr(a, i64::from(divisor.ilog2())),
         },
         Some(1..) => {
-            let quotient = if dtype == DType::U8 {
+            let quotient = if dtype.is_unsigned() {
                 f.div(a, b)
             } else {
                 // For a negative `a`, the floored quotient is the complement of `!a / b`.
@@ -131,7 +138,7 @@ fn integer_division<B: Basic>(f: &Formula<B>, op: Elementwise, a: Term<B>, b: Te
             };
             if op == Mod { remainder(quotient, b) } else { quotient }
         }
-        _ if dtype == DType::U8 => {
+        _ if dtype.is_unsigned() => {
             let divisor = f.max(b, 1);
             let quotient = f.div(a, divisor);
             if op == Mod { remainder(quotient, divisor) } else { f.select(f.eq(b, 0), 0, quotient) }
@@ -216,57 +223,4 @@ fn float_floor_div<B: Basic>(f: &Formula<B>, a: Term<B>, b: Term<B>) -> Term<B> 
     let nearly = f.select(rounded_up(f, a, b, rest), f.sub(truncated, 1.0), truncated);
     let floor = f.floor(nearly);
     f.select(f.lt(0.5, f.sub(nearly, floor)), f.add(floor, 1.0), floor)
-}
-
-fn cast<B: Basic>(f: &Formula<B>, x: Term<B>, to: DType) -> Term<B> {
-    use DType::*;
-    let from = f.dtype(x);
-    match (from, to) {
-        _ if from == to => x,
-        (BF16, _) => cast(f, f.float(f.shl(f.convert(f.bitcast(x, I16), I32), 16)), to),
-        (F16, _) => cast(f, f.convert(x, F32), to),
-        (F32 | F64, Bool) => f.ne(x, 0.0),
-        (_, Bool) => f.ne(x, 0),
-        (Bool, _) if to.is_float() => f.select(x, f.constant(Scalar::float(to, 1.0)), 0.0),
-        (F32, BF16) => round_to_bf16(f, x),
-        (F32, F16) => f.convert(x, F16),
-        (F64, F16 | BF16) => cast(f, round_to_odd(f, x), to),
-        (I32 | I64, BF16) => cast(f, f.convert(x, F64), to),
-        // An integer that `f32` would round overflows `f16` anyway.
-        (_, F16 | BF16) => cast(f, f.convert(x, F32), to),
-        (F32 | F64, _) if to.is_integer() => saturate(f, x, to),
-        _ => f.convert(x, to),
-    }
-}
-
-fn round_to_bf16<B: Basic>(f: &Formula<B>, x: Term<B>) -> Term<B> {
-    let bits = f.bits(x);
-    let odd = f.and(f.shr_logical(bits, 16), 1);
-    // The carry could turn a NaN into an infinity or a zero. All ones is a NaN.
-    let nan = f.select(f.ne(x, x), f.like(bits, -1), 0);
-    let rounded = f.or(f.add(f.add(bits, 0x7FFF), odd), nan);
-    f.bitcast(f.convert(f.shr_logical(rounded, 16), DType::I16), DType::BF16)
-}
-
-/// Narrows to `f32` so that a second rounding, to 16 bits, gives what one rounding would have.
-fn round_to_odd<B: Basic>(f: &Formula<B>, x: Term<B>) -> Term<B> {
-    let nearest = f.convert(x, DType::F32);
-    let back = f.convert(nearest, DType::F64);
-    let rounded_away = f.convert(f.lt(f.abs(x), f.abs(back)), DType::I32);
-    let inexact = f.convert(f.ne(x, back), DType::I32);
-    f.float(f.or(f.sub(f.bits(nearest), rounded_away), inexact))
-}
-
-fn saturate<B: Basic>(f: &Formula<B>, x: Term<B>, to: DType) -> Term<B> {
-    if to == DType::U8 {
-        return f.convert(f.convert(f.min(f.max(x, 0.0), 255.0), DType::I32), to);
-    }
-    let end = two_to(width(to) - 1);
-    let floored = f.max(f.select(f.eq(x, x), x, 0.0), -end);
-    if to.size() < f.dtype(x).size() {
-        f.convert(f.convert(f.min(floored, end - 1.0), DType::I32), to)
-    } else {
-        // No float holds the greatest integer, so it cannot be the clamp.
-        f.select(f.le(end, x), i64::MAX >> (64 - width(to)), f.convert(floored, to))
-    }
 }

@@ -1,5 +1,6 @@
 //! The element-wise operations of the language. None of them can fail.
 
+mod casts;
 mod expand;
 mod reference;
 #[cfg(test)]
@@ -11,7 +12,7 @@ pub use reference::evaluate;
 use tilex_abi::DType;
 
 /// An element-wise operation. Operands share one dtype, but for the condition of `Select`.
-/// `f16` and `bf16` take part only in `Select` and `Cast`.
+/// Narrow floats take part only in `Select` and the casts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Elementwise {
     Add,
@@ -52,12 +53,20 @@ pub enum Elementwise {
     /// `1 / sqrt(a)`, with two roundings.
     Rsqrt,
     Exp,
+    Exp2,
+    Expm1,
     Log,
+    Log2,
+    Log1p,
     Tanh,
     Sigmoid,
     Erf,
     Sin,
     Cos,
+    /// A uniform `f32` in [0, 1), from an `i64` seed and an `i64` position.
+    Random,
+    /// The same bits as another dtype of the same size, neither being bool.
+    Bitcast(DType),
     /// Floats round to nearest even. Float to integer truncates and saturates, with 0 for NaN.
     /// Integers wrap, and reach `f16` and `bf16` through `f64`. Anything but zero is true.
     Cast(DType),
@@ -97,17 +106,23 @@ impl Elementwise {
             (Sqrt, "sqrt"),
             (Rsqrt, "rsqrt"),
             (Exp, "exp"),
+            (Exp2, "exp2"),
+            (Expm1, "expm1"),
             (Log, "log"),
+            (Log2, "log2"),
+            (Log1p, "log1p"),
             (Tanh, "tanh"),
             (Sigmoid, "sigmoid"),
             (Erf, "erf"),
             (Sin, "sin"),
             (Cos, "cos"),
+            (Random, "random"),
         ]
     };
 
     pub fn name(self) -> &'static str {
-        Self::NAMED.iter().find(|(op, _)| *op == self).map_or("cast", |(_, name)| name)
+        let cast = if matches!(self, Self::Bitcast(_)) { "bitcast" } else { "cast" };
+        Self::NAMED.iter().find(|(op, _)| *op == self).map_or(cast, |(_, name)| name)
     }
 
     /// The result's dtype, or `None` if the operation does not take such operands.
@@ -120,6 +135,10 @@ impl Elementwise {
         let (arity, allowed, result) = match self {
             Select => return (operands == [DType::Bool, dtype, dtype]).then_some(dtype),
             Cast(to) => (1, true, to),
+            Bitcast(to) => {
+                (1, to.size() == dtype.size() && ![to, dtype].contains(&DType::Bool), to)
+            }
+            Random => (2, dtype == DType::I64, DType::F32),
             Add | Sub | Mul | FloorDiv | Mod | Pow | Minimum | Maximum => (2, number, dtype),
             Div => (2, float, dtype),
             Fma => (3, float, dtype),
@@ -129,9 +148,8 @@ impl Elementwise {
             Shl | Shr => (2, dtype.is_integer(), dtype),
             Eq | Ne => (2, float || logic, DType::Bool),
             Lt | Le => (2, number, DType::Bool),
-            Floor | Ceil | Round | Sqrt | Rsqrt | Exp | Log | Tanh | Sigmoid | Erf | Sin | Cos => {
-                (1, float, dtype)
-            }
+            Floor | Ceil | Round | Sqrt | Rsqrt | Exp | Exp2 | Expm1 | Log | Log2 | Log1p
+            | Tanh | Sigmoid | Erf | Sin | Cos => (1, float, dtype),
         };
         let uniform = operands.len() == arity && operands.iter().all(|&each| each == dtype);
         (allowed && uniform).then_some(result)

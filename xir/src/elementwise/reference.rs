@@ -11,6 +11,12 @@ pub fn evaluate(op: Elementwise, args: &[Scalar]) -> Scalar {
     match op {
         Select => args[if a.bits() != 0 { 1 } else { 2 }],
         Cast(to) => cast(a, to),
+        Bitcast(to) => Scalar::from_bits(to, a.bits()),
+        Random => maths::random(&mut Direct, a, args[1]),
+        Exp2 => maths::exp2(&mut Direct, a),
+        Expm1 => maths::expm1(&mut Direct, a),
+        Log2 => maths::log2(&mut Direct, a),
+        Log1p => maths::log1p(&mut Direct, a),
         Exp => maths::exp(&mut Direct, a),
         Log => maths::log(&mut Direct, a),
         Tanh => maths::tanh(&mut Direct, a),
@@ -30,10 +36,13 @@ fn cast(value: Scalar, to: DType) -> Scalar {
     match to {
         _ if to == value.dtype() => value,
         DType::Bool => Scalar::bool(value.as_f64() != 0.0),
-        DType::F32 if !from_float => Scalar::float(to, (value.as_i64() as f32).into()),
+        DType::F32 if !from_float => value.integer_to_f32(),
         _ if to.is_float() => Scalar::float(to, value.as_f64()),
         _ if !from_float => Scalar::int(to, value.as_i64()),
         DType::U8 => Scalar::int(to, (value.as_f64() as u8).into()),
+        DType::U16 => Scalar::int(to, (value.as_f64() as u16).into()),
+        DType::U32 => Scalar::int(to, (value.as_f64() as u32).into()),
+        DType::U64 => Scalar::from_bits(to, value.as_f64() as u64),
         DType::I8 => Scalar::int(to, (value.as_f64() as i8).into()),
         DType::I16 => Scalar::int(to, (value.as_f64() as i16).into()),
         DType::I32 => Scalar::int(to, (value.as_f64() as i32).into()),
@@ -43,15 +52,15 @@ fn cast(value: Scalar, to: DType) -> Scalar {
 
 fn evaluate_integer(op: Elementwise, args: &[Scalar]) -> Scalar {
     let dtype = args[0].dtype();
-    let (a, b) = (args[0].as_i64(), args[args.len() - 1].as_i64());
-    let shift_fits = (0..8 * dtype.size() as i64).contains(&b);
+    let (a, b) = (args[0].as_i128(), args[args.len() - 1].as_i128());
+    let shift_fits = (0..8 * dtype.size() as i128).contains(&b);
     let rounded_up = || a.wrapping_rem(b) != 0 && (a < 0) != (b < 0);
     let result = match op {
         Add => a.wrapping_add(b),
         Sub => a.wrapping_sub(b),
         Mul => a.wrapping_mul(b),
         FloorDiv | Mod if b == 0 => 0,
-        FloorDiv => a.wrapping_div(b) - i64::from(rounded_up()),
+        FloorDiv => a.wrapping_div(b) - i128::from(rounded_up()),
         Mod => a.wrapping_rem(b) + if rounded_up() { b } else { 0 },
         Pow => integer_power(a, b),
         Neg => a.wrapping_neg(),
@@ -66,17 +75,17 @@ fn evaluate_integer(op: Elementwise, args: &[Scalar]) -> Scalar {
         Shl if shift_fits => a << b,
         Shl => 0,
         Shr if shift_fits => a >> b,
-        Shr => a >> 63,
+        Shr => a >> 127,
         Eq => return Scalar::bool(a == b),
         Ne => return Scalar::bool(a != b),
         Lt => return Scalar::bool(a < b),
         Le => return Scalar::bool(a <= b),
         _ => panic!("{op:?} is not defined on {dtype}"),
     };
-    Scalar::int(dtype, result)
+    Scalar::int(dtype, result as i64)
 }
 
-fn integer_power(base: i64, exponent: i64) -> i64 {
+fn integer_power(base: i128, exponent: i128) -> i128 {
     match (base, exponent) {
         (_, 0) | (1, _) => 1,
         (-1, _) => 1 - 2 * (exponent & 1),

@@ -41,6 +41,7 @@ impl Basic for Strict {
         let mut value = prim.evaluate(&args);
         match prim {
             Prim::Select => assert_eq!(first.dtype(), Bool),
+            Prim::Div if dtype.is_unsigned() => assert_ne!(last.bits(), 0),
             Prim::Div => assert!(dtype.is_float() || !matches!(last.as_i64(), 0 | -1)),
             Prim::Bitcast(to) => assert_eq!(to.size(), dtype.size()),
             Prim::Convert(to @ (I32 | I64)) if matches!(dtype, F32 | F64) => {
@@ -89,7 +90,7 @@ impl Basic for Strict {
         condition: impl Fn(&mut Self, [Tracked; N]) -> Tracked,
         step: impl Fn(&mut Self, [Tracked; N]) -> [Tracked; N],
     ) -> [Tracked; N] {
-        for _ in 0..64 {
+        for _ in 0..=64 {
             if condition(self, state).value.bits() == 0 {
                 return state;
             }

@@ -9,17 +9,14 @@ pub fn for_name(name: &str) -> Option<String> {
         "pow" | "power" | "square" => "write `x ** y`",
         "clip" => "write `clamp(x, low, high)`",
         "relu" => "write `maximum(x, 0)`",
-        "sign" | "sgn" | "copysign" | "signbit" => {
-            "for the sign of `x`, write `where(x > 0, 1, where(x < 0, -1, 0))`"
-        }
-        "trunc" | "fix" => "write `where(x < 0, ceil(x), floor(x))`",
+        "sgn" | "copysign" | "signbit" => "for the sign of `x`, write `sign(x)`",
+        "fix" => "write `trunc(x)`",
         "rint" => "write `round(x)`",
         "fabs" => "write `abs(x)`",
         "amax" | "amin" | "fmax" | "fmin" => {
             "`max` and `min` reduce a tile; `maximum` and `minimum` compare two"
         }
-        "exp2" => "write `2.0 ** x`",
-        "log2" | "log10" => "write `log(x) / log(base)`",
+        "log10" => "write `log(x) / log(10)`",
         "tan" => "write `sin(x) / cos(x)`",
         "dot" | "vdot" | "inner" => {
             "write `sum(a * b)`; widen integers first, as in `sum(i32(a) * i32(b))`, or they wrap"
@@ -31,20 +28,19 @@ pub fn for_name(name: &str) -> Option<String> {
             "write `scatter(x, index, src, axis=..., reduce=...)`"
         }
         "repeat_interleave" => "write `repeat(x, counts, axis=...)`",
-        "isinf" => "write `abs(x) == inf`",
-        "isfinite" => "write `abs(x) < inf`",
+        "cat" | "concat" | "hstack" | "vstack" => "write `concatenate((a, b), axis=...)`",
+        "permute" | "swapaxes" | "moveaxis" => "write `transpose(x, axes)`",
+        "flatten" | "ravel" | "view" | "squeeze" | "unsqueeze" | "expand_dims" => {
+            "write `reshape(x, shape)`"
+        }
+        "rand" | "uniform" => "write `random(seed, position)`",
         "pi" => "define a constant: `PI = 3.141592653589793`",
-        "print" => "store the value in an `Out` parameter to see it",
-        "sort" | "sorted" | "argsort" | "topk" | "median" => {
-            "the language does not sort; for the few highest, call `argmax` in a `range` loop"
-        }
-        "cumsum" | "cumprod" | "cummax" | "cummin" => {
-            "carry the running value round a `range` loop"
-        }
+        "sorted" | "median" => "write `sort(x, axis=...)`",
+        "cummax" | "cummin" => "carry the running value round a `range` loop",
         // Each of these is a letter or two from a built-in that computes something else.
         "sinh" | "cosh" | "sinc" | "asin" | "acos" | "atan" | "atanh" | "arcsin" | "arccos"
-        | "arctan" | "arctanh" | "cbrt" | "erfc" | "erfinv" | "expm1" | "expit" | "log1p"
-        | "logit" | "frexp" | "ldexp" | "nanmax" | "nanmin" | "nansum" | "isneg" => {
+        | "arctan" | "arctanh" | "cbrt" | "erfc" | "erfinv" | "expit" | "logit" | "frexp"
+        | "ldexp" | "nanmax" | "nanmin" | "nansum" | "isneg" => {
             "the language has no such function; write it as a helper"
         }
         _ => return for_dtype(name),
@@ -72,7 +68,9 @@ pub fn for_dtype(name: &str) -> Option<String> {
         "char" | "byte" | "uchar" | "ubyte" => return Some("write `i8` or `u8`".into()),
         "bool_" | "boolean" | "Bool" => return ours("bool"),
         "complex" | "cfloat" | "cdouble" | "chalf" => return lacking(),
-        "e4m3" | "e5m2" | "nf4" | "i4" | "u4" | "mxfp4" | "mxfp8" => return lacking(),
+        "e4m3" | "float8_e4m3fn" | "fp8e4m3" => return ours("f8e4m3"),
+        "e5m2" | "float8_e5m2" | "fp8e5m2" => return ours("f8e5m2"),
+        "nf4" | "i4" | "u4" | "mxfp4" | "mxfp8" => return lacking(),
         _ => {}
     }
     let name = name.to_ascii_lowercase();

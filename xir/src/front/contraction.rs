@@ -8,7 +8,7 @@
 use super::elaborator::Elaborator;
 use crate::analysis::{Facts, are_always_apart};
 use crate::elementwise::Elementwise;
-use crate::ir::{InstData, Kernel, Op, Param, Reduce, ReduceKind, Site, Subscript, Value};
+use crate::ir::{InstData, Kernel, Op, Param, Reduce, ReduceKind, Reshape, Site, Subscript, Value};
 use crate::sym::Sym;
 use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -144,6 +144,7 @@ fn forms(kernel: &Kernel) -> SecondaryMap<Value, usize> {
             Some(Op::Size(_) | Op::Iota(_)) => Form::Position,
             Some(op @ Op::Map(function, _)) => Form::Map(*function, operands(op)),
             Some(op @ Op::Reduce(reduce)) => Form::Reduce(reduce.kind, operands(op)),
+            Some(op @ Op::Scan(scan)) => Form::Reduce(scan.kind, operands(op)),
             None if data.ty.dtype.is_integer() => Form::Position,
             _ => continue,
         };
@@ -171,7 +172,7 @@ fn copies(kernel: &Kernel) -> Vec<(Value, Value)> {
         pair(results, moved_operand(op).as_slice());
         op.blocks().iter().for_each(|&block| pair(results, &kernel[block].yields));
         match op {
-            Op::Map(Abs | Maximum | Minimum, args) => {
+            Op::Map(Abs | Maximum | Minimum, args) | Op::Concatenate { tiles: args, .. } => {
                 args.iter().for_each(|&a| pair(results, &[a]))
             }
             Op::Map(Select, args) => args[1..].iter().for_each(|&arg| pair(results, &[arg])),
@@ -197,6 +198,7 @@ fn moved_operand(op: &Op) -> Option<Value> {
         Op::Broadcast { value: tile, .. }
         | Op::Extract { tile, .. }
         | Op::Insert { tile, .. }
+        | Op::Reshape(Reshape { tile, .. })
         | Op::Gather { tile, .. }
         | Op::Repeat { tile, .. } => Some(*tile),
         _ => None,

@@ -3,6 +3,7 @@
 use super::Module;
 use super::contraction::Products;
 use super::defaults::Defaults;
+use super::inference::Inference;
 use super::loops::Solutions;
 use super::repeats::Lengths;
 use super::scope::Frame;
@@ -34,9 +35,10 @@ pub struct Elaborator<'m> {
     pub call_chains: FxHashMap<(usize, Site), usize>,
     pub solutions: Solutions<'m>,
     pub repeat_lengths: Lengths,
+    pub inference: Inference,
     /// Stand-ins for literals whose type a loop has yet to settle. They promote as literals do.
     pub unsettled: FxHashSet<Value>,
-    /// Values in `f32` that hold only 16-bit floats, as `abs(x)` and `max(x)` do, with that dtype.
+    /// Values in `f32` that hold only narrow floats, as `abs(x)` and `max(x)` do, with that dtype.
     pub widened: FxHashMap<Value, DType>,
     pub products: Products,
     /// Only for the capacity of a tile whose length has no other bound.
@@ -67,6 +69,7 @@ impl<'m> Elaborator<'m> {
             call_chains: FxHashMap::default(),
             solutions: Solutions::default(),
             repeat_lengths: Lengths::default(),
+            inference: Inference::default(),
             unsettled: FxHashSet::default(),
             widened: FxHashMap::default(),
             products: Products::default(),

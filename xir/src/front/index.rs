@@ -1,13 +1,12 @@
 //! `gather` and `scatter`.
 
-use super::builtins::{Given, flag};
+use super::arguments::{Given, flag, literal_axis};
 use super::elaborator::Elaborator;
-use super::items::{Item, Operand};
+use super::items::Item;
 use super::promotion::widened;
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Check, Combine, Indices, Op, Scatter, Subscript, Value};
 use crate::syntax::Result;
-use tilex_abi::Number;
 
 impl<'m> Elaborator<'m> {
     pub fn gather(
@@ -64,12 +63,7 @@ impl<'m> Elaborator<'m> {
                     .error(format!("a tile of shape {shape} has several axes"))
                     .with_help("say which one is meant, as in `axis=0`"));
             }
-            Some(Given { item: Item::Operand(Operand::Weak(Number::Int(axis))), site }) => {
-                self.axes(Some((axis, site)), &shape)?.start
-            }
-            Some(Given { site, .. }) => {
-                return Err(Diagnostic::new(site, "`axis` must be one integer literal"));
-            }
+            Some(axis) => self.axis_of(literal_axis(axis)?, &shape)?,
         };
         Ok((self.materialise(operand), axis))
     }
@@ -116,7 +110,8 @@ impl<'m> Elaborator<'m> {
 }
 
 fn combine(Given { item, site }: Given<'_>) -> Result<Combine> {
-    let is_named = |name: &str| matches!(item, Item::Text(text) if text == name);
+    // PyTorch's words for the extremes start with an `a`.
+    let is_named = |name: &str| matches!(item, Item::Text(text) if text == name || matches!(text, "amax" | "amin") && text[1..] == *name);
     let found = Combine::NAMED.iter().find(|(_, name)| is_named(name));
     found.map(|&(combine, _)| combine).ok_or_else(|| {
         Diagnostic::new(site, "this is not a way to combine updates")

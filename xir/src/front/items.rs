@@ -29,7 +29,7 @@ pub enum Item<'m> {
     DType(DType),
     Function(&'m Function),
     Builtin(&'static Builtin),
-    /// Names a way to combine, for `scatter`.
+    /// A word, such as a way for `scatter` to combine.
     Text(&'m str),
     None,
 }
@@ -166,9 +166,9 @@ impl<'m> Elaborator<'m> {
                 let found = other.describe();
                 let error = self.error(format!("expected a number or a tile, found {found}"));
                 Err(match other {
-                    Item::Tuple(_) => error.with_help("unpack it, as in `a, b = pair`"),
+                    Item::Tuple(_) => error.with_help("unpack it, as in `a, b = pair`, or make it a tile with `stack`"),
                     Item::None => error.with_help("a helper with no `return` gives None"),
-                    Item::Text(_) => error.with_help("only `reduce=` of `scatter` takes a string"),
+                    Item::Text(_) => error.with_help("a string can only be compared, printed, or given as `reduce=` of `scatter`"),
                     _ => error.with_help("call it on a value"),
                 })
             }

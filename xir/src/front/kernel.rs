@@ -3,20 +3,24 @@
 use super::contraction::Products;
 use super::defaults::Defaults;
 use super::elaborator::Elaborator;
+use super::inference::Inference;
 use super::items::{Item, Operand};
 use super::repeats::Lengths;
 use super::scope::Frame;
+use super::template::Literal;
 use super::{Declaration, Module, signature};
 use crate::analysis::{Facts, Independence, independence};
 use crate::builder::Builder;
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Dim, Kernel, Op, Param, ParamData, ParamKind, Type};
-use crate::sym::Sym;
+use crate::sym::{PairOp, Sym};
 use crate::syntax::Result;
-use crate::syntax::ast::{Expr, Function};
+use crate::syntax::ast::{Expr, Function, Name};
 use crate::transform::{Constants, remove_dead_code, specialise};
 use cranelift_entity::{EntityRef, PrimaryMap};
-use tilex_abi::{Affine, Bindings, DType, DTypeSpec, Number, ParameterKind, Signature, limits};
+use tilex_abi::{
+    Bindings, Compound, DType, DTypeSpec, Number, ParameterKind, Signature, Size, SizeOp, limits,
+};
 
 /// Passes over XIR recurse once for each level of blocks.
 const STACK_FOR_PASSES: usize = 4 << 20;
@@ -36,7 +40,8 @@ pub fn constant(module: &Module, expr: &Expr, work: &mut usize) -> Result<Number
 
 pub fn elaborate(module: &Module, declared: &Declaration, bindings: &Bindings) -> Result<Kernel> {
     refuse_bad_dims(declared, &module.functions[declared.function], bindings)?;
-    let (kernel, constants) = attempts(module, declared, bindings)?;
+    let (kernel, constants) =
+        attempts(module, declared, bindings, &mut Inference::default(), &mut 0)?;
     stacker::maybe_grow(STACK_FOR_PASSES, STACK_FOR_PASSES, || {
         let kernel = remove_dead_code(&kernel);
         refuse_conflicts(&kernel)?;
@@ -55,26 +60,33 @@ pub fn elaborate(module: &Module, declared: &Declaration, bindings: &Bindings) -
 }
 
 /// Elaborates the kernel until `defaults` has no other dtypes to try, each `repeat` has a length,
-/// and no product that it computes twice contracts.
-fn attempts(
+/// and no product that it computes twice contracts. A finding of the `inference` ends that early.
+pub fn attempts(
     module: &Module,
     declared: &Declaration,
     bindings: &Bindings,
+    inference: &mut Inference,
+    work: &mut usize,
 ) -> Result<(Kernel, Constants)> {
     let (function, signature) = (&module.functions[declared.function], &declared.signature);
     let mut defaults = Defaults::new(signature, bindings);
-    let (mut lengths, mut products, mut work) = (Lengths::default(), Products::default(), 0);
+    let (mut lengths, mut products) = (Lengths::default(), Products::default());
     loop {
         let builder = builder(function, signature, &defaults.dtypes());
         let params = bindings.parameters.iter().zip(builder.kernel().params.values());
         let scalars = params.map(|(bound, param)| (*bound)?.to_scalar(param.ty.dtype)).collect();
-        let mut elaborator = Elaborator::new(module, builder, defaults, work);
+        let mut elaborator = Elaborator::new(module, builder, defaults, *work);
+        elaborator.inference = std::mem::take(inference);
         elaborator.constants = Constants { dims: bindings.dims.clone(), scalars };
         (elaborator.repeat_lengths, elaborator.products) = (lengths, products);
-        let outcome = elaborator.kernel(function, signature);
+        let outcome = elaborator.kernel(function, declared);
         let Elaborator { builder, constants, work: spent, .. } = elaborator;
         (defaults, lengths) = (elaborator.defaults, elaborator.repeat_lengths);
-        products = elaborator.products;
+        (products, *inference) = (elaborator.products, elaborator.inference);
+        if inference.has_finding() {
+            *work = spent;
+            return outcome.map(|()| (builder.finish(), constants));
+        }
 
         let settled = lengths.settle();
         if settled == Ok(false) {
@@ -87,7 +99,7 @@ fn attempts(
             continue;
         }
         products.truncate(0);
-        work = spent;
+        *work = spent;
     }
 }
 
@@ -123,11 +135,12 @@ fn refuse_bad_dims(declared: &Declaration, function: &Function, bindings: &Bindi
             return Err(Diagnostic::new(declared.site, message));
         }
     }
-    for (parameter, source) in signature.parameters.iter().zip(&function.parameters) {
+    for (parameter, source) in signature.parameters.iter().zip(sources(function, signature)) {
         let ParameterKind::Tensor { shape, .. } = &parameter.kind else { continue };
-        let (name, site) = (&parameter.name, source.name.site);
+        let (name, site) = (&parameter.name, source.site);
         for axis in shape {
-            let size = size(axis, |dim| bindings.dims[dim].map_or(Dim::new(dim).into(), Sym::from));
+            let size =
+                size(axis, &|dim| bindings.dims[dim].map_or(Dim::new(dim).into(), Sym::from));
             let constant = size.terms().first().filter(|term| term.atoms.is_empty());
             if constant.is_some_and(|term| term.coefficient.abs() > limits::DIM.into()) {
                 return Err(signature::too_large(site));
@@ -142,32 +155,52 @@ fn refuse_bad_dims(declared: &Declaration, function: &Function, bindings: &Bindi
     Ok(())
 }
 
-fn size(axis: &Affine, dim: impl Fn(usize) -> Sym) -> Sym {
+fn size(axis: &Size, dim: &dyn Fn(usize) -> Sym) -> Sym {
     let add = |size: Sym, &(index, times): &(usize, i64)| size + &(dim(index) * times);
-    axis.terms.iter().fold(axis.constant.into(), add)
+    let affine = axis.terms.iter().fold(axis.constant.into(), add);
+    axis.compounds.iter().fold(affine, |sum, (Compound { op, sides }, times)| {
+        let [a, b] = sides.each_ref().map(|side| size(side, dim));
+        let part = match op {
+            SizeOp::Mul => a * &b,
+            SizeOp::Div => Sym::quotient(a, b),
+            SizeOp::Min => Sym::pair(PairOp::Min, a, b),
+            SizeOp::Max => Sym::pair(PairOp::Max, a, b),
+        };
+        sum + &(part * *times)
+    })
+}
+
+/// Where each parameter of `signature` is declared. An instance lacks some of the function's.
+fn sources<'m>(function: &'m Function, signature: &Signature) -> impl Iterator<Item = &'m Name> {
+    let mut names = function.parameters.iter().map(|each| &each.name);
+    signature
+        .parameters
+        .iter()
+        .map(move |each| names.find(|name| name.text == each.name).expect("they keep their order"))
 }
 
 fn builder(function: &Function, signature: &Signature, dtypes: &[DType]) -> Builder {
     let mut params = PrimaryMap::new();
     for (index, (parameter, source)) in
-        signature.parameters.iter().zip(&function.parameters).enumerate()
+        signature.parameters.iter().zip(sources(function, signature)).enumerate()
     {
         let (kind, shape) = match &parameter.kind {
             ParameterKind::Scalar { .. } => (ParamKind::Scalar, Vec::new()),
             ParameterKind::Tensor { role, shape } => {
-                let sizes = shape.iter().map(|axis| size(axis, |dim| Dim::new(dim).into()));
+                let sizes = shape.iter().map(|axis| size(axis, &|dim| Dim::new(dim).into()));
                 (ParamKind::Tensor(*role), sizes.collect())
             }
         };
         let ty = Type { dtype: signature.dtype(index, |variable| dtypes[variable]), shape };
-        params.push(ParamData { name: parameter.name.clone(), kind, ty, site: source.name.site });
+        params.push(ParamData { name: parameter.name.clone(), kind, ty, site: source.site });
     }
     let names = signature.dims.iter().map(|dim| dim.name.clone()).collect();
     Builder::new(signature.name.clone(), names, params)
 }
 
 impl<'m> Elaborator<'m> {
-    fn kernel(&mut self, function: &'m Function, signature: &'m Signature) -> Result<()> {
+    fn kernel(&mut self, function: &'m Function, declared: &'m Declaration) -> Result<()> {
+        let signature = &declared.signature;
         self.frame = Frame::of(function, 0);
         self.builder.site = function.name.site;
         for (name, dtype) in signature.dtype_variables.iter().zip(self.defaults.dtypes()) {
@@ -177,12 +210,21 @@ impl<'m> Elaborator<'m> {
             let size = self.size(&Dim::new(index).into());
             self.frame.assign(&dim.name, size.into());
         }
-        for (index, source) in function.parameters.iter().enumerate() {
-            let item = self.at(source.name.site, |this| {
+        for (name, literal) in &declared.literals {
+            self.frame.assign(
+                name,
+                match literal {
+                    Literal::Number(number) => Operand::Weak(*number).into(),
+                    Literal::Word(word) => Item::Text(word),
+                },
+            );
+        }
+        for (index, source) in sources(function, signature).enumerate() {
+            let item = self.at(source.site, |this| {
                 this.spend(Self::OPERATION)?;
                 Ok(this.parameter(Param::new(index), signature.parameters[index].dtype))
             })?;
-            self.frame.assign(&source.name.text, item);
+            self.frame.assign(&source.text, item);
         }
         self.body(function)?;
         self.spend(0)

@@ -27,8 +27,9 @@ impl Elaborator<'_> {
             None => self.bound_capacity(&polynomial)?,
         };
         let Some(capacity) = capacity else {
+            self.learn_from_length(&count)?;
             return Err(self.error("the dims set no bound on this length").with_help(
-                "make it a dim, bind what it depends on with `--set`, \
+                "make it a dim or a `Const[i64]`, bind what it depends on with `--set`, \
                  or cap it as in `minimum(n, N)`",
             ));
         };
@@ -49,7 +50,7 @@ impl Elaborator<'_> {
             }
             let times = |product: Sym, atom: &Atom| {
                 let factor = self.facts().max(atom.clone().into(), 0.into());
-                let room = self.facts().div(limit.clone(), factor.clone());
+                let room = Sym::quotient(limit.clone(), factor.clone());
                 Sym::pair(PairOp::Min, product, room) * &factor
             };
             total = total + &atoms.iter().fold(first.into(), times);

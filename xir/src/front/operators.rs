@@ -32,6 +32,7 @@ fn fold(op: Elementwise, operands: &[Operand], dtype: DType) -> Option<Operand> 
     let wide = match dtype {
         DType::Bool => DType::Bool,
         _ if dtype.is_float() => DType::F64,
+        DType::U64 => DType::U64,
         _ => DType::I64,
     };
     let widen = |operand: &Operand| match operand {
@@ -40,11 +41,7 @@ fn fold(op: Elementwise, operands: &[Operand], dtype: DType) -> Option<Operand> 
     };
     let result =
         elementwise::evaluate(op, &operands.iter().map(widen).collect::<Option<Vec<_>>>()?);
-    Some(Operand::Weak(match result.dtype() {
-        DType::Bool => Number::Bool(result.bits() != 0),
-        DType::F64 => Number::Float(result.as_f64()),
-        _ => Number::Int(result.as_i64()),
-    }))
+    Some(Operand::Weak(result.number()))
 }
 
 /// Whether the result always fits the operands' dtype.
@@ -99,6 +96,9 @@ impl Elaborator<'_> {
     pub fn unary(&mut self, op: UnaryOp, operand: Operand) -> Result<Operand> {
         let dtype = self.dtype(operand);
         match op {
+            UnaryOp::Minus if let Operand::Weak(large @ Number::Large(_)) = operand => Err(self
+                .error(format!("-{large} does not fit in 64 bits"))
+                .with_help("add `.0` to make it a float")),
             UnaryOp::Plus => self.power(operand, 1.into()),
             UnaryOp::Minus => self.compute(Elementwise::Neg, &[operand], arithmetic(dtype)),
             UnaryOp::Invert => self.bitwise(Elementwise::Not, &[operand], dtype),
@@ -199,6 +199,12 @@ impl Elaborator<'_> {
     pub fn compare(&mut self, op: Comparison, a: Operand, b: Operand) -> Result<Operand> {
         let (a, b) = (self.rounded_like(a, b), self.rounded_like(b, a));
         let mut dtype = widened(self.common(a, b));
+        let [left, right] = [a, b].map(|side| self.dtype(side));
+        if (left == DType::U64) != (right == DType::U64)
+            && [left, right].iter().all(|side| side.is_integer() || *side == DType::Bool)
+        {
+            return self.compare_with_u64(op, a, b);
+        }
         if !self.kind(a).fits(dtype) || !self.kind(b).fits(dtype) {
             dtype = DType::I64;
         }
@@ -213,11 +219,30 @@ impl Elaborator<'_> {
         }
     }
 
-    /// A literal that is compared with a 16-bit float is first rounded to that type, as the elements
+    /// Compares a `u64` with another integer exactly, though no dtype may hold both.
+    fn compare_with_u64(&mut self, op: Comparison, a: Operand, b: Operand) -> Result<Operand> {
+        let is_left = self.dtype(a) != DType::U64;
+        let is_negative = self.compare(Comparison::Lt, if is_left { a } else { b }, 0.into())?;
+        let if_negative =
+            self.compare(op, i64::from(!is_left).into(), i64::from(is_left).into())?;
+        if let (Operand::Weak(left), Operand::Weak(right)) = (a, b) {
+            let order = scalar(left).as_i128().cmp(&scalar(right).as_i128());
+            return self.compare(op, (order as i64).into(), 0.into());
+        }
+        let [a, b] = [a, b].map(|side| self.cast(side, DType::U64).into());
+        let otherwise = self.compare(op, a, b)?;
+        self.select(is_negative, if_negative, otherwise)
+    }
+
+    /// A literal that is compared with a narrow float is first rounded to that type, as the elements
     /// were. Otherwise the `bf16` nearest to 0.3 would be greater than `0.3`.
     fn rounded_like(&mut self, operand: Operand, other: Operand) -> Operand {
         match self.narrowest(other).dtype() {
-            narrow @ (DType::F16 | DType::BF16) if self.kind(operand).is_weak() => {
+            // An `f8e4m3` saturates, but 448 is not equal to 1000.
+            DType::F8E4M3 if matches!(operand, Operand::Weak(number) if scalar(number).as_f64().abs() > 464.0) => {
+                operand
+            }
+            narrow if narrow.is_narrow_float() && self.kind(operand).is_weak() => {
                 self.cast(operand, narrow).into()
             }
             _ => operand,

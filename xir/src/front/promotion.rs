@@ -29,6 +29,7 @@ impl Kind {
         match self {
             Self::Typed(dtype) => dtype,
             Self::Weak(Number::Float(_)) | Self::Precise => DType::F32,
+            Self::Weak(Number::Large(_)) => DType::U64,
             Self::Weak(_) => DType::I64,
         }
     }
@@ -37,13 +38,14 @@ impl Kind {
         matches!(self, Self::Weak(_))
     }
 
-    /// The kind that holds both. A 16-bit float stays narrow where that loses nothing.
+    /// The kind that holds both. A narrow float stays narrow where that loses nothing.
     pub fn join(self, other: Self) -> Self {
         match (self, other) {
             (Self::Typed(a), Self::Typed(b)) => Self::Typed(wider(a, b)),
-            (Self::Weak(Number::Int(value)), Self::Weak(Number::Float(_))) => {
-                Self::Weak(Number::Float(value as f64))
+            (Self::Weak(number), Self::Weak(Number::Float(_))) => {
+                Self::Weak(Number::Float(scalar(number).as_f64()))
             }
+            (Self::Weak(Number::Int(_)), Self::Weak(Number::Large(_))) => other,
             (Self::Weak(_), Self::Weak(_)) => self,
             (Self::Precise, Self::Typed(dtype)) | (Self::Typed(dtype), Self::Precise) => {
                 Self::Typed(wider(DType::F32, dtype))
@@ -51,9 +53,9 @@ impl Kind {
             (Self::Precise, _) | (_, Self::Precise) => Self::Precise,
             (Self::Typed(dtype), Self::Weak(number)) | (Self::Weak(number), Self::Typed(dtype)) => {
                 Self::Typed(match (dtype, number) {
-                    (DType::F16 | DType::BF16, _) if !is_exact(number, dtype) => DType::F32,
+                    _ if dtype.is_narrow_float() && !is_exact(number, dtype) => DType::F32,
                     (_, Number::Float(_)) if !dtype.is_float() => DType::F32,
-                    (DType::Bool, _) => DType::I64,
+                    (DType::Bool, _) => Self::Weak(number).dtype(),
                     _ => dtype,
                 })
             }
@@ -74,8 +76,20 @@ fn wider(a: DType, b: DType) -> DType {
     use DType::*;
     match (a.min(b), a.max(b)) {
         (Bool, other) => other,
-        (U8, I8) => I16,
-        (other, narrow @ (F16 | BF16)) if other != narrow => F32,
+        (other, narrow) if narrow.is_narrow_float() && other != narrow => F32,
+        // No integer holds both. NumPy says the same.
+        (signed, U64) | (U64, signed) if signed.is_integer() && !signed.is_unsigned() => F64,
+        (lesser, greater)
+            if lesser.is_unsigned()
+                && !greater.is_unsigned()
+                && lesser.size() == greater.size()
+                && greater.is_integer() =>
+        {
+            DType::signed(2 * greater.size())
+        }
+        (lesser, greater) if greater.is_unsigned() && !lesser.is_unsigned() => {
+            DType::signed(2 * greater.size())
+        }
         (_, widest) => widest,
     }
 }
@@ -91,7 +105,7 @@ pub fn arithmetic(dtype: DType) -> DType {
 }
 
 pub fn widened(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+    if dtype.is_narrow_float() { DType::F32 } else { dtype }
 }
 
 /// The dtype of a quotient or a maths function of `dtype`.
@@ -104,6 +118,7 @@ pub fn scalar(number: Number) -> Scalar {
     match number {
         Number::Bool(value) => Scalar::bool(value),
         Number::Int(value) => Scalar::int(DType::I64, value),
+        Number::Large(value) => Scalar::from_bits(DType::U64, value),
         Number::Float(value) => Scalar::float(DType::F64, value),
     }
 }
@@ -157,7 +172,7 @@ impl Elaborator<'_> {
     pub fn note_exact(&mut self, result: Operand, sources: &[Operand]) {
         let Operand::Typed(value) = result else { return };
         match sources.iter().map(|&each| self.narrowest(each)).reduce(Kind::join) {
-            Some(Kind::Typed(dtype @ (DType::F16 | DType::BF16))) => {
+            Some(Kind::Typed(dtype)) if dtype.is_narrow_float() => {
                 self.widened.insert(value, dtype)
             }
             _ => self.widened.remove(&value),
@@ -230,7 +245,7 @@ impl Elaborator<'_> {
         Ok(self.cast(value.into(), DType::I64))
     }
 
-    /// A scalar or a tile of any integer dtype, to serve as `what`.
+    /// A scalar or a tile of any integer dtype but `u64`, to serve as `what`.
     pub fn integers(&mut self, operand: Operand, what: &str) -> Result<Value> {
         let dtype = self.dtype(operand);
         if !dtype.is_integer() {
@@ -244,6 +259,11 @@ impl Elaborator<'_> {
         }
         let value = self.materialise(operand);
         self.defaults.note_index(value);
-        Ok(value)
+        if dtype != DType::U64 {
+            return Ok(value);
+        }
+        // Wrapped, a huge one would count from the end.
+        let capped = self.compute(Elementwise::Minimum, &[value.into(), i64::MAX.into()], dtype)?;
+        Ok(self.cast(capped, DType::I64))
     }
 }

@@ -43,9 +43,9 @@ impl Elaborator<'_> {
         match step.as_constant() {
             Some(1) => span,
             Some(2..=limits::DIM) if facts.is_moderate(&span) => {
-                facts.div(span + step - 1, step.clone())
+                Sym::quotient(span + step - 1, step.clone())
             }
-            _ => facts.div(span - 1, step.clone()) + 1,
+            _ => Sym::quotient(span - 1, step.clone()) + 1,
         }
     }
 

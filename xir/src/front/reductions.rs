@@ -10,7 +10,7 @@ use crate::ir::{Check, Op, Order, Reduce, ReduceKind, Site, Subscript, Value};
 use crate::sym::Sym;
 use crate::syntax::Result;
 use crate::syntax::ast::BinaryOp;
-use std::ops::Range;
+
 use tilex_abi::{DType, Number};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,14 +30,15 @@ pub struct Request {
     pub reduction: Reduction,
     /// A product only for a sum or a mean.
     pub operand: Addend,
-    pub axis: Option<(i64, Site)>,
+    /// Those of a tuple, or one, or none for all.
+    pub axes: Option<Vec<(i64, Site)>>,
     pub keepdims: bool,
     pub init: Option<Operand>,
 }
 
 impl Elaborator<'_> {
     pub fn reduction(&mut self, request: Request) -> Result<Operand> {
-        let Request { reduction, operand, axis, keepdims, init } = request;
+        let Request { reduction, operand, axes, keepdims, init } = request;
         let dtype = self.accumulator(reduction, self.dtype(operand.representative()), init);
         let mut factors = match operand {
             Addend::Plain(operand) => vec![self.cast(operand, dtype)],
@@ -45,29 +46,46 @@ impl Elaborator<'_> {
         };
         self.broadcast(&mut factors)?;
         let shape = self.builder.ty(factors[0]).shape.clone();
-        let axes = self.axes(axis, &shape)?;
+        let mut axes = match axes {
+            Some(named) => self.distinct_axes(&named, &shape)?,
+            None => Vec::from_iter(0..shape.len()),
+        };
+        axes.sort_unstable();
+        let axes = &axes[..];
+        // Sums and products wrap alike, with a sign or without.
+        let is_unsigned = self.dtype(operand.representative()) == DType::U64 && dtype == DType::I64;
 
         let result = match reduction {
-            Reduction::Sum => self.sum(&factors, axes.clone(), init.unwrap_or(0.into()))?,
+            Reduction::Sum | Reduction::Prod if is_unsigned => {
+                let (kind, op) = if reduction == Reduction::Sum {
+                    (ReduceKind::Sum, BinaryOp::Add)
+                } else {
+                    (ReduceKind::Prod, BinaryOp::Mul)
+                };
+                let total = self.along(kind, &factors, axes);
+                let total = self.cast(total.into(), DType::U64).into();
+                init.map_or(Ok(total), |init| self.binary(op, init, total))?
+            }
+            Reduction::Sum => self.sum(&factors, axes, init.unwrap_or(0.into()))?,
             Reduction::Mean => {
-                let total = self.sum(&factors, axes.clone(), 0.into())?;
+                let total = self.sum(&factors, axes, 0.into())?;
                 let mut count = 1.into();
-                for length in &shape[axes.clone()] {
-                    count = self.lighten(count * length);
+                for &axis in axes {
+                    count = self.lighten(count * &shape[axis]);
                 }
                 let count = self.size(&count).into();
                 self.compute(Elementwise::Div, &[total, count], floating(dtype))?
             }
             Reduction::Prod => {
-                let total = self.along(ReduceKind::Prod, &factors, axes.clone()).into();
+                let total = self.along(ReduceKind::Prod, &factors, axes).into();
                 init.map_or(Ok(total), |init| self.binary(BinaryOp::Mul, init, total))?
             }
-            Reduction::Any => self.along(ReduceKind::Max, &factors, axes.clone()).into(),
-            Reduction::All => self.along(ReduceKind::Min, &factors, axes.clone()).into(),
-            Reduction::Max => self.extreme(ReduceKind::Max, factors[0], axes.clone(), init)?,
-            Reduction::Min => self.extreme(ReduceKind::Min, factors[0], axes.clone(), init)?,
-            Reduction::ArgMax => self.locate(ReduceKind::ArgMax, factors[0], axes.clone()).into(),
-            Reduction::ArgMin => self.locate(ReduceKind::ArgMin, factors[0], axes.clone()).into(),
+            Reduction::Any => self.along(ReduceKind::Max, &factors, axes).into(),
+            Reduction::All => self.along(ReduceKind::Min, &factors, axes).into(),
+            Reduction::Max => self.extreme(ReduceKind::Max, factors[0], axes, init)?,
+            Reduction::Min => self.extreme(ReduceKind::Min, factors[0], axes, init)?,
+            Reduction::ArgMax => self.locate(ReduceKind::ArgMax, factors[0], axes).into(),
+            Reduction::ArgMin => self.locate(ReduceKind::ArgMin, factors[0], axes).into(),
         };
         if matches!(reduction, Reduction::Max | Reduction::Min) {
             let sources: Vec<_> = init.into_iter().chain([operand.representative()]).collect();
@@ -80,7 +98,7 @@ impl Elaborator<'_> {
             return Ok(result);
         }
         let (value, mut kept) = (self.materialise(result), self.shape(result).to_vec());
-        kept.splice(axes.start..axes.start, axes.clone().map(|_| 1.into()));
+        axes.iter().for_each(|&axis| kept.insert(axis, 1.into()));
         let axes = (0..kept.len()).filter(|axis| !axes.contains(axis)).collect();
         Ok(self.value(Op::Broadcast { value, axes, shape: kept }).into())
     }
@@ -89,6 +107,7 @@ impl Elaborator<'_> {
     fn accumulator(&self, reduction: Reduction, dtype: DType, init: Option<Operand>) -> DType {
         let promoted = init.map_or(dtype, |init| Kind::Typed(dtype).join(self.kind(init)).dtype());
         match reduction {
+            Reduction::Mean if dtype == DType::U64 => DType::F32,
             Reduction::Sum | Reduction::Prod | Reduction::Mean if !dtype.is_float() => DType::I64,
             Reduction::Any | Reduction::All => DType::Bool,
             Reduction::ArgMax | Reduction::ArgMin if dtype == DType::Bool => DType::U8,
@@ -96,30 +115,43 @@ impl Elaborator<'_> {
         }
     }
 
-    /// The axes to reduce. A scalar counts as having one, with nothing to do along it.
-    pub fn axes(&self, axis: Option<(i64, Site)>, shape: &[Sym]) -> Result<Range<usize>> {
-        let Some((axis, site)) = axis else { return Ok(0..shape.len()) };
+    /// An axis of `shape`, counted from the start. A scalar counts as having one.
+    pub fn axis_of(&self, (axis, site): (i64, Site), shape: &[Sym]) -> Result<usize> {
         let rank = shape.len().max(1) as i64;
         if !(-rank..rank).contains(&axis) {
             let message = format!("there is no axis {axis} in shape {}", self.show_shape(shape));
             return Err(Diagnostic::new(site, message)
                 .with_help(format!("its axes run from -{rank} to {}", rank - 1)));
         }
-        let axis = axis.rem_euclid(rank) as usize;
-        Ok(axis..shape.len().min(axis + 1))
+        Ok(axis.rem_euclid(rank) as usize)
+    }
+
+    /// Those of the `named` axes that exist: a scalar has none.
+    pub fn distinct_axes(&self, named: &[(i64, Site)], shape: &[Sym]) -> Result<Vec<usize>> {
+        let mut axes = Vec::new();
+        for &(axis, site) in named {
+            let axis = self.axis_of((axis, site), shape)?;
+            if axes.contains(&axis) {
+                return Err(Diagnostic::new(site, format!("axis {axis} is named twice"))
+                    .with_help("name each axis once"));
+            }
+            axes.push(axis);
+        }
+        axes.truncate(shape.len());
+        Ok(axes)
     }
 
     /// Reduces one tile, or the product of two, along `axes`: the last of them first.
-    fn along(&mut self, kind: ReduceKind, factors: &[Value], axes: Range<usize>) -> Value {
+    fn along(&mut self, kind: ReduceKind, factors: &[Value], axes: &[usize]) -> Value {
         let mut times = factors.get(1).copied();
-        axes.rev().fold(factors[0], |value, axis| {
+        axes.iter().rfold(factors[0], |value, &axis| {
             let is_last = axis + 1 == self.builder.ty(value).shape.len();
             let order = if is_last { Order::Striped } else { Order::Sequential };
             self.value(Op::Reduce(Reduce { kind, value, times: times.take(), axis, order }))
         })
     }
 
-    fn sum(&mut self, factors: &[Value], axes: Range<usize>, init: Operand) -> Result<Operand> {
+    fn sum(&mut self, factors: &[Value], axes: &[usize], init: Operand) -> Result<Operand> {
         let total = match *factors {
             [a, b] if axes.is_empty() => Addend::Product([a, b]),
             _ => Addend::Plain(self.along(ReduceKind::Sum, factors, axes).into()),
@@ -136,11 +168,11 @@ impl Elaborator<'_> {
         &mut self,
         kind: ReduceKind,
         value: Value,
-        axes: Range<usize>,
+        axes: &[usize],
         init: Option<Operand>,
     ) -> Result<Operand> {
         let Some(init) = init else {
-            self.require_elements(value, axes.clone());
+            self.require_elements(value, axes);
             return Ok(self.along(kind, &[value], axes).into());
         };
         let (total, dtype) = (self.along(kind, &[value], axes), self.builder.ty(value).dtype);
@@ -153,15 +185,15 @@ impl Elaborator<'_> {
         self.compute(op, &[init, total.into()], dtype)
     }
 
-    fn require_elements(&mut self, value: Value, axes: Range<usize>) {
-        for axis in axes {
+    fn require_elements(&mut self, value: Value, axes: &[usize]) {
+        for &axis in axes {
             self.check(Check::NonEmpty(self.builder.ty(value).shape[axis].clone()));
         }
     }
 
     /// `argmax` or `argmin`. Over several axes, the row-major position.
-    fn locate(&mut self, kind: ReduceKind, value: Value, axes: Range<usize>) -> Value {
-        self.require_elements(value, axes.clone());
+    fn locate(&mut self, kind: ReduceKind, value: Value, axes: &[usize]) -> Value {
+        self.require_elements(value, axes);
         if axes.len() == 1 {
             return self.along(kind, &[value], axes);
         }
@@ -171,8 +203,8 @@ impl Elaborator<'_> {
         let (mut part, mut position) = (value, self.size(&0.into()));
         for (axis, length) in shape.iter().enumerate() {
             let later = &shape[axis + 1..];
-            let extremes = self.along(extreme, &[part], 1..1 + later.len());
-            let found = self.along(kind, &[extremes], 0..1);
+            let extremes = self.along(extreme, &[part], &Vec::from_iter(1..=later.len()));
+            let found = self.along(kind, &[extremes], &[0]);
             let at = [vec![Subscript::Point(found.into())], Subscript::whole(later)].concat();
             part = self.value(Op::Extract { tile: part, at });
             position = self.size(&(self.facts().exact(position) * length + &found.into()));

@@ -3,7 +3,7 @@
 //! A tile needs a length that the dims bound. So a `repeat` first gets a stand-in, and if that
 //! meets a length of dims, as when the result is stored, the kernel is elaborated again with it.
 
-use super::builtins::Given;
+use super::arguments::Given;
 use super::elaborator::Elaborator;
 use super::items::Operand;
 use crate::diagnostic::Diagnostic;
@@ -80,7 +80,9 @@ impl<'m> Elaborator<'m> {
                 let (site, size) = (size.site, self.given_integer(size, "`output_size`")?);
                 self.at(site, |this| this.new_length(this.facts().exact(size)))?
             }
-            (None, Some(product)) if matches!(given, Operand::Weak(_)) => {
+            (None, Some(product))
+                if matches!(given, Operand::Weak(_)) || self.inference.lacks_a_shape() =>
+            {
                 self.new_length(product.clone())?
             }
             (None, _) => self.repeat_length(product.clone())?,

@@ -83,6 +83,9 @@ impl<'m> Elaborator<'m> {
 
     pub fn lookup(&self, name: &str) -> Result<Item<'m>> {
         match self.frame.get(name) {
+            Some(Ok(Item::Tensor(tensor))) if self.inference.lacks_shape(tensor.param) => {
+                Err(self.inference.ask_for_shape(tensor.param, self.builder.site))
+            }
             Some(Ok(item)) => Ok(item.clone()),
             Some(Err(unusable)) => Err(self
                 .error(format!("`{name}` {}", unusable.reason))

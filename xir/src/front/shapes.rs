@@ -4,7 +4,7 @@ use super::elaborator::Elaborator;
 use super::items::Operand;
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Check, Op, Subscript, Type, Value};
-use crate::sym::{Atom, PairOp, Sym};
+use crate::sym::{Atom, PairOp, Sym, Term};
 use crate::syntax::Result;
 use tilex_abi::limits;
 
@@ -17,7 +17,8 @@ pub fn latest_value(length: &Sym) -> Option<Value> {
 
 /// Whether two lengths that are not equal are so in the dims alone.
 fn plainly_differ(a: &Sym, b: &Sym) -> bool {
-    a.atoms().chain(b.atoms()).all(|atom| matches!(atom, Atom::Dim(_)))
+    let is_affine = |term: &Term| matches!(term.atoms[..], [] | [Atom::Dim(_)]);
+    a.terms().iter().chain(b.terms()).all(is_affine)
 }
 
 impl Elaborator<'_> {
@@ -98,18 +99,15 @@ impl Elaborator<'_> {
             let wanted = target.map_or(1.into(), |target| shape[target].clone());
             if *length != wanted && !length.is(1) {
                 self.spend_on_proofs([length, &wanted])?;
-                self.repeat_lengths.meet(length, &wanted);
-                if self.facts().is_equal(length, &wanted) {
-                    // Only the spelling differs.
-                } else if self.is_one_or_empty(length) {
+                if self.is_one_or_empty(length) && !self.facts().is_equal(length, &wanted) {
+                    self.repeat_lengths.meet(length, &wanted);
                     self.check(Check::SameLength(length * &wanted, wanted));
                     value = self.pad_to_one(value, axis);
                     at.push(Subscript::Point(0.into()));
                     continue;
-                } else if plainly_differ(length, &wanted) {
+                }
+                if !self.equate(length, &wanted) {
                     return Ok(None);
-                } else {
-                    self.check(Check::SameLength(length.clone(), wanted.clone()));
                 }
             }
             match target.filter(|_| !length.is(1) || wanted.is(1)) {
@@ -123,6 +121,19 @@ impl Elaborator<'_> {
         let value =
             if own.is_empty() { value } else { self.value(Op::Extract { tile: value, at }) };
         Ok(Some(self.value(Op::Broadcast { value, axes, shape: shape.to_vec() })))
+    }
+
+    /// Requires two lengths to be equal, with a check unless that is proven. False if they plainly differ.
+    pub fn equate(&mut self, a: &Sym, b: &Sym) -> bool {
+        self.repeat_lengths.meet(a, b);
+        if self.facts().is_equal(a, b) {
+            return true;
+        }
+        if !self.inference.meet(a, b, self.guards == 0) && plainly_differ(a, b) {
+            return false;
+        }
+        self.check(Check::SameLength(a.clone(), b.clone()));
+        true
     }
 
     /// Lengthens an axis that may be empty, so that its position 0 exists.
@@ -140,7 +151,7 @@ impl Elaborator<'_> {
     }
 
     /// A length in the words of the source.
-    fn show(&self, length: &Sym) -> String {
+    pub fn show(&self, length: &Sym) -> String {
         length.spell(" * ", |atom| self.show_atom(atom))
     }
 

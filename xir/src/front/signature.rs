@@ -1,5 +1,7 @@
 //! Reads a kernel's signature from its annotations.
 
+use super::builtins::{Builtin, LITERAL_PARAMETERS};
+use super::template::{Form, Template};
 use super::{Global, Module, advice, kernel};
 use crate::diagnostic::Diagnostic;
 use crate::ir::Site;
@@ -10,6 +12,8 @@ use tilex_abi::*;
 
 /// A range proof may try each dim in turn, so their number is capped.
 const MOST_DIMS: usize = 256;
+/// Multiplied out, a size grows with the power of this.
+const MOST_COMPOUNDS: usize = 6;
 
 pub fn is_kernel(function: &Function) -> bool {
     let mut annotations = function.parameters.iter().filter_map(|each| each.annotation.as_ref());
@@ -32,32 +36,71 @@ fn role_of(head: &Expr) -> Role {
     }
 }
 
-pub fn read(module: &Module, function: &Function, work: &mut usize) -> Result<Signature> {
-    let names = function.parameters.iter().map(|each| (&*each.name.text, Meaning::Parameter));
-    let mut reader =
-        Reader { module, names: names.collect(), dims: Vec::new(), dtype_variables: Vec::new() };
-    let parameters = function.parameters.iter().map(|each| reader.parameter(each, work));
-    let parameters = parameters.collect::<Result<_>>()?;
-    let Reader { dims, dtype_variables, .. } = reader;
-    Ok(Signature { name: function.name.text.clone(), parameters, dims, dtype_variables })
+pub fn read(module: &Module, function: &Function, work: &mut usize) -> Result<Template> {
+    let names = function
+        .parameters
+        .iter()
+        .enumerate()
+        .map(|(position, each)| (&*each.name.text, Meaning::Parameter(position)));
+    let mut reader = Reader {
+        module,
+        function,
+        names: names.collect(),
+        dims: Vec::new(),
+        dtype_variables: Vec::new(),
+        groups: Vec::new(),
+        lengths: Vec::new(),
+        compounds: 0,
+    };
+    let read = function.parameters.iter().map(|each| reader.parameter(each, work));
+    let (parameters, mut forms): (Vec<Parameter>, Vec<Form>) = read.collect::<Result<_>>()?;
+    let Reader { mut dims, dtype_variables, groups, lengths, .. } = reader;
+    for (position, dim, site) in lengths {
+        let is_integer =
+            matches!(parameters[position].dtype, DTypeSpec::Fixed(dtype) if dtype.is_integer());
+        if !is_integer
+            || !matches!(forms[position], Form::Plain | Form::Literal)
+            || !matches!(parameters[position].kind, ParameterKind::Scalar { .. })
+        {
+            return Err(clash(&dims[dim].name, site, Meaning::Parameter(position), "a dim"));
+        }
+        if forms[position] == Form::Plain {
+            forms[position] = Form::Length(dim);
+        }
+    }
+    groups.iter().for_each(|&dim| dims[dim].is_batch = false);
+    let signature =
+        Signature { name: function.name.text.clone(), parameters, dims, dtype_variables };
+    Ok(Template { signature, forms, groups })
 }
 
 #[derive(Clone, Copy)]
 enum Meaning {
-    Parameter,
+    Parameter(usize),
     Dim(usize),
     DTypeVariable(usize),
 }
 
 struct Reader<'m> {
     module: &'m Module,
+    function: &'m Function,
     names: FxHashMap<&'m str, Meaning>,
+    /// Until the end, every starred one is a batch.
     dims: Vec<DimVariable>,
     dtype_variables: Vec<String>,
+    groups: Vec<usize>,
+    /// Each parameter that is a dim too, that dim, and where it first is one.
+    lengths: Vec<(usize, usize, Site)>,
+    /// In the axis at hand.
+    compounds: usize,
 }
 
 impl<'m> Reader<'m> {
-    fn parameter(&mut self, parameter: &'m ast::Parameter, work: &mut usize) -> Result<Parameter> {
+    fn parameter(
+        &mut self,
+        parameter: &'m ast::Parameter,
+        work: &mut usize,
+    ) -> Result<(Parameter, Form)> {
         let name = parameter.name.text.clone();
         let Some(mut ty) = parameter.annotation.as_ref() else {
             let message = format!("the kernel parameter `{name}` needs a type");
@@ -65,17 +108,37 @@ impl<'m> Reader<'m> {
                 format!("write `{name}: f32[N]` for a tensor, or `{name}: f32` for a scalar");
             return Err(Diagnostic::new(parameter.name.site, message).with_help(help));
         };
-        let role = role_of(head(ty));
-        if role != Role::In {
+        if ty.as_name() == Some("str") {
+            let default = parameter.default.as_ref().map(|default| match &default.kind {
+                ExprKind::Text(word) => Ok(word.clone()),
+                _ => Err(Diagnostic::new(default.site, "the default of a `str` is a string")),
+            });
+            let (dtype, kind) =
+                (DTypeSpec::Fixed(DType::Bool), ParameterKind::Scalar { default: None });
+            return Ok((Parameter { name, dtype, kind }, Form::Word(default.transpose()?)));
+        }
+        let (role, is_const) = (role_of(head(ty)), head(ty).as_name() == Some("Const"));
+        if role != Role::In || is_const {
             ty = match &ty.kind {
                 ExprKind::Subscript(_, entries) if entries.len() == 1 => &entries[0],
                 _ => return Err(not_a_type(ty.site)),
             };
         }
         let dtype = self.dtype(head(ty))?;
+        let can_be_literal = ty.as_name().is_some()
+            && role == Role::In
+            && matches!(dtype, DTypeSpec::Fixed(dtype) if !dtype.is_float());
+        if is_const && !can_be_literal {
+            return Err(Diagnostic::new(ty.site, "only an integer or a bool can be `Const`").with_help("write `Const[i64]` or `Const[bool]`; to compile another scalar in, bind it with `--set`"));
+        }
+        let mut form = if can_be_literal && (is_const || self.needs_literal(&name)) {
+            Form::Literal
+        } else {
+            Form::Plain
+        };
         let kind = match (&ty.kind, role, &parameter.default) {
             (ExprKind::Subscript(_, axes), _, None) => {
-                ParameterKind::Tensor { role, shape: self.shape(axes)? }
+                ParameterKind::Tensor { role, shape: self.shape(axes, &mut form)? }
             }
             (_, Role::Out | Role::InOut, None) => ParameterKind::Tensor { role, shape: Vec::new() },
             (_, Role::In, None) => ParameterKind::Scalar { default: None },
@@ -94,7 +157,21 @@ impl<'m> Reader<'m> {
                 return Err(Diagnostic::new(default.site, "only a scalar can have a default"));
             }
         };
-        Ok(Parameter { name, dtype, kind })
+        Ok((Parameter { name, dtype, kind }, form))
+    }
+
+    /// Whether the body gives the parameter `name` straight to a keyword that takes only literals.
+    fn needs_literal(&self, name: &str) -> bool {
+        let is_builtin = |callee: &str| {
+            Builtin::named(callee).is_some()
+                && match self.module.globals.get(callee) {
+                    Some(&Global::Function(index)) => is_kernel(&self.module.functions[index]),
+                    other => other.is_none(),
+                }
+        };
+        self.function.passed.iter().any(|[callee, keyword, passed]| {
+            passed == name && LITERAL_PARAMETERS.contains(&keyword.as_str()) && is_builtin(callee)
+        })
     }
 
     fn dtype(&mut self, expr: &'m Expr) -> Result<DTypeSpec> {
@@ -118,40 +195,70 @@ impl<'m> Reader<'m> {
         }
     }
 
-    fn shape(&mut self, axes: &'m [Expr]) -> Result<Vec<Affine>> {
+    /// The axes but for a `...`, whose place goes into `form`.
+    fn shape(&mut self, axes: &'m [Expr], form: &mut Form) -> Result<Vec<Size>> {
         if let [Expr { kind: ExprKind::Tuple(axes), .. }] = axes {
-            return self.shape(axes);
+            return self.shape(axes, form);
         }
         if let Some(extra) = axes.get(limits::RANK) {
             let message = format!("rank {} is past the limit of {}", axes.len(), limits::RANK);
             return Err(Diagnostic::new(extra.site, message)
                 .with_help("write `*B` for any number of leading axes"));
         }
-        axes.iter().enumerate().map(|(position, axis)| self.axis(position, axis)).collect()
+        let is_open = |axis: &&Expr| matches!(axis.kind, ExprKind::Ellipsis | ExprKind::Starred(_));
+        let mut shape = Vec::new();
+        for (position, axis) in axes.iter().enumerate() {
+            match &axis.kind {
+                ExprKind::Ellipsis if axes.iter().filter(is_open).count() > 1 => {
+                    return Err(Diagnostic::new(
+                        axis.site,
+                        "a shape with `...` can have no other `...` or `*`",
+                    )
+                    .with_help("name the other axes one by one"));
+                }
+                ExprKind::Ellipsis => *form = Form::AnyRank(position),
+                ExprKind::Starred(starred) => {
+                    let name = starred.as_name().ok_or_else(|| {
+                        Diagnostic::new(axis.site, "`*` takes a plain name, as in `*B`")
+                    })?;
+                    let dim = self.dim(name, axis.site, true)?;
+                    if (position > 0 || axes.iter().filter(is_open).count() > 1)
+                        && !self.groups.contains(&dim)
+                    {
+                        self.groups.push(dim);
+                    }
+                    shape.push(Size::dim(dim));
+                }
+                _ => shape.push(self.axis(axis)?),
+            }
+        }
+        Ok(shape)
     }
 
-    fn axis(&mut self, position: usize, axis: &'m Expr) -> Result<Affine> {
-        if let ExprKind::Starred(starred) = &axis.kind {
-            return match starred.as_name() {
-                Some(name) if position == 0 => self.dim(name, axis.site, true),
-                Some(name) => Err(Diagnostic::new(axis.site, format!("`*{name}` must come first"))
-                    .with_help("it stands for the leading axes")),
-                None => Err(Diagnostic::new(axis.site, "`*` takes a plain name, as in `*B`")),
-            };
-        }
-        let size = self.affine(axis)?;
-        if size.constant < 0 && size.terms.iter().all(|&(_, coefficient)| coefficient < 0) {
+    fn axis(&mut self, axis: &'m Expr) -> Result<Size> {
+        self.compounds = 0;
+        let size = self.size(axis)?;
+        if size.constant < 0
+            && size.compounds.is_empty()
+            && size.terms.iter().all(|&(_, coefficient)| coefficient < 0)
+        {
             return Err(Diagnostic::new(axis.site, "the size of an axis cannot be negative"));
         }
         Ok(size)
     }
 
-    fn dim(&mut self, name: &'m str, site: Site, is_batch: bool) -> Result<Affine> {
+    fn dim(&mut self, name: &'m str, site: Site, is_batch: bool) -> Result<usize> {
         if DType::from_name(name).is_some() {
             return Err(Diagnostic::new(site, format!("`{name}` is a dtype, not a dim")));
         }
-        let index = match *self.names.entry(name).or_insert(Meaning::Dim(self.dims.len())) {
+        let meaning = self.names.entry(name).or_insert(Meaning::Dim(self.dims.len()));
+        let index = match *meaning {
             Meaning::Dim(index) => index,
+            Meaning::Parameter(position) if !is_batch => {
+                *meaning = Meaning::Dim(self.dims.len());
+                self.lengths.push((position, self.dims.len(), site));
+                self.dims.len()
+            }
             other => return Err(clash(name, site, other, "a dim")),
         };
         if index == MOST_DIMS {
@@ -163,65 +270,47 @@ impl<'m> Reader<'m> {
         }
         if self.dims[index].is_batch != is_batch {
             let message = format!("`{name}` is used both as `*{name}` and as a plain dim");
-            let help = format!("`*{name}` is always a whole first axis, and always has its star");
+            let help = format!("`*{name}` is always a whole axis, and always has its star");
             return Err(Diagnostic::new(site, message).with_help(help));
         }
-        Ok(Affine { constant: 0, terms: vec![(index, 1)] })
+        Ok(index)
     }
 
-    fn affine(&mut self, expr: &'m Expr) -> Result<Affine> {
-        let constant = |constant| Affine { constant, terms: Vec::new() };
-        let combine = |a, scale, b| add_scaled(a, scale, b).ok_or_else(|| too_large(expr.site));
-        with_stack(|| match &expr.kind {
-            ExprKind::Number(Number::Int(value)) => combine(constant(0), 1, constant(*value)),
-            ExprKind::Name(name) => match self.module.globals.get(name) {
-                Some(Global::Constant(Number::Int(value))) => {
-                    combine(constant(0), 1, constant(*value))
-                }
-                Some(Global::Constant(_)) => Err(not_affine(expr.site)),
-                _ => self.dim(name, expr.site, false),
-            },
-            ExprKind::Unary(UnaryOp::Plus, operand) => self.affine(operand),
-            ExprKind::Unary(UnaryOp::Minus, operand) => {
-                combine(constant(0), -1, self.affine(operand)?)
-            }
-            ExprKind::Chain(first, rest) => {
-                rest.iter().try_fold(self.affine(first)?, |left, (op, right)| {
-                    let right = self.affine(right)?;
-                    let known = (left.terms.is_empty(), right.terms.is_empty());
-                    match (op, known) {
-                        (BinaryOp::Add, _) => combine(left, 1, right),
-                        (BinaryOp::Sub, _) => combine(left, -1, right),
-                        (BinaryOp::Mul, (true, _)) => combine(constant(0), left.constant, right),
-                        (BinaryOp::Mul, (_, true)) => combine(constant(0), right.constant, left),
-                        (BinaryOp::FloorDiv, (true, true)) if right.constant > 0 => {
-                            Ok(constant(left.constant.div_euclid(right.constant)))
-                        }
-                        _ => Err(not_affine(expr.site)),
-                    }
-                })
-            }
-            _ => Err(not_affine(expr.site)),
+    fn size(&mut self, expr: &'m Expr) -> Result<Size> {
+        let fitting = |size: Option<Size>| size.ok_or_else(|| too_large(expr.site));
+        let scaled = |by, size| fitting(Size::default().plus(by, size));
+        with_stack(|| {
+            match &expr.kind {
+ExprKind::Number(Number::Int(value)) => scaled(1, (*value).into()),
+ExprKind::Number(Number::Large(_)) => fitting(None),
+ExprKind::Name(name) => match self.module.globals.get(name) {
+Some(Global::Constant(Number::Int(value))) => scaled(1, (*value).into()),
+Some(Global::Constant(_)) => Err(not_a_size(expr.site)),
+_ => self.dim(name, expr.site, false).map(Size::dim),
+},
+ExprKind::Unary(UnaryOp::Plus, operand) => self.size(operand),
+ExprKind::Unary(UnaryOp::Minus, operand) => scaled(-1, self.size(operand)?),
+ExprKind::Chain(first, rest) => rest.iter().try_fold(self.size(first)?, |left, (op, right)| {
+let right = self.size(right)?;
+let op = match op {
+BinaryOp::Add => return fitting(left.plus(1, right)),
+BinaryOp::Sub => return fitting(left.plus(-1, right)),
+BinaryOp::Mul => SizeOp::Mul,
+BinaryOp::FloorDiv if right.as_constant().is_none_or(|divisor| divisor > 0) => SizeOp::Div,
+BinaryOp::FloorDiv => return Err(Diagnostic::new(expr.site, "a size can be divided only by a positive number")),
+_ => return Err(not_a_size(expr.site)),
+};
+let is_affine = left.as_constant().is_some() && op == SizeOp::Mul || right.as_constant().is_some() && (op == SizeOp::Mul || left.as_constant().is_some());
+self.compounds += usize::from(!is_affine);
+if self.compounds > MOST_COMPOUNDS || !is_affine && [&left, &right].iter().any(|side| side.dims().len() > MOST_COMPOUNDS) {
+let message = format!("this size is past the limit of {MOST_COMPOUNDS} products and quotients, of {MOST_COMPOUNDS} dims each");
+return Err(Diagnostic::new(expr.site, message).with_help("give the axis a dim of its own"));
+}
+fitting(Size::combine(op, left, right)) }),
+_ => Err(not_a_size(expr.site)),
+}
         })
     }
-}
-
-/// `sum + scale * other`, unless one of its numbers is larger than any dim.
-fn add_scaled(mut sum: Affine, scale: i64, other: Affine) -> Option<Affine> {
-    let add = |total: &mut i64, part: i64| {
-        *total = total.checked_add(part.checked_mul(scale)?)?;
-        (-limits::DIM..=limits::DIM).contains(total).then_some(())
-    };
-    add(&mut sum.constant, other.constant)?;
-    for (dim, coefficient) in other.terms {
-        let position = sum.terms.partition_point(|&(each, _)| each < dim);
-        if sum.terms.get(position).is_none_or(|&(each, _)| each != dim) {
-            sum.terms.insert(position, (dim, 0));
-        }
-        add(&mut sum.terms[position].1, coefficient)?;
-    }
-    sum.terms.retain(|&(_, coefficient)| coefficient != 0);
-    Some(sum)
 }
 
 pub fn too_large(site: Site) -> Diagnostic {
@@ -241,14 +330,17 @@ fn not_a_type(site: Site) -> Diagnostic {
         .with_help("types look like `f32`, `T[*R, N]`, `Out[f32[N]]` or `InOut[T[2 * H]]`")
 }
 
-fn not_affine(site: Site) -> Diagnostic {
-    Diagnostic::new(site, "the size of an axis must be an integer, a name, or affine in names")
-        .with_help("name the smaller part: write `2 * H` and `H` rather than `N` and `N // 2`")
+fn not_a_size(site: Site) -> Diagnostic {
+    Diagnostic::new(
+        site,
+        "the size of an axis must be made of integers and names, with `+`, `-`, `*` and `//`",
+    )
+    .with_help("give the axis a dim of its own, and `assert` what it has to be")
 }
 
 fn clash(name: &str, site: Site, first: Meaning, second: &str) -> Diagnostic {
     let first = match first {
-        Meaning::Parameter => "a parameter",
+        Meaning::Parameter(_) => "a parameter",
         Meaning::Dim(_) => "a dim",
         Meaning::DTypeVariable(_) => "a dtype variable",
     };

@@ -107,9 +107,18 @@ impl<'m> Elaborator<'m> {
     fn assertion(&mut self, condition: &'m Expr) -> Result<()> {
         let mut details = [0.into(), 0.into(), 0.into()];
         let holds = match &condition.kind {
-            ExprKind::Compare(left, rest) if let [(op, right)] = &rest[..] => {
-                let sides = [self.operand(left)?, self.operand(right)?];
-                if sides.iter().all(|&s| self.shape(s).is_empty() && self.dtype(s).is_integer()) {
+            ExprKind::Compare(left, rest) if let [(op, right)] = &rest[..] => 'compared: {
+                let item = self.expression(left)?;
+                if let Some(holds) = self.compare_names(&item, rest)? {
+                    break 'compared holds;
+                }
+                let sides =
+                    [self.at(left.site, |this| this.operand_of(item))?, self.operand(right)?];
+                if sides.iter().all(|&s| {
+                    self.shape(s).is_empty()
+                        && self.dtype(s).is_integer()
+                        && self.dtype(s) != DType::U64
+                }) {
                     let [a, b] = sides.map(|side| self.materialise(side).into());
                     details = [a, b, 1.into()];
                 }
@@ -135,7 +144,9 @@ impl<'m> Elaborator<'m> {
                 Err(this.error(format!("expected a tuple of {count} to unpack, found {found}")))
             }
             (_, item) => {
-                let (operand, place) = (this.operand_of(item)?, this.place(target)?);
+                let operand = this.operand_of(item)?;
+                this.learn_from_store(target, operand)?;
+                let place = this.place(target)?;
                 this.write(place, operand)
             }
         })

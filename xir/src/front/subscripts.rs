@@ -61,6 +61,23 @@ impl<'m> Elaborator<'m> {
 
     fn tuple_item(&mut self, items: &[Item<'m>], entries: &'m [Expr]) -> Result<Item<'m>> {
         let length = items.len() as i64;
+        if let [Expr { kind: ExprKind::Slice(parts), .. }] = entries
+            && let [start, stop, None] = &**parts
+        {
+            let mut bound = |bound: &'m Option<Expr>, default| match bound
+                .as_ref()
+                .map(|bound| self.operand(bound))
+                .transpose()?
+            {
+                None => Ok(default),
+                Some(Operand::Weak(Number::Int(at))) => {
+                    Ok(if at < 0 { at + length } else { at }.clamp(0, length) as usize)
+                }
+                Some(_) => Err(self.error("the bounds of a slice of a tuple are literals")),
+            };
+            let (start, stop) = (bound(start, 0)?, bound(stop, items.len())?);
+            return Ok(Item::Tuple(items[start..stop.max(start)].into()));
+        }
         if let [entry] = entries
             && let Operand::Weak(Number::Int(index)) = self.operand(entry)?
             && (-length..length).contains(&index)

@@ -3,10 +3,17 @@
 mod footprint;
 mod index;
 mod last_uses;
+mod order;
+mod print;
 mod reduce;
+mod sizes;
 #[cfg(test)]
 mod tests;
 mod tile;
+
+pub use sizes::check_sizes;
+
+pub use print::Printer;
 
 use crate::elementwise::{self, Elementwise};
 use crate::ir::{Block, Check, Inst, Kernel, Op, Param, ParamKind, Subscript, Value};
@@ -58,7 +65,17 @@ impl std::error::Error for Error {}
 /// # Panics
 /// If the arguments do not fit the parameters, or an access is out of range.
 pub fn run(kernel: &Kernel, dims: &[i64], args: &mut [Argument<'_>]) -> Result<(), Error> {
-    execute(kernel, dims, args, &elementwise::evaluate, false).map(drop)
+    run_printing(kernel, dims, args, &|_| ())
+}
+
+/// As [`run`], and hands `printer` the lines that the kernel prints.
+pub fn run_printing(
+    kernel: &Kernel,
+    dims: &[i64],
+    args: &mut [Argument<'_>],
+    printer: Printer,
+) -> Result<(), Error> {
+    execute(kernel, dims, args, &elementwise::evaluate, printer, false).map(drop)
 }
 
 /// A meaning for the element-wise operations, and for the comparisons of `argmax` and `argmin`.
@@ -72,7 +89,7 @@ pub fn run_with(
     args: &mut [Argument<'_>],
     evaluate: Evaluate,
 ) -> Result<Vec<usize>, Error> {
-    let footprint = execute(kernel, dims, args, evaluate, true)?;
+    let footprint = execute(kernel, dims, args, evaluate, &|_| (), true)?;
     Ok(footprint.map_or_else(|| vec![0; kernel.params.len()], |footprint| footprint.counts()))
 }
 
@@ -81,6 +98,7 @@ fn execute(
     dims: &[i64],
     args: &mut [Argument<'_>],
     evaluate: Evaluate,
+    printer: Printer,
     is_counted: bool,
 ) -> Result<Option<Box<Footprint>>, Error> {
     assert_eq!(dims.len(), kernel.dims.len(), "one value for each dim");
@@ -89,6 +107,7 @@ fn execute(
         dims,
         args,
         evaluate,
+        printer,
         scratch: Vec::new(),
         tensors: Vec::new(),
         values: SecondaryMap::new(),
@@ -112,6 +131,7 @@ struct Machine<'a, 'b> {
     dims: &'a [i64],
     args: &'a mut [Argument<'b>],
     evaluate: Evaluate<'a>,
+    printer: Printer<'a>,
     scratch: Vec<Vec<u8>>,
     /// By parameter.
     tensors: Vec<View>,
@@ -320,6 +340,31 @@ impl Machine<'_, '_> {
                 Some(Datum::collect(ty.dtype, &shape, elements)?)
             }
             Op::Prefetch { .. } => None,
+            Op::Print { texts, values } => {
+                let tiles: Vec<Tile> =
+                    values.iter().map(|&value| self.tile(value)).collect::<Result<_, _>>()?;
+                (self.printer)(&print::line(texts, &tiles));
+                None
+            }
+            Op::Reshape(reshape) => {
+                let (tile, ty) = (self.tile(reshape.tile)?, kernel.ty(kernel[inst].results[0]));
+                let shape = self.shape(&ty.shape);
+                assert_eq!(
+                    element_count(&shape),
+                    element_count(&tile.view.shape),
+                    "compiler bug: a reshape"
+                );
+                Some(Datum::collect(ty.dtype, &shape, tile.elements())?)
+            }
+            Op::Concatenate { tiles, axis } => {
+                let tiles: Vec<Tile> =
+                    tiles.iter().map(|&tile| self.tile(tile)).collect::<Result<_, _>>()?;
+                Some(Tile::concatenate(&tiles, *axis)?.into())
+            }
+            Op::Scan(op) => Some(order::scan(op, &self.tile(op.value)?, self.evaluate)?.into()),
+            Op::Sort(op) => Some(
+                order::sort(op, &self.tile(op.value)?, self.integer(&op.count) as usize)?.into(),
+            ),
             Op::Extract { tile, at } => {
                 let tile = self.tile(*tile)?;
                 Some(Tile { view: tile.view.select(&self.picks(at)), ..tile }.into())

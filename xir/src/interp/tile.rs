@@ -162,6 +162,21 @@ impl Tile {
         Ok(Self { dtype, bytes: Rc::new(bytes), view: View::dense(shape) })
     }
 
+    pub fn concatenate(tiles: &[Self], axis: usize) -> Result<Self, Error> {
+        let mut shape = tiles[0].view.shape.clone();
+        shape[axis] = tiles.iter().map(|tile| tile.view.shape[axis]).fold(0, usize::saturating_add);
+        let (dtype, view, mut start) = (tiles[0].dtype, View::dense(&shape), 0);
+        let mut bytes = vec![0; temporary_bytes(dtype, &shape)?];
+        for tile in tiles {
+            let offset = view.strides[axis].wrapping_mul(start);
+            let part =
+                View { offset, shape: tile.view.shape.clone(), strides: view.strides.clone() };
+            Datum::Tile(tile.clone()).write_to(&mut bytes, &part);
+            start += tile.view.shape[axis] as isize;
+        }
+        Ok(Self { dtype, bytes: Rc::new(bytes), view })
+    }
+
     pub fn at(&self, place: isize) -> Scalar {
         read(&self.bytes, self.dtype, place)
     }

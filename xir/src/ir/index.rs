@@ -12,7 +12,7 @@ use tilex_abi::{DType, Scalar};
 pub struct Scatter {
     pub tile: Value,
     pub index: Value,
-    /// Of the tile's dtype. Those that combine with `f16` or `bf16` may also be `f32`.
+    /// Of the tile's dtype. Those that combine with a narrow float may also be `f32`.
     pub updates: Value,
     pub axis: usize,
     /// With none, the last update wins.
@@ -49,8 +49,8 @@ impl Combine {
     /// The dtype in which elements of `dtype` join, before one conversion back.
     pub fn accumulator(self, dtype: DType) -> DType {
         match dtype {
-            DType::F16 | DType::BF16 => DType::F32,
-            _ if self == Self::Mean && !dtype.is_float() => DType::I64,
+            _ if dtype.is_narrow_float() => DType::F32,
+            _ if self == Self::Mean && !dtype.is_float() && dtype != DType::U64 => DType::I64,
             _ => dtype,
         }
     }

@@ -10,7 +10,7 @@
 //!
 //! Each operation that moves elements is one such map, and a chain of them composes into another.
 
-use super::{Kernel, Op, Subscript, Value};
+use super::{Kernel, Op, Reshape, Subscript, Value};
 use crate::sym::Sym;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,7 +21,8 @@ pub struct IndexMap {
     pub loops: Vec<Option<usize>>,
     /// How many loops there are.
     pub rank: usize,
-    /// If the data picks a position: a bit for each loop along which that position changes.
+    /// If `at` has a whole axis in place of positions that follow no range, as when the data picks them: a
+    /// bit for each loop along which they jump about.
     gathered: Option<u64>,
 }
 
@@ -63,6 +64,9 @@ impl IndexMap {
         if let &Op::Lookup { tile, positions, axis } = op {
             return self.gather(kernel, tile, positions, axis);
         }
+        if let Op::Reshape(reshape) = op {
+            return self.reshape(kernel, reshape);
+        }
         let step = Self::of(op).expect("an operation that moves elements");
         let taken: Vec<_> = step.loops.iter().flatten().map(|&own| self.at[own].clone()).collect();
         Self {
@@ -84,6 +88,23 @@ impl IndexMap {
         map
     }
 
+    fn reshape(&self, kernel: &Kernel, reshape: &Reshape) -> Self {
+        let (mut map, made) = (self.clone(), reshape.made());
+        let innermost = self.loops[made.clone()].iter().copied().max().flatten();
+        let exact = Reshape::flatten(&self.at[made.clone()], &reshape.lengths)
+            .filter(|_| !reshape.is_merge());
+        if exact.is_none() {
+            // In memory, merged axes mostly follow on from each other.
+            let is_loaded = matches!(kernel.definition(reshape.tile), Some(Op::Load { .. }));
+            let jumps = innermost.filter(|_| reshape.is_merge() && !is_loaded);
+            map.gathered = Some(self.gathered.unwrap_or(0) | jumps.map_or(0, |each| 1 << each));
+        }
+        let whole = || Subscript::whole(&kernel.ty(reshape.tile).shape[reshape.axes.clone()]);
+        map.at.splice(made.clone(), exact.map_or_else(whole, |exact| vec![exact]));
+        map.loops.splice(made, reshape.axes.clone().map(|_| innermost));
+        map
+    }
+
     /// Whether point `i` of the nest touches element `i` of what [`at`](Self::at) takes.
     pub fn is_in_step(&self) -> bool {
         self.gathered.is_none() && self.loops.iter().flatten().copied().eq(0..self.rank)
@@ -91,7 +112,7 @@ impl IndexMap {
 
     /// The axis of the operand that a loop moves along, and by how many positions.
     pub fn along(&self, counter: usize) -> Option<(usize, &Sym)> {
-        let axis = self.loops.iter().position(|&each| each == Some(counter))?;
+        let axis = self.loops.iter().rposition(|&each| each == Some(counter))?;
         let Subscript::Range { step, .. } = &self.at[axis] else { return None };
         Some((axis, step))
     }
@@ -101,7 +122,7 @@ impl IndexMap {
         self.along(self.rank.checked_sub(1)?)
     }
 
-    /// Whether the data decides where each trip of a loop goes. With no loop, whether it decides at all.
+    /// Whether each trip of a loop jumps. With no loop, whether `at` only bounds the positions.
     pub fn is_gathered(&self, counter: Option<usize>) -> bool {
         self.gathered.is_some_and(|set| counter.is_none_or(|counter| set >> counter & 1 == 1))
     }

@@ -1,4 +1,4 @@
-//! `exp`, `sigmoid` and `tanh`. Each writes its argument as a multiple of `ln(2)` plus a small
+//! The exponentials, `sigmoid` and `tanh`. Each writes its argument as a multiple of `ln(2)` plus a small
 //! rest, and none branches: they are the inner loops of softmax and the activations.
 
 use super::coefficients::*;
@@ -60,13 +60,47 @@ pub(super) fn exp<B: Basic>(f: &Formula<B>, x: Term<B>) -> Term<B> {
     // some CPUs, and so a mask of -inf costs no more than any other number.
     let least = -2.0 * format.bias as f64 * LN_2;
     let x = f.min(format.pick(89.0, 710.0), f.max(least, x));
-    let Exponent { n, biased } = Exponent::offset(f, x, LOG2_E, format.bias);
-    // `2^n` may lie outside the normal range, but its two halves do not. Shifted one place short of
-    // the exponent field, `n` reads as `2^floor(n / 2)`, times 1.5 if `n` is odd.
-    let both = f.shl(f.bits(biased), format.fraction_bits - 1);
+    let exponent = Exponent::offset(f, x, LOG2_E, format.bias);
+    let [greater, lesser] = halves(f, &exponent);
+    f.mul(f.mul(significand(f, x, exponent.n, 1.0), greater), lesser)
+}
+
+/// Two factors of `2^n` that are in the normal range, where it may not be. The offset is the bias.
+#[inline]
+fn halves<B: Basic>(f: &Formula<B>, exponent: &Exponent<B>) -> [Term<B>; 2] {
+    let format = f.format(exponent.n);
+    // Shifted one place short of the exponent field, `n` reads as `2^floor(n / 2)`, times 1.5 if `n` is odd.
+    let both = f.shl(f.bits(exponent.biased), format.fraction_bits - 1);
     let lesser = f.float(f.and(both, !format.fraction_mask()));
-    let greater = f.fma(f.float(both), 2.0, f.neg(lesser));
-    f.mul(f.mul(significand(f, x, n, 1.0), greater), lesser)
+    [f.fma(f.float(both), 2.0, f.neg(lesser)), lesser]
+}
+
+pub(super) fn exp2<B: Basic>(f: &Formula<B>, x: Term<B>) -> Term<B> {
+    let format = f.format(x);
+    let x = f.min((format.bias + 2) as f64, f.max(-2.0 * format.bias as f64, x));
+    let exponent = Exponent::offset(f, x, 1.0, format.bias);
+    let [greater, lesser] = halves(f, &exponent);
+    let significand =
+        f.polynomial(f.mul(f.sub(x, exponent.n), LN_2), format.pick(EXP_F32, EXP_F64));
+    f.mul(f.mul(significand, greater), lesser)
+}
+
+/// As `2^n * expm1(r) + (2^n - 1)`, halved so that the greatest `2^n` is finite.
+pub(super) fn expm1<B: Basic>(f: &Formula<B>, x: Term<B>) -> Term<B> {
+    let format = f.format(x);
+    let clamped = f.min(format.pick(89.0, 710.0), f.max(-40.0, x));
+    let exponent = Exponent::offset(f, clamped, LOG2_E, -1);
+    let rest = reduce(f, clamped, exponent.n, -1.0);
+    // Taylor's series, from the square on.
+    let terms = (2..=format.pick(7, 13)).scan(1.0, |term, k| {
+        *term /= f64::from(k);
+        Some(*term)
+    });
+    let small =
+        f.fma(f.mul(rest, rest), f.polynomial(rest, &terms.collect::<SmallVec<[f64; 16]>>()), rest);
+    let half = exponent.power(f);
+    // Halving would cost a subnormal its last bit, and the sum would cost a zero its sign.
+    f.select(f.lt(f.abs(x), two_to(-60)), x, f.mul(f.fma(half, small, f.sub(half, 0.5)), 2.0))
 }
 
 pub(super) fn exp_nonpositive<B: Basic>(f: &Formula<B>, x: Term<B>) -> Term<B> {

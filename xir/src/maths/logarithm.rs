@@ -1,20 +1,42 @@
-//! The natural logarithm, from `log(m) = 2 * atanh(s)` with `s = (m - 1) / (m + 1)`.
+//! The logarithms, from `log(m) = 2 * atanh(s)` with `s = (m - 1) / (m + 1)`.
 
 use super::coefficients::{LN_2_F64, LOG_F32, LOG_F64, LOG_LONG, TWO_THIRDS};
 use super::formula::{Formula, Term, two_to};
 use crate::basic::Basic;
-use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 use tilex_abi::DType;
 
 pub(super) fn log<B: Basic>(f: &Formula<B>, x: Term<B>) -> Term<B> {
+    let tail = f.format(x).pick(LOG_F32, LOG_F64);
+    of_any_number(f, x, |f, split| split.log(f, tail))
+}
+
+pub(super) fn log2<B: Basic>(f: &Formula<B>, x: Term<B>) -> Term<B> {
+    let tail = f.format(x).pick(LOG_F32, LOG_F64);
+    of_any_number(f, x, |f, split| f.fma(split.log_of_significand(f, tail), LOG2_E, split.exponent))
+}
+
+/// `log(1 + x)` as rounded, plus what the rounding lost, times the derivative.
+pub(super) fn log1p<B: Basic>(f: &Formula<B>, x: Term<B>) -> Term<B> {
+    let (tail, sum) = (f.format(x).pick(LOG_F32, LOG_F64), f.add(x, 1.0));
+    let lost = f.div(f.sub(x, f.sub(sum, 1.0)), sum);
+    f.select(f.eq(sum, 1.0), x, of_any_number(f, sum, |f, split| f.add(split.log(f, tail), lost)))
+}
+
+/// Extends a logarithm of the positive finite numbers to all.
+#[inline]
+fn of_any_number<B: Basic>(
+    f: &Formula<B>,
+    x: Term<B>,
+    usual: impl Fn(&Formula<B>, Split<B>) -> Term<B>,
+) -> Term<B> {
     let format = f.format(x);
-    let tail = format.pick(LOG_F32, LOG_F64);
     // The offset moves the positive normal numbers to the bottom of the signed integers.
     let offset = format.sign_mask().wrapping_sub(format.bits_of(format.least_normal()));
     let last_finite = (format.bits_of(f64::INFINITY) - 1).wrapping_add(offset);
     let unusual = f.lt(last_finite, f.add(f.bits(x), offset));
-    let [result] = f.unlikely(unusual, [Split::normal(f, x).log(f, tail)], |f| {
-        [with_special_cases(f, x, Split::positive(f, x).log(f, tail))]
+    let [result] = f.unlikely(unusual, [usual(f, Split::normal(f, x))], |f| {
+        [with_special_cases(f, x, usual(f, Split::positive(f, x)))]
     });
     result
 }
@@ -55,12 +77,17 @@ impl<B: Basic> Split<B> {
     /// `tail` approximates `2 * (atanh(s) - s) / s^3`.
     #[inline]
     pub fn log(&self, f: &Formula<B>, tail: &[f64]) -> Term<B> {
+        f.fma(self.exponent, LN_2, self.log_of_significand(f, tail))
+    }
+
+    #[inline]
+    fn log_of_significand(&self, f: &Formula<B>, tail: &[f64]) -> Term<B> {
         // With `d = m - 1`, `2 * s` is `d - s * d`, which leads with an exact term.
         let d = f.sub(self.m, 1.0);
         let s = f.div(d, f.add(self.m, 1.0));
         let square = f.mul(s, s);
         let correction = f.fma(square, f.polynomial(square, tail), f.neg(d));
-        f.fma(self.exponent, LN_2, f.fma(s, correction, d))
+        f.fma(s, correction, d)
     }
 
     /// The logarithm of an `f64` as a sum of two, good to about 63 bits.

@@ -8,6 +8,7 @@ mod exponential;
 pub(crate) mod formula;
 mod logarithm;
 mod power;
+mod random;
 #[cfg(test)]
 pub(crate) mod tests;
 mod trigonometric;
@@ -23,6 +24,30 @@ pub fn exp<B: Basic>(b: &mut B, x: B::Value) -> B::Value {
 /// The bits of [`exp`] in fewer operations, provided that `x <= 0` or `x` is NaN.
 pub fn exp_nonpositive<B: Basic>(b: &mut B, x: B::Value) -> B::Value {
     exponential::exp_nonpositive(&Formula::new(b), Term(x)).0
+}
+
+/// `2^x`.
+pub fn exp2<B: Basic>(b: &mut B, x: B::Value) -> B::Value {
+    exponential::exp2(&Formula::new(b), Term(x)).0
+}
+
+/// `e^x - 1`.
+pub fn expm1<B: Basic>(b: &mut B, x: B::Value) -> B::Value {
+    exponential::expm1(&Formula::new(b), Term(x)).0
+}
+
+pub fn log2<B: Basic>(b: &mut B, x: B::Value) -> B::Value {
+    logarithm::log2(&Formula::new(b), Term(x)).0
+}
+
+/// `log(1 + x)`.
+pub fn log1p<B: Basic>(b: &mut B, x: B::Value) -> B::Value {
+    logarithm::log1p(&Formula::new(b), Term(x)).0
+}
+
+/// A uniform `f32` in [0, 1) that two `i64`s decide.
+pub fn random<B: Basic>(b: &mut B, seed: B::Value, position: B::Value) -> B::Value {
+    random::uniform(&Formula::new(b), Term(seed), Term(position)).0
 }
 
 /// The natural logarithm.

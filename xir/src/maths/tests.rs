@@ -11,7 +11,8 @@ use tilex_abi::Scalar;
 
 type Long = FBig<HalfEven>;
 
-const FUNCTIONS: [Elementwise; 7] = [Exp, Log, Tanh, Sigmoid, Erf, Sin, Cos];
+const FUNCTIONS: [Elementwise; 11] =
+    [Exp, Exp2, Expm1, Log, Log2, Log1p, Tanh, Sigmoid, Erf, Sin, Cos];
 const INF: f64 = f64::INFINITY;
 
 fn run(op: Elementwise, dtype: DType, args: &[f64]) -> f64 {
@@ -22,7 +23,11 @@ fn by_libm(op: Elementwise, args: &[f64]) -> f64 {
     let x = args[0];
     match op {
         Exp => libm::exp(x),
+        Exp2 => libm::exp2(x),
+        Expm1 => libm::expm1(x),
         Log => libm::log(x),
+        Log2 => libm::log2(x),
+        Log1p => libm::log1p(x),
         Tanh => libm::tanh(x),
         Sigmoid if x < -40.0 => libm::exp(x),
         Sigmoid => 1.0 / (1.0 + libm::exp(-x)),
@@ -44,7 +49,12 @@ fn by_long_floats(op: Elementwise, args: &[f64]) -> Long {
         Erf | Tanh if args[0].abs() > 30.0 => long(args[0].signum(), 96),
         Sigmoid if args[0] > 100.0 => long(1.0, 96),
         Exp => x.exp(),
+        Exp2 => (x * long(2.0, 96).ln()).exp(),
+        Expm1 if args[0] < -100.0 => long(-1.0, 96),
+        Expm1 => x.exp_m1(),
         Log => x.ln(),
+        Log2 => x.ln() / long(2.0, 96).ln(),
+        Log1p => x.ln_1p(),
         Tanh => x.tanh(),
         Sigmoid => 1 / (1 + (-x).exp()),
         Erf => {

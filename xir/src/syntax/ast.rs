@@ -23,6 +23,10 @@ pub struct Function {
     pub body: Vec<Stmt>,
     /// Every assignment to a variable in the body, in source order.
     pub writes: Vec<Write>,
+    /// Each `callee(keyword=name)` in the body, as those three words.
+    pub passed: Vec<[String; 3]>,
+    /// The message of each `assert` that has one, and where its keyword is.
+    pub messages: Vec<(Site, String)>,
 }
 
 pub struct Parameter {
@@ -53,22 +57,11 @@ pub struct Stmt {
 
 pub enum StmtKind {
     Expr(Expr),
-    Assign {
-        targets: Vec<Expr>,
-        annotation: Option<Expr>,
-        value: Expr,
-    },
-    Update {
-        target: Expr,
-        op: BinaryOp,
-        value: Expr,
-    },
-    If {
-        arms: Vec<Arm>,
-        otherwise: Vec<Stmt>,
-    },
+    Assign { targets: Vec<Expr>, annotation: Option<Expr>, value: Expr },
+    Update { target: Expr, op: BinaryOp, value: Expr },
+    If { arms: Vec<Arm>, otherwise: Vec<Stmt> },
     For(Loop),
-    /// Its message is not kept: an error shows the line.
+
     Assert(Expr),
     Return(Option<Expr>),
 }
@@ -127,8 +120,26 @@ pub enum ExprKind {
     },
     Call(Box<Expr>, Vec<Argument>),
     Subscript(Box<Expr>, Vec<Expr>),
-    Shape(Box<Expr>),
-    DType(Box<Expr>),
+    Attribute(Box<Expr>, Attribute),
+}
+
+#[derive(Clone, Copy)]
+pub enum Attribute {
+    Shape,
+    Rank,
+    Size,
+    DType,
+    Transposed,
+}
+
+impl Attribute {
+    pub const NAMED: [(&str, Self); 5] = [
+        ("shape", Self::Shape),
+        ("ndim", Self::Rank),
+        ("size", Self::Size),
+        ("dtype", Self::DType),
+        ("T", Self::Transposed),
+    ];
 }
 
 impl Expr {

@@ -115,7 +115,10 @@ impl Parser<'_> {
                 Token::Symbol(">") => Comparison::Gt,
                 Token::Symbol(">=") => Comparison::Ge,
                 Token::Word("in" | "not") => {
-                    return Err(self.unsupported("`in` test", "write `any(tile == value)`"));
+                    return Err(self.unsupported(
+                        "`in` test",
+                        "write `a == b or a == c`, or for a tile `any(tile == value)`",
+                    ));
                 }
                 _ if rest.is_empty() => return Ok(first),
                 _ => return Ok(self.node(start, ExprKind::Compare(first.into(), rest))),
@@ -179,7 +182,7 @@ impl Parser<'_> {
             let Token::Symbol(symbol @ ("(" | "[" | ".")) = self.peek() else { return Ok(base) };
             self.advance();
             let kind = match symbol {
-                "(" => ExprKind::Call(base.into(), self.arguments()?),
+                "(" => self.call(base)?,
                 "[" => ExprKind::Subscript(base.into(), self.list("]", Self::entry)?),
                 _ => self.attribute(base)?,
             };
@@ -188,16 +191,26 @@ impl Parser<'_> {
         Err(too_deep(self.site(), "subscripts and calls go"))
     }
 
+    fn call(&mut self, callee: Expr) -> Result<ExprKind> {
+        let arguments = self.arguments()?;
+        for Argument { keyword, value } in &arguments {
+            if let (Some(callee), Some(keyword), Some(name)) =
+                (callee.as_name(), keyword, value.as_name())
+            {
+                self.passed.push([callee, &keyword.text, name].map(String::from));
+            }
+        }
+        Ok(ExprKind::Call(callee.into(), arguments))
+    }
+
     fn attribute(&mut self, base: Expr) -> Result<ExprKind> {
         let Name { text, site } = self.name()?;
-        match &*text {
-            "shape" => Ok(ExprKind::Shape(base.into())),
-            "dtype" => Ok(ExprKind::DType(base.into())),
-            _ => Err(Diagnostic::new(site, format!("there is no attribute `{text}`")).with_help(
-                "only `.shape` and `.dtype` exist; call a function by its bare name, \
-                 as in `sum(x)`, `exp(x)` or `f32(x)`",
-            )),
-        }
+        let Some(&(_, attribute)) = Attribute::NAMED.iter().find(|(name, _)| *name == text) else {
+            return Err(Diagnostic::new(site, format!("there is no attribute `{text}`")).with_help(
+"only `.shape`, `.ndim`, `.size`, `.dtype` and `.T` exist; call a function by its bare name, \
+                 as in `sum(x)`, `exp(x)` or `f32(x)`"));
+        };
+        Ok(ExprKind::Attribute(base.into(), attribute))
     }
 
     pub fn arguments(&mut self) -> Result<Vec<Argument>> {
@@ -243,10 +256,7 @@ impl Parser<'_> {
     fn atom(&mut self) -> Result<Expr> {
         let start = self.site();
         let kind = match self.peek() {
-            Token::Int(value) => {
-                let value = value.try_into().map_err(|_| lexer::too_large(start))?;
-                ExprKind::Number(Number::Int(value))
-            }
+            Token::Int(value) => ExprKind::Number(value.into()),
             Token::Float(value) => ExprKind::Number(Number::Float(value)),
             Token::Word("True") => ExprKind::Number(Number::Bool(true)),
             Token::Word("False") => ExprKind::Number(Number::Bool(false)),
@@ -271,12 +281,15 @@ impl Parser<'_> {
                 return Ok(inner);
             }
             Token::Symbol("[") => {
-                let help =
-                    "write a tuple such as `(a, b)`, or make a tile with `zeros` or `arange`";
-                return Err(self.unsupported("lists", help));
+                self.advance();
+                let items = self.list("]", Self::expression)?;
+                return Ok(self.node(start, ExprKind::Tuple(items)));
             }
             Token::Symbol("*" | "**") if matches!(self.peek_second(), Token::Word(_)) => {
-                return Err(self.unsupported("unpacking with `*`", "write out each item"));
+                return Err(self.unsupported(
+                    "unpacking with `*`",
+                    "write out each item, or join tuples as in `x.shape[:-1] + (2, -1)`",
+                ));
             }
             _ => {
                 let name = self.name().map_err(|_| self.unexpected("an expression"))?;

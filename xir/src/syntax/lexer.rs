@@ -173,6 +173,10 @@ impl<'s> Lexer<'s> {
         match (first, second) {
             ('0'..='9', _) | ('.', Some('0'..='9')) => self.number(),
             ('"' | '\'', _) => self.string(0),
+            ('f' | 'F', Some('"' | '\'')) => {
+                self.take(2);
+                Err(Diagnostic::new(self.since(start), "the tile language has no f-strings").with_help("give `print` the text and the values as separate arguments, and `assert` a plain message"))
+            }
             ('r' | 'R' | 'u' | 'U', Some('"' | '\'')) => self.string(1),
             _ if first == '_' || unicode_ident::is_xid_start(first) => {
                 let word = self.take_while(unicode_ident::is_xid_continue);
@@ -291,8 +295,8 @@ impl<'s> Lexer<'s> {
     }
 }
 
-pub fn too_large(site: Site) -> Diagnostic {
-    Diagnostic::new(site, "this integer does not fit in i64")
+fn too_large(site: Site) -> Diagnostic {
+    Diagnostic::new(site, "this integer does not fit in 64 bits")
         .with_help("add `.0` to make it a float")
 }
 

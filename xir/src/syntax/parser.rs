@@ -14,11 +14,15 @@ pub struct Parser<'s> {
     pub open_loops: usize,
     /// The assignments so far in the current function.
     pub writes: Vec<Write>,
+    /// As [`Function::passed`](super::ast::Function::passed), so far.
+    pub passed: Vec<[String; 3]>,
+    pub messages: Vec<(Site, String)>,
 }
 
 impl<'s> Parser<'s> {
     pub fn new(tokens: Tokens<'s>) -> Self {
-        Self { tokens, next: 0, open_operators: 0, open_loops: 0, writes: Vec::new() }
+        let (writes, passed, messages) = Default::default();
+        Self { tokens, next: 0, open_operators: 0, open_loops: 0, writes, passed, messages }
     }
 
     pub fn peek(&self) -> Token<'s> {

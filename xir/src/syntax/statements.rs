@@ -5,7 +5,9 @@ use super::lexer::Token;
 use super::parser::Parser;
 use super::{Result, with_stack};
 use crate::diagnostic::Diagnostic;
+use crate::ir::Site;
 use rustc_hash::FxHashSet;
+use std::mem::take;
 
 impl Parser<'_> {
     pub fn file(mut self) -> Result<File> {
@@ -60,7 +62,9 @@ impl Parser<'_> {
             Some(StmtKind::Expr(Expr { kind: ExprKind::Text(text), .. })) => Some(unindent(text)),
             _ => None,
         };
-        Ok(Function { name, parameters, docstring, body, writes: std::mem::take(&mut self.writes) })
+        let (writes, passed, messages) =
+            (take(&mut self.writes), take(&mut self.passed), take(&mut self.messages));
+        Ok(Function { name, parameters, docstring, body, writes, passed, messages })
     }
 
     fn parameter(&mut self) -> Result<Parameter> {
@@ -178,8 +182,9 @@ impl Parser<'_> {
             let is_bare = matches!(self.peek(), Token::Newline | Token::Symbol(";"));
             return Ok(StmtKind::Return((!is_bare).then(|| self.expressions()).transpose()?));
         }
+        let start = self.site();
         if self.eat("assert") {
-            return self.assertion();
+            return self.assertion(start);
         }
         let mut value = self.expressions()?;
         if let Token::Symbol(symbol) = self.peek()
@@ -204,13 +209,17 @@ impl Parser<'_> {
         Ok(StmtKind::Assign { targets, annotation, value })
     }
 
-    fn assertion(&mut self) -> Result<StmtKind> {
+    fn assertion(&mut self, start: Site) -> Result<StmtKind> {
         let condition = self.expression()?;
-        if let Some(message) = self.eat(",").then(|| self.expression()).transpose()?
-            && !matches!(message.kind, ExprKind::Text(_))
-        {
-            return Err(Diagnostic::new(message.site, "the message of an `assert` is a string")
+        if let Some(message) = self.eat(",").then(|| self.expression()).transpose()? {
+            let ExprKind::Text(text) = &message.kind else {
+                return Err(Diagnostic::new(
+                    message.site,
+                    "the message of an `assert` is a string",
+                )
                 .with_help(r#"write `assert N % 32 == 0, "N is a multiple of 32"`"#));
+            };
+            self.messages.push((start, text.clone()));
         }
         Ok(StmtKind::Assert(condition))
     }

@@ -57,6 +57,8 @@ const FAULTS: &[(FaultKind, &str)] = &[
     (FaultKind::CountMismatch, "count_mismatch"),
     (FaultKind::IndexTooLong, "index_too_long"),
     (FaultKind::Assertion, "assertion"),
+    (FaultKind::ShapeMismatch, "shape_mismatch"),
+    (FaultKind::BadCount, "bad_count"),
 ];
 const PAIR_OPS: &[(PairOp, &str)] =
     &[(PairOp::Min, "min"), (PairOp::Max, "max"), (PairOp::Div, "div")];

@@ -308,6 +308,7 @@ impl<'a> Parser<'a> {
                 DType::Bool => Number::Bool(look_up(&[(true, "True"), (false, "False")], &text)?),
                 DType::F64 => Number::Float(text.parse().ok()?),
                 _ if dtype.is_float() => Number::Float(text.parse::<f32>().ok()?.into()),
+                _ if dtype == DType::U64 => text.parse::<u64>().ok()?.into(),
                 _ => Number::Int(text.parse().ok()?),
             };
             number.to_scalar(dtype)

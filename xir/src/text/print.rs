@@ -161,6 +161,27 @@ impl Printer<'_> {
                     self.syms(details)
                 )
             }
+            Op::Reshape(Reshape { tile, axes, lengths }) => format!(
+                "reshape {tile}, {}, {} axis {}",
+                axes.len(),
+                self.syms(lengths),
+                axes.start
+            ),
+            Op::Concatenate { tiles, axis } => {
+                format!("concatenate {} axis {axis}", list(tiles, Value::to_string))
+            }
+            Op::Scan(Scan { kind, value, axis }) => {
+                format!("scan {} {value} axis {axis}", spelling(REDUCE_KINDS, *kind))
+            }
+            Op::Sort(Sort { value, axis, is_descending, count }) => {
+                let order = if *is_descending { " descending" } else { "" };
+                format!("sort {value}, {} axis {axis}{order}", self.sym(count))
+            }
+            Op::Print { texts, values } => format!(
+                "print [{}] [{}]",
+                list(texts, |text| quoted(text)),
+                list(values, Value::to_string)
+            ),
             Op::Gather { tile, index, axis } => format!("gather {tile}, {index} axis {axis}"),
             Op::Lookup { tile, positions, axis } => {
                 format!("lookup {tile}, {positions} axis {axis}")

@@ -37,7 +37,10 @@ impl Live {
                     twins[param] = Some(result);
                 }
             }
-            if matches!(kernel[inst].op, Op::Store { .. } | Op::Check(_) | Op::Prefetch { .. }) {
+            if matches!(
+                kernel[inst].op,
+                Op::Store { .. } | Op::Check(_) | Op::Prefetch { .. } | Op::Print { .. }
+            ) {
                 work.push(Item::Inst(inst));
             }
         });

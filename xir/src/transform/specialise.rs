@@ -13,7 +13,7 @@ use crate::ir::{Inst, Kernel, Op, Subscript, Value};
 use crate::sym::{Atom, PairOp, Sym};
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
-use tilex_abi::Scalar;
+use tilex_abi::{DType, Scalar};
 
 /// What is bound, by dim and by parameter.
 #[derive(Default)]
@@ -60,7 +60,7 @@ impl Specialiser<'_> {
                 Some(match op {
                     PairOp::Min => facts.min(a, b),
                     PairOp::Max => facts.max(a, b),
-                    PairOp::Div => facts.div(a, b),
+                    PairOp::Div => Sym::quotient(a, b),
                 })
             }
         })
@@ -75,7 +75,9 @@ impl Specialiser<'_> {
                 return Some(args[if is_true { 1 } else { 2 }]);
             }
             Op::Map(test @ (Eq | Ne | Lt | Le), args)
-                if builder.ty(args[0]).is_scalar() && builder.ty(args[0]).dtype.is_integer() =>
+                if builder.ty(args[0]).is_scalar()
+                    && builder.ty(args[0]).dtype.is_integer()
+                    && builder.ty(args[0]).dtype != DType::U64 =>
             {
                 Scalar::bool(decide(builder.facts(), *test, args[0], args[1])?)
             }

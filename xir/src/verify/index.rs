@@ -39,7 +39,7 @@ impl Verifier<'_> {
         self.index(tile, index, axis)?;
         require!(include_self || combine.is_some(), "only what combines can leave itself out");
         let dtype = match (self.kernel.ty(tile).dtype, self.kernel.ty(updates).dtype) {
-            (DType::F16 | DType::BF16, DType::F32) if combine.is_some() => DType::F32,
+            (dtype, DType::F32) if dtype.is_narrow_float() && combine.is_some() => DType::F32,
             (dtype, _) => dtype,
         };
         self.has_type(updates, dtype, self.kernel.indexed_shape(tile, index, axis))

@@ -16,6 +16,7 @@
 mod tests;
 
 use crate::analysis::Facts;
+use crate::elementwise::Elementwise;
 use crate::ir::*;
 use crate::sym::{Atom, Sym};
 use cranelift_entity::EntitySet;
@@ -268,6 +269,36 @@ impl Verifier<'_> {
         let counter = Type::scalar(DType::I64);
         match op {
             Op::Const(_) | Op::Size(_) | Op::Iota(_) => {}
+            Op::Print { texts, values } => {
+                require!(texts.len() == values.len() + 1, "a text is missing")
+            }
+            Op::Reshape(Reshape { tile, axes, lengths }) => {
+                let sides = [axes.len(), lengths.len()];
+                require!(matches!(sides, [1, (2..)] | [(2..), 1]), "it neither splits nor merges");
+                self.length(*tile, axes.end - 1)?;
+            }
+            Op::Concatenate { tiles, axis } => {
+                require!(!tiles.is_empty(), "there is nothing to join");
+                self.length(tiles[0], *axis)?;
+                for &tile in tiles {
+                    let Type { dtype, mut shape } = kernel.ty(tiles[0]).clone();
+                    shape[*axis] = self.length(tile, *axis)?.clone();
+                    self.has_type(tile, dtype, shape)?;
+                }
+            }
+            Op::Scan(Scan { kind, value, axis }) => {
+                let takes = matches!(kernel.ty(*value).dtype, DType::F32 | DType::F64 | DType::I64);
+                require!(
+                    takes && matches!(kind, ReduceKind::Sum | ReduceKind::Prod),
+                    "there is no such scan"
+                );
+                self.length(*value, *axis)?;
+            }
+            Op::Sort(Sort { value, axis, .. }) => {
+                let dtype = kernel.ty(*value).dtype;
+                require!(Elementwise::Lt.result(&[dtype; 2]).is_some(), "{dtype} has no order");
+                self.length(*value, *axis)?;
+            }
             Op::Arg(param) => {
                 let param = self.param(*param)?;
                 require!(param.kind == ParamKind::Scalar, "`{}` is not a scalar", param.name);

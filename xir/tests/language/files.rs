@@ -3,7 +3,7 @@
 use crate::harness::{accept, compile, run, shape};
 use crate::trial;
 use libtest_mimic::Trial;
-use tilex_abi::{Affine, DType, DTypeSpec, Number, ParameterKind, Role};
+use tilex_abi::{DType, DTypeSpec, Number, ParameterKind, Role, Size};
 use tilex_xir::Module;
 use tilex_xir::ir::{Kernel, ParamKind};
 
@@ -72,10 +72,7 @@ fn declaration() {
     let signature = &kernel.signature;
     let dims: Vec<_> = signature.dims.iter().map(|dim| (&*dim.name, dim.is_batch)).collect();
     assert_eq!(dims, [("R", true), ("H", false)]);
-    let shape = vec![
-        Affine { constant: 0, terms: vec![(0, 1)] },
-        Affine { constant: 1, terms: vec![(1, 2)] },
-    ];
+    let shape = vec![Size::dim(0), Size { terms: vec![(1, 2)], ..1.into() }];
     assert_eq!(signature.parameters[1].kind, ParameterKind::Tensor { role: Role::Out, shape });
     let default = Some(Number::Float(-0.25));
     assert_eq!(signature.parameters[2].kind, ParameterKind::Scalar { default });
@@ -87,7 +84,12 @@ fn reference() {
     let examples: Vec<_> = page.split("```python\n").skip(1).collect();
     assert!(!examples.is_empty());
     for example in examples {
-        accept(example.split_once("```").unwrap().0, |_, _| {});
+        let code = example.split_once("```").unwrap().0;
+        // A generic kernel has no one form here, but the tutorial's Python is run.
+        match Module::parse(code).unwrap().kernels()[0].template {
+            Some(_) => assert!(include_str!("../../../docs/tutorial.md").contains(code)),
+            None => drop(accept(code, |_, _| {})),
+        }
     }
 }
 
@@ -175,7 +177,11 @@ fn run_on_small_data(kernel: &Kernel, random: &mut fastrand::Rng) {
         if shape.iter().any(|&size| size < 0) {
             return;
         }
-        let values = if matches!(param.ty.dtype, DType::Bool | DType::U8) { 0..2 } else { -4..5 };
+        let values = if param.ty.dtype == DType::Bool || param.ty.dtype.is_unsigned() {
+            0..2
+        } else {
+            -4..5
+        };
         let element = |_| Number::Int(random.i64(values.clone()));
         data.push((0..shape.iter().product::<i64>()).map(element).collect());
     }

@@ -1,8 +1,8 @@
 //! Sorts a shared index by the block of the output that each entry goes to, keeping its order within
 //! a block. Each program then meets only its own updates.
 
-use super::output::Canvas;
-use super::writer::Writer;
+use crate::partition::writer::Canvas;
+use crate::partition::writer::Writer;
 use tilex_abi::{DType, Scalar};
 use tilex_xir::elementwise::Elementwise::{Add, Div, Mul};
 use tilex_xir::ir::{Scatter, Subscript, Value};
@@ -23,12 +23,13 @@ pub(super) struct Buckets {
 }
 
 impl Writer<'_> {
-    pub fn buckets(&mut self, op: &Scatter) -> Buckets {
+    pub(super) fn buckets(&mut self, op: &Scatter) -> Buckets {
         let (ty, updates) = (self.b.ty(op.tile).clone(), self.shape(op.index)[0].clone());
         let (size, facts) = (&ty.shape[op.axis], self.b.facts());
         let capacity = |len: &Sym| facts.capacity(len).expect("a verified length has a capacity");
         let row: Vec<Sym> = ty.shape[op.axis + 1..].iter().map(capacity).collect();
-        let cached = facts.div((BLOCK_BYTES / ty.dtype.size() as i64).into(), Sym::product(&row));
+        let cached =
+            Sym::quotient((BLOCK_BYTES / ty.dtype.size() as i64).into(), Sym::product(&row));
         let least = self.blocks(&capacity(size), &MOST_BLOCKS.into());
         let block = self.max(self.max(cached, least), 1.into());
         let blocks = self.blocks(size, &block);

@@ -1,7 +1,7 @@
 //! The checks of indices and counts.
 
-use super::output::Canvas;
-use super::writer::{Share, Writer, ends};
+use crate::partition::writer::Canvas;
+use crate::partition::writer::{Share, Writer, ends};
 use tilex_abi::{DType, FaultKind, Scalar};
 use tilex_xir::elementwise::Elementwise::*;
 use tilex_xir::ir::{Check, Indices, Op, Order, Reduce, ReduceKind, Subscript, Value};
@@ -36,7 +36,7 @@ impl Writer<'_> {
         let (dtype, shape) = (self.b.ty(index).dtype, self.shape(index));
         // Flipping the bits of the negative ones folds `-size..size` onto `0..size`.
         let mut worst = index;
-        if dtype != DType::U8 {
+        if !dtype.is_unsigned() {
             let sign_bit = self.b.constant(Scalar::int(dtype, 8 * dtype.size() as i64 - 1));
             let sign = self.with_scalar(Shr, index, sign_bit);
             worst = self.b.map(Xor, &[index, sign]);

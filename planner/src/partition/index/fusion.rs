@@ -35,7 +35,9 @@ impl Fusions {
         let mut candidates: Vec<&Route> = (routes.values())
             .filter(|route| match kernel[route.inst].op {
                 Op::Gather { .. } => !route.is_in_program,
-                ref op => matches!(op, Op::Scatter(_) | Op::Repeat { .. }),
+                ref op => {
+                    matches!(op, Op::Scatter(_) | Op::Repeat { .. } | Op::Scan(_) | Op::Sort(_))
+                }
             })
             .collect();
         // A gather gives any part of its result on demand, so it can follow another's lead.

@@ -1,8 +1,8 @@
 //! P1, P2 and P5: each program computes one row of the result.
 
 use super::Mode;
-use super::output::Output;
-use super::writer::{Share, Writer, with};
+use crate::partition::writer::Output;
+use crate::partition::writer::{Share, Writer, with};
 use tilex_xir::ir::{Indices, Op, Subscript};
 
 /// How many rows ahead of the one being moved to ask for, where an index picks the rows.

@@ -1,4 +1,4 @@
-//! Spells the index operations out for a CPU: as programs, loops, `Lookup`s and checks of scalars.
+//! Spells the index operations, scans and sorts out for a CPU: as programs, loops, `Lookup`s and checks of scalars.
 //!
 //! The [router](tilex_xir::analysis::routes) gives each a pattern, and [`Mode`] says what becomes of it.
 //! Element-wise work on an operand is done where an element of it is needed, and that on the result
@@ -11,22 +11,19 @@ mod fusion;
 mod gather;
 mod in_place;
 mod mode;
-mod output;
-mod part;
+
 mod repeat;
 mod scatter;
-mod writer;
 
 pub(super) use in_place::{update_in_place, updated_pair};
 pub use mode::Mode;
 
+use super::writer::{Canvas, Output, Writer};
 use fusion::Fusions;
-use output::{Canvas, Output};
 use rustc_hash::FxHashMap;
 use tilex_xir::analysis::{Route, routes};
 use tilex_xir::ir::{Check, Indices, Inst, Kernel, Op, Subscript, Value};
 use tilex_xir::transform::{Copier, Rewrite, remove_dead_code};
-use writer::Writer;
 
 /// Takes a kernel with no dead code, and gives one.
 pub(super) fn expand(kernel: Kernel) -> Kernel {
@@ -51,6 +48,9 @@ fn is_expanded(op: &Op) -> bool {
         Op::Gather { .. }
             | Op::Scatter(_)
             | Op::Repeat { .. }
+            | Op::Scan(_)
+            | Op::Sort(_)
+            | Op::Print { .. }
             | Op::Check(Check::Indices(_) | Check::Counts { .. } | Check::Fits { .. })
     )
 }
@@ -71,6 +71,7 @@ impl Rewrite for Expander {
                 copier.copy(inst, self);
                 self.is_in_program = false;
             }
+            Op::Print { .. } => {}
             Op::Check(_) if self.fusions.is_postponed(inst) => {}
             op @ Op::Check(_) if is_expanded(op) => {
                 let Op::Check(check) = copier.op(op) else { unreachable!("a check") };
@@ -129,10 +130,7 @@ impl Expander {
         }
         let (ty, mut w) = (copier.builder.ty(result).clone(), self.writer(copier));
         let whole = Subscript::whole(&ty.shape);
-        let canvas = match self.is_in_program {
-            true => w.blank(ty),
-            false => Canvas::Tensor { tensor: w.scratch("indexed", &ty), at: whole.clone() },
-        };
+        let canvas = w.temporary("indexed", ty);
         let output = Output { canvas, result, work: Vec::new(), is_in_place: false };
         let canvas = self.run(copier, inst, output, None);
         self.writer(copier).read(&canvas, &whole)
@@ -152,6 +150,8 @@ impl Expander {
         match op {
             Op::Gather { .. } => w.gather(mode, &mut output, check),
             Op::Scatter(scatter) => w.scatter(&scatter, mode, &mut output, check),
+            Op::Scan(scan) => w.scan(&scan, mode, &mut output),
+            Op::Sort(sort) => w.sort(&sort, &mut output),
             Op::Repeat { tile, counts, axis, len } => {
                 w.repeat(&repeat::Repeat { tile, counts, axis, len }, mode, &mut output)
             }

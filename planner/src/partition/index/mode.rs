@@ -1,10 +1,10 @@
 //! How a CPU runs each route.
 
+use crate::partition::order;
 use cranelift_entity::EntityRef;
 use std::fmt;
 use tilex_xir::analysis::{Pattern, Route};
 use tilex_xir::ir::{Kernel, Op, Scatter, Value};
-use tilex_xir::sym::Sym;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -19,11 +19,12 @@ pub enum Mode {
     PrefixSum,
     Subscript,
     Reduction,
-}
-
-/// The axis that a packet runs along: the last whose length is not plainly 1.
-pub(super) fn lane_axis(shape: &[Sym]) -> usize {
-    shape.iter().rposition(|len| !len.is(1)).unwrap_or(shape.len() - 1)
+    ScanColumns,
+    ScanRows,
+    ScanBlocks,
+    Ranks,
+    Radix,
+    Selection,
 }
 
 /// Whether `tile` is what a loop carries round, perhaps with some parts replaced.
@@ -47,6 +48,16 @@ impl Mode {
         match (&data.op, route.pattern) {
             (Op::Load { .. } | Op::Store { .. }, _) => Self::Subscript,
             (_, Pattern::ArgReduction) => Self::Reduction,
+            (Op::Scan(_), _) if has_rows => Self::ScanColumns,
+            (Op::Scan(scan), _)
+                if scan.has_blocks() && !route.is_in_program && order::has_few_long_rows(route) =>
+            {
+                Self::ScanBlocks
+            }
+            (Op::Scan(_), _) => Self::ScanRows,
+            (Op::Sort(sort), _) if order::selects(&sort.count, &route.size) => Self::Selection,
+            (Op::Sort(_), _) if order::is_short(&route.size) == Some(true) => Self::Ranks,
+            (Op::Sort(_), _) => Self::Radix,
             (_, Pattern::IndexSelect) if has_rows => Self::RowCopies,
             (_, Pattern::Take | Pattern::Gather | Pattern::IndexSelect) => Self::Lanes,
             (&Op::Repeat { counts, .. }, _) => match kernel.definition(counts) {
@@ -94,6 +105,22 @@ impl Mode {
             }
             Self::Subscript => "the program checks the position and then goes straight to it",
             Self::Reduction => "each lane keeps its best value and where that was",
+            Self::ScanColumns => {
+                "neighbouring columns fill the lanes, and keep a row of running values"
+            }
+            Self::ScanRows => "each row is followed in turn, so a packet can give each a lane",
+            Self::ScanBlocks => {
+                "the rows are few and long, so each block is a program, which starts from the sum of those before"
+            }
+            Self::Ranks => {
+                "the rows are short, so packets of comparisons count what comes before each element"
+            }
+            Self::Radix => {
+                "a long row goes through a radix sort of its keys, and a short one by ranks"
+            }
+            Self::Selection => {
+                "packets of extremes give a threshold, and only the elements that pass it are sorted"
+            }
         }
     }
 }
@@ -112,6 +139,12 @@ impl fmt::Display for Mode {
             Self::PrefixSum => "prefix sum",
             Self::Subscript => "subscript",
             Self::Reduction => "reduction",
+            Self::ScanColumns => "columns",
+            Self::ScanRows => "rows",
+            Self::ScanBlocks => "blocks",
+            Self::Ranks => "ranks",
+            Self::Radix => "radix",
+            Self::Selection => "selection",
         })
     }
 }

@@ -1,8 +1,8 @@
 //! P7: each source position fills a run of the result. No index is built.
 
 use super::Mode;
-use super::output::{Canvas, Output};
-use super::writer::{BLOCK, Share, Writer, ends, renumber, run, with};
+use crate::partition::writer::{BLOCK, Share, Writer, ends, renumber, run, with};
+use crate::partition::writer::{Canvas, Output};
 use tilex_abi::DType;
 use tilex_xir::elementwise::Elementwise::{FloorDiv, Sub};
 use tilex_xir::ir::{Op, Subscript, Value};
@@ -19,7 +19,7 @@ pub(super) struct Repeat {
 }
 
 impl Writer<'_> {
-    pub fn repeat(&mut self, op: &Repeat, mode: Mode, output: &mut Output) {
+    pub(super) fn repeat(&mut self, op: &Repeat, mode: Mode, output: &mut Output) {
         let (sources, shape) = (self.shape(op.tile), self.shape(output.result));
         match mode {
             Mode::PrefixSum => self.by_prefix_sum(op, output),

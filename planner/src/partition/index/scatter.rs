@@ -3,9 +3,9 @@
 use super::Mode;
 use super::buckets::Buckets;
 use super::gather::ROWS_AHEAD;
-use super::mode::lane_axis;
-use super::output::{Canvas, Output};
-use super::writer::{Share, Writer, ends, renumber, with};
+use crate::partition::writer::lane_axis;
+use crate::partition::writer::{Canvas, Output};
+use crate::partition::writer::{Share, Writer, ends, renumber, with};
 use tilex_abi::{DType, Scalar};
 use tilex_xir::elementwise::Elementwise::{Add, Div, FloorDiv, Lt};
 use tilex_xir::ir::{Combine, Indices, Op, Scatter, Subscript, Type, Value};

@@ -3,6 +3,7 @@
 use super::outline::Outline;
 use super::schedule::{Phase, Programs, Task};
 use super::slice::{Pick, Slice};
+use crate::partition::writer::Writer;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilex_abi::{DType, Scalar};
 use tilex_xir::analysis::{End, Facts};
@@ -190,6 +191,21 @@ impl Emitter<'_> {
                 axis: part.renumber(reduce.axis),
                 ..*reduce
             }),
+            (Op::Reshape(reshape), Some(part)) => {
+                let (first, lengths) = (
+                    part.renumber(reshape.axes.start),
+                    Vec::from_iter(reshape.lengths.iter().map(|length| copier.sym(length))),
+                );
+                let taken = Slice(slice.0[reshape.made()].to_vec())
+                    .narrow(&Subscript::whole(&lengths), &self.coordinates);
+                let (tile, axes) =
+                    (self.get(copier, reshape.tile, &part), first..first + reshape.axes.len());
+                let mut w = Writer { b: &mut copier.builder, is_in_program: true };
+                let whole = w.b.value(Op::Reshape(Reshape { tile, axes, lengths }));
+                let mut at = Subscript::whole(&w.shape(whole));
+                at.splice(first..first + taken.len(), taken);
+                return w.part(whole, &at);
+            }
             (Op::Extract { tile, .. }, Some(part)) => return self.get(copier, *tile, &part),
             _ if let Some((tensor, at)) = self.place(copier, op) => {
                 Op::Load { tensor, at: slice.narrow(&at, &self.coordinates) }

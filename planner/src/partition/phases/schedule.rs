@@ -185,7 +185,7 @@ impl Scheduler<'_> {
                 extents.push(len.clone());
             } else if len.as_constant().is_none_or(|len| len > band) {
                 slice.0[axis] = Pick::Band(extents.len());
-                extents.push(self.facts.div(len + (band - 1), band.into()));
+                extents.push(Sym::quotient(len + (band - 1), band.into()));
                 banded = Some((len.clone(), band));
             }
         }
@@ -198,9 +198,14 @@ impl Scheduler<'_> {
 
     fn want(&mut self, value: Value, phase: usize, want: Want) {
         if self.outline.defines(value) {
-            let is_scalar = self.kernel.ty(value).is_scalar();
-            self.wants[value]
-                .push((phase, if is_scalar { Want::Slice(Slice::default()) } else { want }));
+            // A reshape has no place of its own, and is subscripted as it is inlined.
+            let is_reshape = want == Want::Place
+                && matches!(self.kernel.definition(value), Some(Op::Reshape(_)));
+            let is_whole = is_reshape || self.kernel.ty(value).is_scalar();
+            self.wants[value].push((
+                phase,
+                if is_whole { Want::Slice(Slice::whole(self.kernel, value)) } else { want },
+            ));
         }
     }
 

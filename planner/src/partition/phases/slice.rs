@@ -84,6 +84,9 @@ impl Slice {
         match op {
             Op::Map(..) => {}
             Op::Broadcast { axes, .. } => picks = axes.iter().map(|&axis| self.0[axis]).collect(),
+            Op::Reshape(reshape) => {
+                drop(picks.splice(reshape.made(), reshape.axes.clone().map(|_| Pick::Whole)))
+            }
             Op::Reduce(reduce) => picks.insert(reduce.axis, Pick::Whole),
             Op::Extract { tile, at } => {
                 picks = Self::of_extract(kernel, *tile, at)?.0;

@@ -63,7 +63,12 @@ fn interpret(
     for (name, value) in set {
         options = options.set(name, value.parse::<crate::Setting>()?);
     }
-    let kernel = Kernel::new(&Source::text("the source", text).select(kernel), &options)?;
+    let source = Source::text("the source", text).select(kernel);
+    // The dims of an instance may have had other names. The tensors give them again.
+    if source.module()?.kernels()[source.choose()?].template.is_some() {
+        options = options.ignoring_unknown();
+    }
+    let kernel = Kernel::new(&source, &options)?;
     let mut call = kernel.call();
     for tensor in tensors {
         let (first, dtype) = (tensor.address(), tensor.dtype.name().parse()?);

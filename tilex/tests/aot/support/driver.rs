@@ -35,6 +35,11 @@ impl Subject {
                 let Some(before) = self.tensors(dims, filling, MOST_ELEMENTS) else { break };
                 let mut after = before.clone();
                 let outcome = self.call(&interpreter, &mut after).run().map_err(|why| why.kind());
+                // Exported code checks nothing where it has nothing to write.
+                let is_idle = before
+                    .iter()
+                    .all(|tensor| tensor.role == Role::In || tensor.bytes().is_empty());
+                let outcome = if is_idle { Ok(Vec::new()) } else { outcome };
                 let succeeded = outcome.is_ok();
                 cases.push(Case { dims: dims.clone(), before, after: outcome.map(|_| after) });
                 if succeeded {
@@ -211,6 +216,7 @@ fn adapter(subject: &Subject, symbol: &str, open_dims: usize) -> String {
             None => write!(arguments, "c->tensors[{}], ", tensors.next().unwrap()),
             Some(Number::Bool(value)) => write!(arguments, "{}, ", u8::from(value)),
             Some(Number::Int(value)) => write!(arguments, "{value}, "),
+            Some(Number::Large(value)) => write!(arguments, "{value}u, "),
             Some(Number::Float(value)) => write!(arguments, "{value:e}, "),
         };
     }

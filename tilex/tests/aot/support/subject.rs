@@ -3,8 +3,9 @@
 
 use fastrand::Rng;
 use tilex::{Argument, Call, Kernel, Options, Setting, Source, View};
-use tilex_abi::{Affine, Bindings, DType, DTypeSpec, Number, ParameterKind, Role};
+use tilex_abi::{Bindings, DType, DTypeSpec, Number, ParameterKind, Role, Size};
 use tilex_abi::{Scalar, Signature};
+use tilex_xir::template::{Axis, Choice, Form, Literal};
 
 /// What an `Out` tensor's bytes are before a call.
 const UNWRITTEN: u64 = u64::from_le_bytes([0xA5; 8]);
@@ -14,6 +15,8 @@ pub struct Subject {
     pub signature: Signature,
     /// By parameter.
     pub dtypes: Vec<DType>,
+    /// What a generic kernel is given for its compile-time parameters.
+    literals: Vec<(String, Literal)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +35,8 @@ pub struct Tensor {
     pub role: Role,
     pub dtype: DType,
     shape: Vec<usize>,
+    /// Of the whole call.
+    dims: Vec<i64>,
     /// Words, for their alignment.
     words: Vec<u64>,
 }
@@ -49,19 +54,43 @@ impl Subject {
         let module = tilex_xir::Module::parse(source.code()).unwrap();
         let names = source.kernels().unwrap();
         let position = names.iter().position(|each| each == kernel.name()).unwrap();
-        let signature = module.kernels()[position].signature.clone();
-        let xir = module.elaborate(position, &Bindings::open(&signature)).unwrap();
+        let mut declared = module.kernels()[position].clone();
+        let mut variables = vec![None; declared.signature.dtype_variables.len()];
+        if let Some(template) = &declared.template {
+            let choice = |(at, form): (usize, &Form)| match (
+                form,
+                &template.signature.parameters[at].kind,
+            ) {
+                (Form::AnyRank(_), ParameterKind::Tensor { role: Role::In | Role::InOut, .. }) => {
+                    Choice::Axes(vec![Axis::Any; 2])
+                }
+                (Form::Literal, _) => {
+                    Choice::Literal(template.default(at).unwrap_or(Literal::Number(Number::Int(1))))
+                }
+                (Form::Word(_), _) => Choice::Literal(Literal::Word("sum".into())),
+                _ => Choice::Open,
+            };
+            let instance = Vec::from_iter(template.forms.iter().enumerate().map(choice));
+            declared = module.instantiate(position, &instance, &mut variables).unwrap();
+        }
+        let bindings =
+            Bindings { dtype_variables: variables, ..Bindings::open(&declared.signature) };
+        let xir = module.elaborate_declared(&declared, &bindings).unwrap();
+        let (signature, literals) = (declared.signature, declared.literals);
         let dtypes = (signature.parameters.iter().zip(xir.params.values()))
             .map(|(declared, param)| match (declared.dtype, param.ty.dtype) {
                 (DTypeSpec::Variable(_), DType::F32) => floats,
                 (_, dtype) => dtype,
             })
             .collect();
-        Self { source, signature, dtypes }
+        Self { source, signature, dtypes, literals }
     }
 
-    /// `options`, with the dtype variables set.
+    /// `options`, with the dtype variables and the compile-time parameters set.
     pub fn typed(&self, mut options: Options) -> Options {
+        for (name, literal) in &self.literals {
+            options = options.set(name, literal.to_string().parse::<Setting>().unwrap());
+        }
         for (declared, dtype) in self.signature.parameters.iter().zip(&self.dtypes) {
             if let DTypeSpec::Variable(variable) = declared.dtype {
                 let dtype: Setting = dtype.name().parse().unwrap();
@@ -97,10 +126,7 @@ impl Subject {
     pub fn tensors(&self, dims: &[i64], filling: Filling, most: usize) -> Option<Vec<Tensor>> {
         let mut random = Rng::with_seed(dims.iter().sum::<i64>() as u64);
         let least_dim = dims.iter().copied().min().unwrap_or(1).max(1);
-        let size = |axis: &Affine| {
-            let terms = axis.terms.iter().map(|&(dim, factor)| dims[dim] * factor);
-            usize::try_from(axis.constant + terms.sum::<i64>()).ok()
-        };
+        let size = |axis: &Size| usize::try_from(axis.evaluate(&|dim| dims[dim])?).ok();
         let mut tensors = Vec::new();
         for (parameter, declared) in self.signature.parameters.iter().enumerate() {
             let ParameterKind::Tensor { role, shape } = &declared.kind else { continue };
@@ -115,20 +141,38 @@ impl Subject {
                     words[byte / 8] |= bits << (byte % 8 * 8);
                 }
             }
-            tensors.push(Tensor { parameter, role: *role, dtype, shape, words });
+            tensors.push(Tensor {
+                parameter,
+                role: *role,
+                dtype,
+                shape,
+                dims: dims.to_vec(),
+                words,
+            });
         }
         Some(tensors)
     }
 
     pub fn call<'a>(&self, kernel: &'a Kernel, tensors: &'a mut [Tensor]) -> Call<'a> {
-        let (mut call, mut tensors) = (kernel.call(), tensors.iter_mut());
-        for parameter in 0..self.dtypes.len() {
-            call.arg(match self.scalar(parameter) {
-                None => Argument::from(tensors.next().unwrap().view()),
-                Some(Number::Bool(value)) => value.into(),
-                Some(Number::Int(value)) => value.into(),
-                Some(Number::Float(value)) => value.into(),
-            });
+        let (dims, mut call) = (tensors[0].dims.clone(), kernel.call());
+        // A generic kernel's scalar may have become a dim.
+        for (dim, size) in self.signature.dims.iter().zip(dims) {
+            if kernel.parameters().iter().any(|parameter| parameter.name() == dim.name) {
+                call.named(&dim.name, size);
+            }
+        }
+        let mut tensors = tensors.iter_mut();
+        for (parameter, declared) in self.signature.parameters.iter().enumerate() {
+            call.named(
+                &declared.name,
+                match self.scalar(parameter) {
+                    None => Argument::from(tensors.next().unwrap().view()),
+                    Some(Number::Bool(value)) => value.into(),
+                    Some(Number::Int(value)) => value.into(),
+                    Some(Number::Large(value)) => value.into(),
+                    Some(Number::Float(value)) => value.into(),
+                },
+            );
         }
         call
     }

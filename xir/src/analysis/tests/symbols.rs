@@ -113,7 +113,7 @@ fn bounds_and_simplifications_hold() {
         found += usize::from(high.is_some() && sym.any_value(drops));
         let (min, max) =
             (facts.min(sym.clone(), other.clone()), facts.max(sym.clone(), other.clone()));
-        let quotient = facts.div(sym.clone(), by.clone());
+        let quotient = Sym::quotient(sym.clone(), by.clone());
         for point in points.iter().skip(random.usize(..5)).step_by(5) {
             let (a, b) = (at(&sym, point), at(&other, point));
             assert!(low.iter().all(|low| at(low, point) <= a), "{sym:?} {low:?} {point:?}");

@@ -78,12 +78,15 @@ impl Parser<'_> {
         let op = match (name, result) {
             ("const", Some(ty)) => Op::Const(self.constant(ty.dtype)?),
             ("cast", Some(ty)) => Op::Map(Elementwise::Cast(ty.dtype), self.list(Self::value)?),
+            ("bitcast", Some(ty)) => {
+                Op::Map(Elementwise::Bitcast(ty.dtype), self.list(Self::value)?)
+            }
             ("broadcast", Some(ty)) => {
                 let (value, axes) = (self.value()?, self.bracketed(Self::number)?);
                 Op::Broadcast { value, axes, shape: ty.shape.clone() }
             }
             ("blank", Some(ty)) => Op::Blank(ty.clone()),
-            ("const" | "cast" | "broadcast" | "blank", None) => {
+            ("const" | "cast" | "bitcast" | "broadcast" | "blank", None) => {
                 return self
                     .error(format!("`{name}` needs a result, as in `v0: f32 = {name} ...`"));
             }
@@ -102,6 +105,29 @@ impl Parser<'_> {
                 Op::Insert { tile, at, value: self.after(',', Self::value)? }
             }
             ("reduce", _) => Op::Reduce(self.reduce()?),
+            ("reshape", _) => {
+                let (tile, count): (_, usize) = (self.value()?, self.after(',', Self::number)?);
+                let (lengths, first) =
+                    (self.after(',', |parser| parser.bracketed(Self::sym))?, self.axis()?);
+                Op::Reshape(Reshape { tile, axes: first..first.saturating_add(count), lengths })
+            }
+            ("concatenate", _) => {
+                Op::Concatenate { tiles: self.list(Self::value)?, axis: self.axis()? }
+            }
+            ("scan", _) => {
+                let kind = self.word("a kind of reduction", |word| look_up(REDUCE_KINDS, word))?;
+                Op::Scan(Scan { kind, value: self.value()?, axis: self.axis()? })
+            }
+            ("sort", _) => {
+                let (value, count, axis) =
+                    (self.value()?, self.after(',', Self::sym)?, self.axis()?);
+                Op::Sort(Sort { value, axis, is_descending: self.eat_word("descending"), count })
+            }
+            ("print", _) => Op::Print {
+                texts: self
+                    .bracketed(|parser| parser.named("a text", |_, text| Some(text.to_owned())))?,
+                values: self.bracketed(Self::value)?,
+            },
             ("gather", _) => {
                 let (tile, index) = (self.value()?, self.after(',', Self::value)?);
                 Op::Gather { tile, index, axis: self.axis()? }

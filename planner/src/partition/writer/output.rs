@@ -1,6 +1,6 @@
 //! Where the parts of a result go.
 
-use super::writer::Writer;
+use super::Writer;
 use rustc_hash::FxHashMap;
 use tilex_abi::DType;
 use tilex_xir::ir::{Op, Param, Subscript, Type, Value};
@@ -8,12 +8,22 @@ use tilex_xir::sym::Sym;
 
 /// Something whose parts can be read and written.
 #[derive(Clone)]
-pub(super) enum Canvas {
+pub enum Canvas {
     Tensor { tensor: Param, at: Vec<Subscript> },
     Value(Value),
 }
 
-pub(super) struct Output {
+impl Canvas {
+    /// The value that a loop carries in it.
+    pub fn value(&self) -> Value {
+        match self {
+            Self::Value(value) => *value,
+            Self::Tensor { .. } => unreachable!("a value"),
+        }
+    }
+}
+
+pub struct Output {
     pub canvas: Canvas,
     /// The index operation's result, which only stands for its parts.
     pub result: Value,
@@ -39,6 +49,16 @@ impl Output {
 impl Writer<'_> {
     pub fn blank(&mut self, ty: Type) -> Canvas {
         Canvas::Value(self.b.value(Op::Blank(ty)))
+    }
+
+    /// A tile inside a program, and a scratch tensor outside.
+    pub fn temporary(&mut self, name: &str, ty: Type) -> Canvas {
+        match self.is_in_program {
+            true => self.blank(ty),
+            false => {
+                Canvas::Tensor { tensor: self.scratch(name, &ty), at: Subscript::whole(&ty.shape) }
+            }
+        }
     }
 
     /// A scratch tensor of `len` integers.

@@ -1,24 +1,28 @@
 //! Appends loops, programs and integer arithmetic.
 
-use super::mode::lane_axis;
-use super::output::Canvas;
-use tilex_abi::DType;
+mod output;
+mod part;
+
+pub use output::{Canvas, Output};
+pub use part::Parts;
+
+use tilex_abi::{DType, Scalar};
 use tilex_xir::Builder;
 use tilex_xir::elementwise::Elementwise;
-use tilex_xir::ir::{Op, Param, Subscript, Type, Value};
+use tilex_xir::ir::{Op, Order, Param, Reduce, ReduceKind, Subscript, Type, Value};
 use tilex_xir::sym::Sym;
 
 /// A lone axis is cut into programs of this many elements, whose `i64` indices fit a first-level cache.
-pub(super) const BLOCK: i64 = 2048;
+pub const BLOCK: i64 = 2048;
 
-pub(super) struct Writer<'b> {
+pub struct Writer<'b> {
     pub b: &'b mut Builder,
     pub is_in_program: bool,
 }
 
 /// How the programs share one axis.
 #[derive(Clone)]
-pub(super) enum Share {
+pub enum Share {
     /// Each has one position.
     Point,
     /// Each has so many positions, but for the last.
@@ -40,13 +44,18 @@ impl Share {
     }
 }
 
+/// The axis that a packet runs along: the last whose length is not plainly 1.
+pub fn lane_axis(shape: &[Sym]) -> usize {
+    shape.iter().rposition(|len| !len.is(1)).unwrap_or(shape.len() - 1)
+}
+
 /// `len` positions from `start` on.
-pub(super) fn run(start: Sym, len: Sym) -> Subscript {
+pub fn run(start: Sym, len: Sym) -> Subscript {
     Subscript::Range { start, step: 1.into(), len }
 }
 
 /// The first position and the length of a subscript whose step is 1.
-pub(super) fn ends(subscript: &Subscript) -> (Sym, Sym) {
+pub fn ends(subscript: &Subscript) -> (Sym, Sym) {
     match subscript {
         Subscript::Point(position) => (position.clone(), 1.into()),
         Subscript::Range { start, len, .. } => (start.clone(), len.clone()),
@@ -54,14 +63,14 @@ pub(super) fn ends(subscript: &Subscript) -> (Sym, Sym) {
 }
 
 /// `at` with another subscript for `axis`.
-pub(super) fn with(at: &[Subscript], axis: usize, subscript: Subscript) -> Vec<Subscript> {
+pub fn with(at: &[Subscript], axis: usize, subscript: Subscript) -> Vec<Subscript> {
     let mut at = at.to_vec();
     at[axis] = subscript;
     at
 }
 
 /// Where `axis` is in what `at` takes.
-pub(super) fn renumber(at: &[Subscript], axis: usize) -> usize {
+pub fn renumber(at: &[Subscript], axis: usize) -> usize {
     Subscript::shape(&at[..axis]).len()
 }
 
@@ -82,6 +91,28 @@ impl Writer<'_> {
     pub fn with_scalar(&mut self, op: Elementwise, value: Value, scalar: Value) -> Value {
         let other = self.b.splat(scalar, &self.shape(value));
         self.b.map(op, &[value, other])
+    }
+
+    /// `op` of `value` and an integer constant of its dtype.
+    pub fn with_int(&mut self, op: Elementwise, value: Value, constant: i64) -> Value {
+        let constant = self.b.constant(Scalar::int(self.b.ty(value).dtype, constant));
+        self.with_scalar(op, value, constant)
+    }
+
+    pub fn filled(&mut self, element: Scalar, shape: &[Sym]) -> Value {
+        let element = self.b.constant(element);
+        self.b.splat(element, shape)
+    }
+
+    /// Reduces the first axis, one element after another.
+    pub fn reduce(&mut self, kind: ReduceKind, value: Value) -> Value {
+        self.b.value(Op::Reduce(Reduce {
+            kind,
+            value,
+            times: None,
+            axis: 0,
+            order: Order::Sequential,
+        }))
     }
 
     /// Compares two integers.
@@ -105,7 +136,7 @@ impl Writer<'_> {
 
     /// How many blocks of `block` cover `len`.
     pub fn blocks(&self, len: &Sym, block: &Sym) -> Sym {
-        self.b.facts().div(len + block - 1, block.clone())
+        Sym::quotient(len + block - 1, block.clone())
     }
 
     pub fn scratch(&mut self, name: &str, ty: &Type) -> Param {
@@ -178,6 +209,28 @@ impl Writer<'_> {
         let body = self.b.close(values(canvases).map(|value| *value).collect());
         let results = self.b.push(Op::For { count, carried, body });
         values(canvases).zip(results).for_each(|(value, result)| *value = result);
+    }
+
+    /// Runs `body` for each position of the `axes` of the part `at`, in ordered loops.
+    pub fn each_of(
+        &mut self,
+        at: &[Subscript],
+        axes: &[usize],
+        canvas: &mut Canvas,
+        body: &mut dyn FnMut(&mut Self, &[Subscript], &mut Canvas),
+    ) {
+        let Some((&axis, rest)) = axes.split_first() else { return body(self, at, canvas) };
+        let Subscript::Range { start, step, len } = &at[axis] else {
+            return self.each_of(at, rest, canvas, body);
+        };
+        self.each(len.clone(), std::slice::from_mut(canvas), |w, trip, canvases| {
+            w.each_of(
+                &with(at, axis, Subscript::Point(trip * step + start)),
+                rest,
+                &mut canvases[0],
+                body,
+            );
+        });
     }
 
     /// One ordered loop inside another for each of `counts`. `body` is given all their counters.
