@@ -60,9 +60,12 @@ impl Lowering<'_> {
     /// Whether working out each lane's position as a scalar beats taking a packet of them apart.
     fn is_quick_by_lane(&self, positions: Value, index: &[Position]) -> bool {
         // One position for all lanes is a scalar anyway.
-        if let Some(Op::Broadcast { axes, .. }) = self.kernel.definition(positions)
-            && axes.iter().all(|&axis| self.b.is(index[axis].lane_step, 0))
-        {
+        let is_fixed = |axis: usize| self.b.is(index[axis].lane_step, 0);
+        let is_shared = match self.kernel.definition(positions) {
+            Some(Op::Broadcast { axes, .. }) => axes.iter().copied().all(is_fixed),
+            _ => (0..index.len()).all(is_fixed),
+        };
+        if is_shared {
             return false;
         }
         let mut pending = vec![positions];
@@ -104,7 +107,7 @@ impl Lowering<'_> {
         (0..trip.chunks).map(chunk).collect()
     }
 
-    fn in_chunk(&mut self, index: &[Position], number: usize) -> Vec<Position> {
+    pub(super) fn in_chunk(&mut self, index: &[Position], number: usize) -> Vec<Position> {
         let offset = (number * self.packet.local_lanes) as i64;
         let advance = |&position: &Position| Position {
             base: self.b.mul_add(position.lane_step, offset, position.base),

@@ -93,7 +93,7 @@ fn a_transposed_operand_is_read_in_tiles() {
     let source = Source::text("k.tile", body);
     let options = tilex::Options::new().plan("width=8,local_lanes=1");
     let kernel = Kernel::new(&source, &options).unwrap();
-    assert!(kernel.explain().unwrap().to_string().contains("in tiles of 128"));
+    assert!(kernel.explain().unwrap().to_string().contains("in tiles of 256"));
     for_each(SIZES, |size @ &[rows, len]| {
         let arguments =
             Arguments::of([("x", Draw::new(Types::F32[0], rows, len).floats(DType::F32, size))]);

@@ -242,3 +242,19 @@ fn work_around_an_index_operation_needs_no_tensor_of_its_own() {
         Kernel::new(&source, &Options::new()).unwrap().emit(tilex::Emit::Packet).unwrap();
     assert!(!assembled.contains("phase2"), "one phase checks the index, and one does the rest");
 }
+
+#[test]
+fn one_gathered_element_serves_as_a_scalar() {
+    let source = crate::support::text(
+        "def k(x: i64[R, M], at: i64[R, M], y: Out[f32[R, N]]):
+    for r in parallel(R):
+        picked = gather(x[r], at[r], axis=0)
+        y[r, ::picked[0] % 2 + 1] = 1
+",
+    );
+    let [x, at] =
+        [[4.0, 7.0], [1.0, 0.0]].map(|values| Array::new(tilex::DType::I64, &[1, 2], values));
+    let arguments = Arguments::of([("x", x), ("at", at)]).with("N", 4);
+    let kernel = tilex::Kernel::new(&source, &tilex::Options::new().plan("width=8")).unwrap();
+    assert_eq!(launch(&kernel, &arguments).unwrap()[0].values(), [1.0, 0.0, 1.0, 0.0]);
+}
