@@ -114,7 +114,12 @@ impl Target {
         let triple = host_triple()?;
         let has = |features: &[Feature]| features.iter().all(|feature| (feature.is_here)());
         if !has(V3_FEATURES) {
-            return Self::named(triple, default_cpu(triple));
+            #[cfg(target_arch = "aarch64")]
+            let has_dotprod = std::arch::is_aarch64_feature_detected!("dotprod");
+            #[cfg(not(target_arch = "aarch64"))]
+            let has_dotprod = false;
+            let oldest = Self::named(triple, default_cpu(triple))?;
+            return Ok(Self { machine: Machine { has_dotprod, ..oldest.machine }, ..oldest });
         }
         let machine = if has(V4_FEATURES) { avx512_host() } else { Machine::AVX2 };
         Ok(Self { triple: triple.into(), cpu: None, machine })
@@ -152,8 +157,12 @@ impl Target {
     #[must_use]
     pub fn portable(&self) -> Self {
         let cpu = self.cpu.clone().unwrap_or_else(|| self.baseline().into());
-        let machine =
-            Machine { permutes_bytes: false, rounds_to_bf16: false, ..self.machine.clone() };
+        let machine = Machine {
+            permutes_bytes: false,
+            rounds_to_bf16: false,
+            has_dotprod: false,
+            ..self.machine.clone()
+        };
         Self { cpu: Some(cpu), machine, ..self.clone() }
     }
 

@@ -19,6 +19,11 @@ pub fn factors(random: &Random) -> String {
         (50, format!("pipeline={}", random.pick(&["on", "on", "off"]))),
         (30, format!("prefetch={}", random.pick(&["on", "on", "off"]))),
         (40, format!("stores={}", random.pick(&["streaming", "streaming", "cached"]))),
+        (50, format!("product_lanes={}", random.pick(&["depth", "depth", "columns"]))),
+        (40, format!("tile={}x{}", random.between(1..=4), random.pick(&[1, 2, 4]))),
+        (30, format!("block_rows={}", random.pick(&[1, 2, 5, 16]))),
+        (60, format!("pack={}", random.pick(&["none", "left", "right", "both", "both"]))),
+        (50, format!("dot={}", random.pick(&["on", "on", "off"]))),
         (40, format!("grain={}", random.pick(&[1, 1, 2, 3, 8, 50]))),
     ];
     let kept = factors.into_iter().filter(|&(chance, _)| random.percent(chance));

@@ -1,5 +1,6 @@
 //! Factors that the user has fixed.
 
+use crate::nest::{Lanes, Tiling};
 use crate::{Layout, Packet, PlanError, Policy, Transform};
 use std::collections::BTreeSet;
 use std::str::FromStr;
@@ -25,9 +26,22 @@ pub struct Forced {
     pub prefetch: Option<bool>,
     pub non_temporal_stores: Option<bool>,
     pub skips_transforms: bool,
+    pub product: ForcedTiling,
 }
 
-const KEYS: &str = "distribution, local_lanes, layout, materialise, width, grain, unroll, pipeline, prefetch, stores and transforms";
+/// Parts of a [`Tiling`](crate::nest::Tiling).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ForcedTiling {
+    pub lanes: Option<Lanes>,
+    /// Rows and columns.
+    pub tile: Option<(usize, usize)>,
+    pub block_rows: Option<usize>,
+    pub dot: Option<bool>,
+    /// The left operand and the right one.
+    pub packs: Option<[bool; 2]>,
+}
+
+const KEYS: &str = "distribution, local_lanes, layout, materialise, width, grain, unroll, pipeline, prefetch, stores, transforms, product_lanes, tile, block_rows, pack and dot";
 
 impl Forced {
     /// Those that partitioning may apply.
@@ -83,6 +97,32 @@ impl Forced {
                 self.non_temporal_stores = Some(value == "streaming")
             }
             ("stores", _) => return Err(bad("`cached` or `streaming`")),
+            ("product_lanes", "depth") => self.product.lanes = Some(Lanes::Depth),
+            ("product_lanes", "columns") => self.product.lanes = Some(Lanes::Columns),
+            ("product_lanes", _) => return Err(bad("`depth` or `columns`")),
+            ("tile", _) => {
+                let tile = value
+                    .split_once('x')
+                    .and_then(|(rows, columns)| rows.parse().ok().zip(columns.parse().ok()));
+                let fits = |(rows, columns): &(usize, usize)| {
+                    Tiling::ROWS.contains(rows) && Tiling::COLUMNS.contains(columns)
+                };
+                self.product.tile = Some(
+                    tile.filter(fits)
+                        .ok_or_else(|| bad("1 to 16 rows by 1, 2, 4 or 8 columns, as in 3x4"))?,
+                );
+            }
+            ("block_rows", _) => {
+                let rows = value.parse().ok().filter(|rows| Tiling::BLOCK_ROWS.contains(rows));
+                self.product.block_rows = Some(rows.ok_or_else(|| bad("1 to 1024"))?);
+            }
+            ("pack", "none" | "left" | "right" | "both") => {
+                self.product.packs =
+                    Some(["left", "right"].map(|side| value == side || value == "both"))
+            }
+            ("dot", "on" | "off") => self.product.dot = Some(value == "on"),
+            ("dot", _) => return Err(bad("`on` or `off`")),
+            ("pack", _) => return Err(bad("`none`, `left`, `right` or `both`")),
             ("grain", _) => {
                 let grain = value.parse().ok().filter(|grain| (1..=limits::DIM).contains(grain));
                 self.grain =

@@ -1,10 +1,11 @@
 //! Which choices a phase's structure allows. Each refusal is a reason that a person can read.
 
+use crate::partition::has_product;
 use crate::schedule::{Access, Hazard, Place, Schedule, Sink, Step};
 use crate::{Packet, Phase, Problem};
 use tilex_abi::limits;
 use tilex_xir::analysis::Independence;
-use tilex_xir::ir::{Op, Reshape, Subscript, Type};
+use tilex_xir::ir::{Op, Product, Reshape, Subscript, Type};
 use tilex_xir::sym::Sym;
 
 /// Why the programs must run in order, if they must.
@@ -25,6 +26,9 @@ pub fn why_one_program(problem: &Problem, phase: &Phase) -> Option<String> {
         return Some("the phase has only one program".into());
     }
     let kernel = problem.kernel;
+    if has_product(kernel, phase.body) {
+        return Some("a product fills the lanes by itself".into());
+    }
     let mut ragged = None;
     kernel.walk(phase.body, &mut |inst| {
         let varies = |subscript: &Subscript| match subscript {
@@ -52,6 +56,12 @@ pub fn why_one_program(problem: &Problem, phase: &Phase) -> Option<String> {
             )
         })
     })
+}
+
+/// Why a packet is too narrow, if it is.
+pub fn why_too_narrow(problem: &Problem, phase: &Phase, packet: Packet) -> Option<String> {
+    (packet.width < Product::STRIPES && has_product(problem.kernel, phase.body))
+        .then(|| format!("a product needs a width of at least {}", Product::STRIPES))
 }
 
 /// Why a value cannot be inlined.

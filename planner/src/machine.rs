@@ -47,6 +47,10 @@ pub struct Machine {
     pub permutes_bytes: bool,
     /// Likewise AVX512-BF16.
     pub rounds_to_bf16: bool,
+    /// Likewise the `sdot` and `udot` of ARM64.
+    pub has_dotprod: bool,
+    /// Whether it can multiply narrow integers, and add their products to `i32`s, without widening them first.
+    pub has_integer_dot: bool,
     pub vector_registers: usize,
     /// What one core can count on at each level.
     pub cache_bytes: [f64; 3],
@@ -73,6 +77,8 @@ impl Machine {
         permutes_words: false,
         permutes_bytes: false,
         rounds_to_bf16: false,
+        has_dotprod: false,
+        has_integer_dot: true,
         vector_registers: 16,
         cache_bytes: [32.0 * KIB, 512.0 * KIB, 16.0 * MIB],
         min_task_ns: 10_000.0,

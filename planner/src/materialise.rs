@@ -14,6 +14,9 @@ const DIVISION_OPERATIONS: u32 = 8;
 /// About one for each lane.
 const LOOKUP_OPERATIONS: u32 = 8;
 
+/// The most work that a product does on an operand as it goes, even where that repeats.
+const HIDDEN_OPERATIONS: u32 = 16;
+
 /// A rule for choosing snapshots. Whatever must be a snapshot is one under every rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Policy {
@@ -75,12 +78,14 @@ fn materialise(problem: &Problem, phase: &Phase, policy: Policy) -> Option<Mater
         }
     };
     // A snapshot that only its own stage uses is a store for nothing.
-    let reads = schedule.walk().flat_map(|step| match step {
+    let footprints = schedule.walk().flat_map(|step| match step {
         Step::Scalar { footprint, .. } | Step::Stage(Stage { footprint, .. }) => {
-            &footprint.reads[..]
+            std::slice::from_ref(footprint)
         }
+        Step::Product { operands, .. } => &operands[..],
         _ => &[],
     });
+    let reads = footprints.flat_map(|footprint| &footprint.reads);
     let read: FxHashSet<_> =
         reads.map(|access| access.place).chain(schedule.swapped().map(Place::Temp)).collect();
     let is_read = |value: &Value| read.contains(&Place::Temp(schedule.buffers[value]));
@@ -97,9 +102,11 @@ fn materialise(problem: &Problem, phase: &Phase, policy: Policy) -> Option<Mater
 /// The distinct ways to materialise that `forced` allows.
 pub fn materialisations(problem: &Problem, phase: &Phase, forced: &Forced) -> Vec<Materialised> {
     let mut found: Vec<Materialised> = Vec::new();
-    let asked = Policy::ALL
-        .into_iter()
-        .filter(|&policy| forced.materialise.is_none_or(|only| only == policy));
+    // A product makes its own copies, in blocks that fit the caches.
+    let packs = crate::partition::has_product(problem.kernel, phase.body);
+    let asked = Policy::ALL.into_iter().filter(|&policy| {
+        forced.materialise.map_or(policy != Policy::Snapshot || !packs, |only| only == policy)
+    });
     for option in asked.filter_map(|policy| materialise(problem, phase, policy)) {
         if found.iter().all(|each| each.schedule != option.schedule) {
             found.push(option);
@@ -145,7 +152,7 @@ fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Value> 
         tiles.push((tile, inst));
     });
 
-    let mut snapshots = FxHashSet::default();
+    let (mut snapshots, mut in_products) = (FxHashSet::default(), FxHashSet::default());
     let mut contexts: FxHashMap<Value, Context> = FxHashMap::default();
     for &(tile, inst) in tiles.iter().rev() {
         let through = |&user: &User| {
@@ -166,9 +173,18 @@ fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Value> 
         let joined =
             users.iter().map(through).reduce(|a, b| if a == b { a } else { Context::Many });
         let context = joined.filter(|_| !is_repeated).unwrap_or(Context::Many);
+        let is_for_product = |user: &User| matches!(*user, User::Inst(user) if matches!(kernel[user].op, Op::Product(_)) || kernel[user].results.first().is_some_and(|result| in_products.contains(result)));
+        let is_in_product = users.iter().all(is_for_product);
         let keep = match kernel[inst].op {
             Op::Load { .. } if policy == Policy::Snapshot => true,
             Op::Broadcast { .. } => false,
+            // In a loop of its own, it would wait for memory with no multiplications to hide that.
+            _ if is_in_product
+                && policy != Policy::Snapshot
+                && weights[&tile] <= HIDDEN_OPERATIONS =>
+            {
+                false
+            }
             // Loops are split where it changes, which a snapshot would hide.
             _ if Threshold::of(kernel, tile).is_some() => false,
             // Its costly side is kept instead, and the constant one is neither stored nor loaded.
@@ -182,6 +198,8 @@ fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Value> 
         };
         if keep {
             snapshots.insert(tile);
+        } else if is_in_product {
+            in_products.insert(tile);
         }
         contexts.insert(tile, if keep { Context::One(User::Inst(inst)) } else { context });
     }

@@ -1,6 +1,7 @@
 //! The plan as a value, and its file format.
 
 use crate::json;
+use crate::nest::Tiling;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -19,7 +20,7 @@ pub struct Plan {
     /// Version 1 had none.
     #[serde(default)]
     pub transforms: BTreeSet<Transform>,
-    /// The threads that bands were cut for, if there are any bands.
+    /// The threads that bands and products were cut for, if there are any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub threads: Option<usize>,
     pub phases: Vec<PhasePlan>,
@@ -109,6 +110,9 @@ pub struct Choice {
     pub snapshots: BTreeSet<String>,
     /// By temporary.
     pub layouts: BTreeMap<String, Layout>,
+    /// By product.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub products: BTreeMap<String, Tiling>,
 }
 
 /// Version 1 has a bare number, which goes under an empty name until its dim is known.

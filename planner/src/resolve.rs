@@ -1,13 +1,13 @@
 //! Works out what a plan means for one kernel, refusing any choice that is illegal there.
 
 use crate::cost::{CostKey, Work, Workload};
-use crate::nest::{Factors, Nest, ProgramLoop, Skeleton};
+use crate::nest::{Factors, Nest, ProductNest, ProgramLoop, Shape, Skeleton};
 use crate::schedule::{self, Pipeline, Schedule, Stage, Temp, Unschedulable, can_inline};
 use crate::{Choice, Layout, Packet, Phase, PhasePlan, Plan, PlanError, Problem, legality};
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilex_abi::{WORKSPACE_ALIGN, limits};
-use tilex_xir::ir::Dim;
+use tilex_xir::ir::{Dim, Inst};
 use tilex_xir::sym::Sym;
 
 /// More choices than this for one phase only multiply the compile time.
@@ -41,6 +41,7 @@ pub struct Variant {
     /// The layouts asked for, which the closed-alloca check may refuse.
     pub layouts: SecondaryMap<Temp, Layout>,
     pub work: Work,
+    pub products: FxHashMap<Inst, ProductNest>,
 }
 
 impl Variant {
@@ -119,6 +120,9 @@ fn resolve_choice(problem: &Problem, phase: &Phase, choice: &Choice) -> Result<V
         && let Some(reason) = legality::why_one_program(problem, phase)
     {
         return Err(format!("{reason}; set `local_lanes` to the width"));
+    }
+    if let Some(reason) = legality::why_too_narrow(problem, phase, packet) {
+        return Err(reason);
     }
     if choice.grain.is_some()
         && let Some(reason) = legality::why_ordered(problem, phase)
@@ -210,6 +214,22 @@ fn resolve_choice(problem: &Problem, phase: &Phase, choice: &Choice) -> Result<V
     let key = CostKey::of(choice, &programs, &layouts);
     let work = Workload::of(problem, phase, &schedule).work(problem.machine, key, &programs.nests);
     let on_stack = on_stack(&schedule, packet);
+    let product = |(inst, operands)| {
+        let key = problem.key(kernel.insts[inst].results[0]);
+        let tiling = choice
+            .products
+            .get(&key)
+            .ok_or_else(|| format!("`products` lacks the one at {key}"))?;
+        Ok((
+            inst,
+            Shape::of(problem, &schedule, inst, operands).nest(problem.machine, packet, *tiling)?,
+        ))
+    };
+    let products: FxHashMap<_, _> =
+        schedule.products().map(product).collect::<Result<_, String>>()?;
+    if products.len() < choice.products.len() {
+        return Err("`products` names one that is not there".into());
+    }
     Ok(Variant {
         choice: choice.clone(),
         up_to,
@@ -219,6 +239,7 @@ fn resolve_choice(problem: &Problem, phase: &Phase, choice: &Choice) -> Result<V
         on_stack,
         layouts,
         work,
+        products,
     })
 }
 

@@ -166,7 +166,7 @@ fn has_axes(value: &Object) -> PyResult<bool> {
     }
 }
 
-/// A number or a word.
+/// A number, a pair or a word.
 #[inline]
 pub fn plain<'a>(loans: &Loans, name: &str, value: &'a Object) -> Outcome<Argument<'a>> {
     if let Ok(word) = value.cast::<PyString>() {
@@ -174,6 +174,20 @@ pub fn plain<'a>(loans: &Loans, name: &str, value: &'a Object) -> Outcome<Argume
     }
     if let Some(number) = number(value)? {
         return Ok(number);
+    }
+    if value.is_instance_of::<PyTuple>() || value.is_instance_of::<PyList>() {
+        match value.extract::<Vec<i64>>().as_deref() {
+            Ok(&[first, second]) => return Ok([first, second].into()),
+            _ => {
+                return refuse(
+                    ErrorKind::Type,
+                    format!(
+                        "`{name}` takes a number or a pair of integers, not this {}",
+                        type_name(value)
+                    ),
+                );
+            }
+        }
     }
     // NumPy's scalars, and tensors with no axes.
     if !has_axes(value)? && value.hasattr("item")? {

@@ -42,7 +42,7 @@ class Operator(CustomOpDef):  # type: ignore[misc]
         super().__init__(*name.split("::"), schema, run)
         self.register_kernel("cpu", run)
         declared = self._opoverload._schema.arguments
-        self.tensors = [(at, e.name) for at, e in enumerate(declared) if str(e.type) == "Tensor"]
+        self.tensors = [(at, e.name) for at, e in enumerate(declared) if "Tensor" in str(e.type)]
         self.updated = [(at, name) for at, name in self.tensors if declared[at].alias_info]
         # It heeds a formula from `register_autograd`, as the kernel that it hides does.
         self.record = make_autograd_impl(self._opoverload, self)
@@ -84,20 +84,25 @@ class Operator(CustomOpDef):  # type: ignore[misc]
         methods = {"forward": staticmethod(update), "backward": staticmethod(update_gradients)}
         self.updating = type(f"{self._name}_", (torch.autograd.Function,), methods)
 
+    def operands(self, arguments: tuple[Any, ...]) -> list[tuple[str, Any]]:
+        """An optional one may be None, or left off the end."""
+        given = [(name, arguments[at]) for at, name in self.tensors if at < len(arguments)]
+        return [(name, tensor) for name, tensor in given if tensor is not None]
+
     def admit(self, arguments: tuple[Any, ...]) -> None:
-        _native.admit_operands([(name, arguments[at]) for at, name in self.tensors])
+        _native.admit_operands(self.operands(arguments))
 
     def autograd(self, keys: Any, /, *arguments: Any, **dims: Any) -> Any:
         self.admit(arguments)
         if self.updated and torch.is_grad_enabled():
-            if self.updating and any(arguments[at].requires_grad for at, _ in self.tensors):
+            if self.updating and any(each.requires_grad for _, each in self.operands(arguments)):
                 outputs = self.updating.apply(*arguments, dims)[len(self.updated) :]
                 return outputs[0] if len(outputs) == 1 else outputs or None
             self.mark_updated(arguments)
         return self.record(keys, *arguments, **dims)
 
     def mark_updated(self, arguments: tuple[Any, ...]) -> None:
-        sources = [arguments[at] for at, _ in self.tensors if arguments[at].requires_grad]
+        sources = [each for _, each in self.operands(arguments) if each.requires_grad]
         for at, name in self.updated:
             target = arguments[at]
             if not sources or not target.is_floating_point():

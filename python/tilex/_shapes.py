@@ -57,6 +57,7 @@ class Shapes:
         given = {dim for each in self.inputs for axis in each.axes for dim in axis.dims}
         solved = {*description.dims, *(given & {*description.starred}), *self.numbers}
         wanted = [dim for each in self.results for axis in each.axes for dim in axis.dims]
+        solved |= {dim for dim in wanted if dim.partition("[")[0] in self.numbers}
         while missing := [dim for dim in wanted if dim not in solved]:
             if step := self.next_step(solved):
                 self.steps.append(step)
@@ -133,6 +134,7 @@ class Shapes:
         tensors = [
             (name, NAMES[tensor.dtype], [1 if length == 1 else 0 for length in tensor.shape])
             for name, tensor in ((each.name, arguments[each.name]) for each in self.inputs)
+            if tensor is not None
         ]
         literals = [
             (each.name, int(value) if isinstance(value, torch.SymInt) else value)

@@ -39,7 +39,7 @@ class Size(NamedTuple):
 
 class Parameter(NamedTuple):
     name: str
-    # One of the Rust crate's: In, Out, InOut, Scalar, ScalarOrIn or Word.
+    # One of the Rust crate's: In, Out, InOut, Scalar, ScalarOrIn, Word or Pair.
     kind: str
     annotation: str
     text: str

@@ -236,6 +236,67 @@ class _Sample(Kernel):
         out: _A | None = None,
     ) -> _A: ...
 
+@type_check_only
+class _Matmul(Kernel):
+    def __call__(self, a: _A, b: Any, *, y: _A | None = None, out: _A | None = None) -> _A: ...
+
+@type_check_only
+class _Linear(Kernel):
+    def __call__(
+        self, x: _A, w: Any, bias: Any = None, *, y: _A | None = None, out: _A | None = None
+    ) -> _A: ...
+
+@type_check_only
+class _Quantised(Kernel):
+    def __call__(self, x: _A, blocks: Any, *, y: _A | None = None, out: _A | None = None) -> _A: ...
+
+@type_check_only
+class _Conv2d(Kernel):
+    def __call__(
+        self,
+        x: _A,
+        w: Any,
+        bias: Any = None,
+        stride: int | tuple[int, int] = 1,
+        padding: int | tuple[int, int] = 0,
+        dilation: int | tuple[int, int] = 1,
+        groups: int = 1,
+        *,
+        y: _A | None = None,
+        out: _A | None = None,
+    ) -> _A: ...
+
+@type_check_only
+class _Attention(Kernel):
+    def __call__(
+        self,
+        q: _A,
+        k: Any,
+        v: Any,
+        attn_mask: Any = None,
+        is_causal: bool = False,
+        scale: float | None = None,
+        enable_gqa: bool = False,
+        *,
+        y: _A | None = None,
+        out: _A | None = None,
+    ) -> _A: ...
+
+@type_check_only
+class _PagedAttention(Kernel):
+    def __call__(
+        self,
+        q: _A,
+        k_cache: Any,
+        v_cache: Any,
+        block_table: Any,
+        lengths: Any,
+        scale: float | None = None,
+        *,
+        y: _A | None = None,
+        out: _A | None = None,
+    ) -> _A: ...
+
 rmsnorm: _Rmsnorm
 layernorm: _Layernorm
 add_rmsnorm: _AddRmsnorm
@@ -258,6 +319,13 @@ topk: _Topk
 cumsum: _Cumsum
 cumprod: _Cumsum
 sample: _Sample
+matmul: _Matmul
+linear: _Linear
+linear_q8_0: _Quantised
+linear_q4_0: _Quantised
+conv2d: _Conv2d
+scaled_dot_product_attention: _Attention
+paged_attention: _PagedAttention
 take: _Take
 gather: _Gather
 index_select: _Gather

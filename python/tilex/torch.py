@@ -59,6 +59,7 @@ def define(kernel: Kernel, name: str, parameters: list[Parameter], shapes: Shape
     inputs = [each for each in parameters if each.kind != "Out"]
     tensors = [each.name for each in inputs if each.kind in ("In", "InOut", "ScalarOrIn")]
     output_names = [each.name for each in parameters if each.kind == "Out"]
+    tensors.sort(key=lambda name: next(e.default is None for e in inputs if e.name == name))
     if not tensors:
         raise _errors.TypeError(
             f"`{kernel.__name__}` takes no tensor, so PyTorch cannot choose a device for it; give "
@@ -72,7 +73,8 @@ def define(kernel: Kernel, name: str, parameters: list[Parameter], shapes: Shape
 
     def run(*arguments: Any, **dims: Any) -> Any:
         given = by_name(arguments, dims)
-        if shapes.description.is_operation or all(given[each].is_contiguous() for each in tensors):
+        present = [given[each] for each in tensors if given[each] is not None]
+        if shapes.description.is_operation or all(each.is_contiguous() for each in present):
             return kernel(**given)
         # The strides must be the shape function's, also where tilex's rule differs from torch's.
         outputs = shapes.outputs(given, given[tensors[0]].device)
@@ -108,7 +110,8 @@ def schema(inputs: list[Parameter], dims: list[str], outputs: int) -> str:
 
 def schema_type(parameter: Parameter, position: int) -> str:
     if parameter.kind != "Scalar":
-        return {"InOut": f"Tensor(a{position}!)", "Word": "str"}.get(parameter.kind, "Tensor")
+        others = {"InOut": f"Tensor(a{position}!)", "Word": "str", "Pair": "int[2]"}
+        return others.get(parameter.kind, "Tensor")
     if parameter.dtype in ("u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64"):
         return "SymInt"
     return "bool" if parameter.dtype == "bool" else "Scalar"

@@ -127,7 +127,7 @@ impl<'a> Call<'a> {
     }
 
     /// The order in memory, outermost first, in which to lay out the axes of the new output `name`:
-    /// that of the first tensor with the same `shape`, declared alike. `None` stands for row-major.
+    /// that of the first tensor with the same `shape`, declared alike, or channels last for a batch of images that was. `None` stands for row-major.
     #[inline]
     pub fn output_order(&self, name: &str, shape: &[usize]) -> Option<Vec<usize>> {
         let tensors = || {
@@ -148,8 +148,25 @@ impl<'a> Call<'a> {
             tilex_abi::ParameterKind::Scalar { .. } => None,
         };
         let axes = declared(parameters.iter().position(|each| each.name == name)?)?;
-        let (_, model) = tensors()
-            .find(|&(position, view)| declared(position) == Some(axes) && view.shape() == shape)?;
+        let alike = tensors()
+            .find(|&(position, view)| declared(position) == Some(axes) && view.shape() == shape);
+        let Some((_, model)) = alike else {
+            let ((position, first), channels_last) = (tensors().next()?, [0, 2, 3, 1]);
+            let is_image = |axes: &Vec<_>, shape: &[usize]| axes.len() == 4 && shape.len() == 4;
+            let is_batch = is_image(axes, shape)
+                && is_image(declared(position)?, first.shape())
+                && declared(position)?[0] == axes[0];
+            let inwards = || {
+                channels_last
+                    .into_iter()
+                    .filter(|&axis| first.shape()[axis] > 1)
+                    .map(|axis| first.strides()[axis])
+            };
+            return (is_batch
+                && !first.is_dense()
+                && inwards().is_sorted_by(|a, b| a > b && *b > 0))
+            .then(|| channels_last.into());
+        };
         // Within a batch of several axes, only a point-wise kernel's loops can follow.
         let is_pointwise =
             || self.fitted(|call| self.kernel.typed(call.dtype_variables())?.is_pointwise());

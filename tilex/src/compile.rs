@@ -72,8 +72,15 @@ impl Job<'_> {
                     })?
                     .map_err(refused)?;
                     searched.plan.transforms = transforms.clone();
-                    searched.plan.threads =
-                        transforms.contains(&Transform::Bands).then_some(self.threads);
+                    let has_products = searched
+                        .plan
+                        .phases
+                        .iter()
+                        .flat_map(|phase| &phase.choices)
+                        .any(|choice| !choice.products.is_empty());
+                    searched.plan.threads = (has_products
+                        || transforms.contains(&Transform::Bands))
+                    .then_some(self.threads);
                     (&searched.plan, Some(&searched))
                 }
             };

@@ -30,7 +30,10 @@ impl Kernel {
                     self.generic.as_ref().and_then(|generic| generic.bound(position).cloned());
                 entry["is_literal"] = template
                     .is_some_and(|template| {
-                        matches!(template.forms[position], Form::Literal | Form::Word(_))
+                        matches!(
+                            template.forms[position],
+                            Form::Literal | Form::Word(_) | Form::Pair(_)
+                        )
                     })
                     .into();
                 let as_dim = signature
@@ -52,7 +55,10 @@ impl Kernel {
                     ),
                     ParameterKind::Tensor { shape, .. } => {
                         entry["axes"] = shape.iter().map(|axis| size(signature, axis)).collect();
-                        (None, None)
+                        (
+                            template.and_then(|template| template.default(position)).map(literal),
+                            None,
+                        )
                     }
                 }
             };
@@ -107,6 +113,9 @@ fn literal(literal: Literal) -> Value {
     match literal {
         Literal::Number(value) => number(value),
         Literal::Word(word) => word.into(),
+        Literal::None => Value::Null,
+        Literal::Pair([first, second]) if first == second => first.into(),
+        Literal::Pair(pair) => json!(pair),
     }
 }
 

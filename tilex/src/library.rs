@@ -18,6 +18,9 @@ const FILES: &[(&str, &str)] = embed![
     "kernels/rope.tile",
     "kernels/routing.tile",
     "kernels/order.tile",
+    "kernels/products.tile",
+    "kernels/attention.tile",
+    "kernels/convolution.tile",
     "kernels/gradients.tile"
 ];
 

@@ -31,6 +31,8 @@ pub enum ParameterKind {
     ScalarOrIn,
     /// A word, such as the `reduce` of `scatter_reduce`.
     Word,
+    /// One integer or two, such as the `stride` of `conv2d`.
+    Pair,
 }
 
 impl Parameter {
@@ -55,6 +57,11 @@ impl Parameter {
             DTypeSpec::Variable(variable) => &signature.dtype_variables[variable],
         };
         let (kind, annotation, default) = match (&parameter.kind, form) {
+            (_, Form::Pair(default)) => {
+                let show =
+                    |[a, b]: [i64; 2]| if a == b { a.to_string() } else { format!("({a}, {b})") };
+                (ParameterKind::Pair, "Const[i64[2]]".into(), default.map(show))
+            }
             (_, Form::Word(default)) => (
                 ParameterKind::Word,
                 "str".into(),
@@ -88,6 +95,8 @@ impl Parameter {
                 }
             }
         };
+        let is_optional = template.is_some_and(|template| template.optional.contains(&position));
+        let default = if is_optional { Some("None".into()) } else { default };
         Self { name: parameter.name.clone(), kind, annotation, default }
     }
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use tilex_abi::Number;
 use tilex_runtime::{self as runtime, with_default_floats};
 
-/// What a [`Call`](crate::Call) takes: a [`View`], a `&`[`Tensor`], a number, a `bool`, or a
+/// What a [`Call`](crate::Call) takes: a [`View`], a `&`[`Tensor`], a number, a `bool`, a pair of integers, or a
 /// word such as `"amax"`. The default leaves the parameter out, as Python's `None` does.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Argument<'a>(pub(crate) runtime::Argument<'a>);
@@ -47,6 +47,13 @@ impl<'a> From<&'a str> for Argument<'a> {
     }
 }
 
+impl From<[i64; 2]> for Argument<'_> {
+    #[inline]
+    fn from(pair: [i64; 2]) -> Self {
+        Self(runtime::Argument::Pair(pair))
+    }
+}
+
 impl From<DType> for Setting {
     fn from(dtype: DType) -> Self {
         Self(Constant::DType(dtype))
@@ -80,6 +87,13 @@ numbers! {
     f64 => Number::Float;
 }
 
+/// Two integers with a comma between them, or one that stands for both.
+pub(crate) fn pair(text: &str) -> Option<[i64; 2]> {
+    let text = text.trim().trim_start_matches(['(', '[']).trim_end_matches([')', ']']);
+    let (first, second) = text.split_once(',').unwrap_or((text, text));
+    Some([first.trim().parse().ok()?, second.trim().parse().ok()?])
+}
+
 impl FromStr for Setting {
     type Err = Error;
 
@@ -93,7 +107,8 @@ impl FromStr for Setting {
                 .or_else(|| text.parse::<DType>().map(Self::from).ok())
                 .or_else(|| {
                     let is_word = !text.is_empty()
-                        && text.chars().all(|each| each.is_alphanumeric() || each == '_');
+                        && text.chars().all(|each| each.is_alphanumeric() || each == '_')
+                        || pair(text).is_some();
                     Word::from(text).ok().filter(|_| is_word).map(|word| Self(Constant::Word(word)))
                 }),
         };

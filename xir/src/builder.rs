@@ -122,7 +122,15 @@ impl Builder {
             Op::Store { .. } | Op::Insert { .. } | Op::Blank(_) | Op::Print { .. } => false,
             op => op.blocks().is_empty(),
         };
-        if reusable && let Some(&inst) = self.reusable.get(&op) {
+        // Partitioning moves a product into programs, where it may have just the same operands.
+        let is_near = |inst: &Inst| {
+            !matches!(op, Op::Product(_))
+                || self
+                    .open
+                    .last()
+                    .is_some_and(|(block, _)| self.kernel[*block].insts.contains(inst))
+        };
+        if reusable && let Some(inst) = self.reusable.get(&op).copied().filter(is_near) {
             return self.kernel[inst].results.clone();
         }
         let inst = self.kernel.insts.next_key();

@@ -6,11 +6,13 @@
 mod index;
 mod map;
 mod order;
+mod product;
 mod reshape;
 
 pub use index::{Combine, Indices, Scatter};
 pub use map::IndexMap;
 pub use order::{Scan, Sort};
+pub use product::Product;
 pub use reshape::Reshape;
 
 use crate::elementwise::Elementwise;
@@ -367,6 +369,7 @@ pub enum Op {
         axis: usize,
     },
     Reduce(Reduce),
+    Product(Product),
     Scan(Scan),
     Sort(Sort),
     /// The elements of `tile` at the positions along `axis` that `index` gives, a negative one
@@ -448,6 +451,7 @@ impl Op {
             Self::Reshape(Reshape { tile, lengths, .. }) => {
                 (vec![tile], lengths.iter_mut().collect())
             }
+            Self::Product(Product { left, right }) => (vec![left, right], vec![]),
             Self::Scan(Scan { value, .. }) => (vec![value], vec![]),
             Self::Sort(Sort { value, count, .. }) => (vec![value], vec![count]),
             Self::Broadcast { value, shape, .. } => (vec![value], shape.iter_mut().collect()),
@@ -579,6 +583,11 @@ impl Kernel {
                 ty.shape[*axis] = tiles
                     .iter()
                     .fold(0.into(), |sum: Sym, &tile| sum + &self.ty(tile).shape[*axis]);
+                ty
+            }
+            Op::Product(Product { left, right }) => {
+                let (mut ty, columns) = (self.ty(*left).clone(), &self.ty(*right).shape);
+                ty.shape[columns.len() - 1] = columns[columns.len() - 2].clone();
                 ty
             }
             Op::Scan(scan) => self.ty(scan.value).clone(),

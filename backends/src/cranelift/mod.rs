@@ -73,6 +73,7 @@ pub fn machine(machine: &Machine) -> Machine {
         permutes_words: false,
         permutes_bytes: false,
         rounds_to_bf16: false,
+        has_integer_dot: false,
         ..machine.clone()
     }
 }

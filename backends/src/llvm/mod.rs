@@ -102,6 +102,10 @@ fn target_machine(target: &Target, level: OptimizationLevel) -> Result<TargetMac
         set_options();
     });
     let (cpu, features) = match &target.cpu {
+        Some(_) if target.machine.has_dotprod => (target.baseline().into(), "+dotprod".into()),
+        Some(_) if target.machine.rounds_to_bf16 => {
+            (target.baseline().into(), "+avx512bf16".into())
+        }
         Some(_) => (target.baseline().into(), String::new()),
         None => (
             TargetMachine::get_host_cpu_name().to_string(),
@@ -113,4 +117,42 @@ fn target_machine(target: &Target, level: OptimizationLevel) -> Result<TargetMac
     (targets::Target::from_triple(&triple).map_err(failed)?)
         .create_target_machine(&triple, &cpu, &features, level, RelocMode::PIC, CodeModel::Small)
         .ok_or_else(|| failed(format!("no code generator for {cpu} on {}", target.triple)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::packet::{Builder, Expr, Ty};
+    use tilex_abi::DType::{F32, I8, I16, I32, U8, U32};
+
+    #[test]
+    fn a_dot_is_one_instruction_where_the_machine_has_it() {
+        let cases = [
+            ("haswell", (I32, 8), (I16, 16), "vpmaddwd"),
+            ("znver4", (F32, 8), (U32, 8), "vdpbf16ps"),
+            ("znver5", (F32, 16), (U32, 16), "vdpbf16ps"),
+            ("neoverse-v2", (I32, 4), (I8, 16), "sdot"),
+            ("neoverse-v2", (I32, 4), (U8, 16), "udot"),
+        ];
+        for (cpu, sums, terms, instruction) in cases {
+            let is_arm = cpu.starts_with("neoverse");
+            let triple = if is_arm { "aarch64-linux-gnu" } else { "x86_64-linux-gnu" };
+            let mut target = Target::new(Some(triple), Some(cpu)).unwrap();
+            (target.machine.has_dotprod, target.machine.rounds_to_bf16) = (is_arm, sums.0 == F32);
+            let mut b = Builder::new("f", &[Ty::Pointer; 3], None);
+            let (pointers, types) = (
+                b.params::<3>(),
+                [sums, terms, terms].map(|(dtype, lanes)| Ty::Data(dtype, lanes)),
+            );
+            let operands = [0, 1, 2].map(|at| b.load(pointers[at], types[at]));
+            let total = b.define(Expr::Dot(operands), types[0]);
+            b.store(pointers[0], total);
+            b.push(Stmt::Return(None));
+            let mut module = Module::default();
+            module.functions.push(Function { is_exported: true, ..b.finish() });
+            let assembly =
+                String::from_utf8(compile(&module, &target, Output::Assembly).unwrap()).unwrap();
+            assert!(assembly.contains(instruction), "{assembly}");
+        }
+    }
 }

@@ -362,6 +362,32 @@ impl Writer<'_> {
         }
     }
 
+    /// For integers, LLVM picks `vpdpwssd`, `sdot` or `udot` where the CPU has them.
+    fn dot(&mut self, [sums, left, right]: [Val; 3]) -> String {
+        if self.ty(sums).dtype() == DType::F32 {
+            let (ty, lanes) = (spell(self.ty(sums)), self.ty(sums).lanes());
+            let pairs = format!("<{} x bfloat>", 2 * lanes);
+            let [left, right] = [left, right]
+                .map(|side| self.emit(format!("bitcast {} to {pairs}", self.typed(side))));
+            let name = format!("{ty} @llvm.x86.avx512bf16.dpbf16ps.{}", 32 * lanes);
+            self.declarations.insert(format!("declare {name}({ty}, {pairs}, {pairs})\n"));
+            return format!("call {name}({}, {pairs} {left}, {pairs} {right})", self.typed(sums));
+        }
+        if self.ty(left).dtype() == DType::I16 {
+            let pairs = self.intrinsic("<8 x i32>", "x86.avx2.pmadd.wd", &[left, right], "");
+            let pairs = self.emit(pairs);
+            return format!("add {}, {pairs}", self.typed(sums));
+        }
+        let [left, right] = [left, right].map(|side| {
+            let widen = if self.ty(side).dtype().is_unsigned() { "zext" } else { "sext" };
+            self.emit(format!("{widen} {} to <16 x i32>", self.typed(side)))
+        });
+        let products = self.emit(format!("mul <16 x i32> {left}, {right}"));
+        let name = "<4 x i32> @llvm.vector.partial.reduce.add.v4i32.v16i32";
+        self.declarations.insert(format!("declare {name}(<4 x i32>, <16 x i32>)\n"));
+        format!("call {name}({}, <16 x i32> {products})", self.typed(sums))
+    }
+
     fn expr(&mut self, expr: &Expr, ty: Ty) -> String {
         let result = spell(ty);
         let is_constant = |val: &Val| !self.names[*val].starts_with('%');
@@ -400,6 +426,7 @@ impl Writer<'_> {
                 format!("zext i{lanes} {bits} to i32")
             }
             Expr::Native(instruction, val) => self.native(*instruction, *val),
+            Expr::Dot(operands) => self.dot(*operands),
             Expr::Offset { pointer, index, scale } => {
                 format!(
                     "getelementptr [{scale} x i8], {}, {}",

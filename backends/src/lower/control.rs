@@ -20,6 +20,7 @@ impl Lowering<'_> {
                 Step::Scalar { inst, .. } => self.scalar(*inst),
                 Step::Stage(stage) if self.is_blank(stage) => {}
                 Step::Stage(stage) => self.nest(stage, &self.nests[stage.number]),
+                Step::Product { inst, .. } => self.product(*inst),
                 Step::For { inst, body, swaps, prefetches } => {
                     self.for_loop(*inst, body, swaps, prefetches)
                 }

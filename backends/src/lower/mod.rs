@@ -18,6 +18,7 @@ mod nest;
 mod pipeline;
 mod places;
 mod position;
+mod product;
 mod programs;
 mod reduce;
 mod reshape;

@@ -2,7 +2,7 @@
 
 use super::Lowering;
 use super::bundle::{Bundle, apply_once};
-use super::position::Position;
+use super::position::{Position, Trip};
 use super::tiles::Elements;
 use crate::packet::Val;
 use tilex_abi::Strides;
@@ -33,6 +33,20 @@ impl Lowering<'_> {
         } else if self.b.is(merged.lane_step, 0) {
             let position = self.by_program(merged, 0);
             self.divided(reshape, position)
+        } else if self.stays_in_row(reshape, merged) {
+            let trip = Trip { count: elements.trip.count, ..Trip::SINGLE };
+            let chunk = |number| {
+                let (mut at, position) =
+                    (self.in_chunk(index, number), self.by_program(merged, number));
+                let mut positions = self.divided(reshape, position);
+                let inner = positions.last_mut().expect("an axis");
+                *inner = Position::chunk(&mut self.b, inner.base);
+                at.splice(made.clone(), positions);
+                let mut own = Elements::new(trip, &at);
+                own.is_scattered = elements.is_scattered;
+                self.elements(reshape.tile, &at, &mut own)[0]
+            };
+            return (0..elements.trip.chunks).map(chunk).collect();
         } else {
             let trip = elements.trip;
             return self.scattered(reshape.tile, index, trip, |this, at, number| {
@@ -47,11 +61,29 @@ impl Lowering<'_> {
         )
     }
 
+    /// Whether all lanes of a chunk from `merged` on lie in one row of the innermost merged axis.
+    fn stays_in_row(&self, merge: &Reshape, merged: Position) -> bool {
+        let inner = &self.kernel.ty(merge.tile).shape[merge.axes.end - 1];
+        self.is_consecutive(merged)
+            && merged.is_aligned
+            && inner.divide_exactly(&(self.packet.local_lanes as i64).into()).is_some()
+    }
+
     /// The positions along the merged axes that `position` stands for.
     fn divided(&mut self, merge: &Reshape, mut position: Val) -> Vec<Position> {
         let mut positions = Vec::new();
         for length in self.kernel.ty(merge.tile).shape[merge.axes.clone()][1..].iter().rev() {
             let length = self.frame.sym(&mut self.b, length);
+            let power =
+                self.b.as_int(length).filter(|&length| length > 1 && length.count_ones() == 1);
+            if let Some(power) = power
+                && self.b.lanes(position) == 1
+                && let Some((multiple, rest)) = self.b.split_multiple(position, power)
+            {
+                positions.push(self.b.int(rest));
+                position = self.b.shr(multiple, i64::from(power.ilog2()));
+                continue;
+            }
             let outer = apply_once(&mut self.b, Elementwise::FloorDiv, &[position, length]);
             let before = self.b.mul(outer, length);
             positions.push(self.b.sub(position, before));

@@ -128,6 +128,23 @@ impl Builder {
         self.as_int(val) == Some(constant)
     }
 
+    /// For a power of two: `val` as a multiple of it and a constant below it, if that shows in its definition.
+    pub fn split_multiple(&mut self, val: Val, power: i64) -> Option<(Val, i64)> {
+        if let Some(constant) = self.as_int(val) {
+            return Some((self.int(constant & -power), constant & (power - 1)));
+        }
+        let Some(Expr::Prim(prim, args)) = self.definitions[val].clone() else { return None };
+        match prim {
+            Prim::Mul | Prim::And if self.as_int(args[1])? % power == 0 => Some((val, 0)),
+            Prim::Add => {
+                let ((a, low), (b, more)) =
+                    (self.split_multiple(args[0], power)?, self.split_multiple(args[1], power)?);
+                (low + more < power).then(|| (self.add(a, b), low + more))
+            }
+            _ => None,
+        }
+    }
+
     /// How many branches and loops are open.
     pub fn depth(&self) -> usize {
         self.scopes.len() - 1

@@ -102,6 +102,10 @@ pub enum Expr {
     /// A mask as an `i32` with lane 0 in the lowest bit.
     MaskBits(Val),
     Native(Native, Val),
+    /// The `i32`s of the first, plus the products of the narrow integers of the other two. Which lane takes which
+    /// product is left open. With `f32` sums, it is x86's `vdpbf16ps` on words of two `bf16`s.
+    /// It appears only where the machine's description allows it.
+    Dot([Val; 3]),
     /// `pointer + index * scale` in bytes, for an `i64` index. It need not point at anything.
     Offset {
         pointer: Val,
@@ -239,6 +243,7 @@ impl Expr {
         match self {
             Self::Const(_) | Self::Stack(_) | Self::Get(_) => SmallVec::new(),
             Self::Prim(_, args) => args.iter_mut().collect(),
+            Self::Dot(args) => args.iter_mut().collect(),
             Self::Vector(args) | Self::Call(_, args) => args.iter_mut().collect(),
             Self::Splat(a)
             | Self::Lane(a, _)

@@ -113,6 +113,7 @@ impl Printer<'_> {
             Expr::Vector(scalars) => format!("[{}]", list(scalars)),
             Expr::Lane(vector, lane) => format!("{vector}[{lane}]"),
             Expr::Shuffle(a, b, picks) => format!("shuffle {a}, {b}, [{}]", list(picks)),
+            Expr::Dot([sums, left, right]) => format!("dot {sums}, {left}, {right}"),
             Expr::Native(instruction, val) => format!("{instruction:?} {val}"),
             Expr::MaskBits(mask) => format!("mask_bits {mask}"),
             Expr::Offset { pointer, index, scale } => format!("{pointer} + {index} * {scale}"),

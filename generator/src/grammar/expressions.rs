@@ -99,6 +99,9 @@ impl Writer<'_> {
     fn of_any_dtype(&mut self, sort: Sort, shape: &[Length], depth: usize) -> String {
         self.count_work(shape);
         let Some(depth) = depth.checked_sub(1) else { return self.leaf(sort, shape) };
+        if sort != Bool && self.random.percent(self.multiplying) {
+            return self.product(sort, shape, depth);
+        }
         let reducing = if shape.is_empty() { 30 } else { 14 };
         if shape.len() < 3 && self.random.percent(reducing) {
             return self.reduction(sort, shape, depth);

@@ -9,6 +9,7 @@ mod expressions;
 mod indexing;
 mod lengths;
 mod ordering;
+mod products;
 mod reshaping;
 mod statements;
 
@@ -86,9 +87,10 @@ struct Writer<'a> {
     daring: usize,
     /// The percentage of tile expressions that are index operations.
     indexing: usize,
-    /// Likewise for shape operations, and for scans and sorts.
+    /// Likewise for shape operations, for scans and sorts, and for products.
     reshaping: usize,
     ordering: usize,
+    multiplying: usize,
     parameters: Vec<Parameter>,
     helpers: BTreeSet<&'static str>,
     holders: Vec<Holder>,
@@ -127,6 +129,7 @@ pub fn kernel(random: &Random) -> Generated {
         indexing: random.pick(&[0, 0, 10, 25]),
         reshaping: random.pick(&[0, 0, 10, 30]),
         ordering: random.pick(&[0, 0, 0, 15]),
+        multiplying: random.pick(&[0, 0, 15, 40]),
         parameters: Vec::new(),
         helpers: BTreeSet::new(),
         holders: Vec::new(),

@@ -32,6 +32,7 @@ fn every_function_and_dtype_is_drawn() {
     for name in functions.chain(tilex_abi::DType::ALL.iter().map(|dtype| dtype.name())) {
         assert!(sources.contains(&format!("{name}(")), "{name}");
     }
+    assert!(sources.contains(" @ "));
 }
 
 #[test]

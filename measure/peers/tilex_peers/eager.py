@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from . import order, own
+from . import order, own, products
 from .case import Case, Refusal
 
 # A call that has no `out=` returns its result, which is copied to the output after the clock stops.
@@ -68,6 +68,8 @@ def aten(case: Case, arrays: list[Any]) -> Calls:
         return {"eager": call}
     if case.operation in order.OPERATIONS:
         return order.aten(case, *tensors)
+    if case.operation in products.IN_ATEN:
+        return products.aten(case, tensors)
     if case.operation == "sample":
         return order.sample(case, *inputs)
     dim, (x, *others, y) = natural(tensors)
@@ -102,9 +104,13 @@ def aten(case: Case, arrays: list[Any]) -> Calls:
 def numpy(case: Case, arrays: list[Any]) -> Calls:
     import numpy as np
 
+    if case.operation == "linear_f32":
+        return products.numpy(arrays)
     for tensor in case.tensors:
         if tensor.dtype in ("bf16", "f8e4m3", "f8e5m2"):
             raise Refusal(f"NumPy has no {tensor.dtype}; use the peer `aten`")
+    if case.operation == "linear":
+        return products.numpy(arrays)
     if case.operation in order.OPERATIONS:
         return order.numpy(case, *arrays)
     dim, (x, *others, y) = natural(arrays)

@@ -1,13 +1,14 @@
 # mypy: disable-error-code="import-not-found"
 """ONNX Runtime on one thread, with its inputs and output bound to the case's tensors."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
+from . import products
 from .case import Case
 from .eager import Calls
 
@@ -45,25 +46,39 @@ def nodes(case: Case) -> dict[str, list[Any]]:
     return case.recipe("onnxruntime", table)
 
 
-def sessions(case: Case, arrays: list[Any]) -> Calls:
-    case.require_f32("onnxruntime")
+def bound(steps: list[Any], arrays: dict[str, Any], constants: dict[str, Any]) -> Callable[[], Any]:
+    """The last of the `arrays` is the output."""
     *inputs, output = [
-        helper.make_tensor_value_info(each.name, TensorProto.FLOAT, each.shape)
-        for each in case.tensors
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, array.shape)
+        for name, array in arrays.items()
     ]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     opsets = [helper.make_opsetid(*each) for each in OPSETS.items()]
-    calls: Calls = {}
-    for name, steps in nodes(case).items():
-        graph = helper.make_graph(steps, case.operation, inputs, [output])
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
-        binding = session.io_binding()
-        for tensor, array in zip(case.tensors, arrays, strict=True):
-            bind = binding.bind_input if tensor.role == "in" else binding.bind_output
-            bind(tensor.name, "cpu", 0, np.float32, tensor.shape, array.ctypes.data)
-        calls[name] = partial(session.run_with_iobinding, binding)
-    return calls
+    weights = [numpy_helper.from_array(array, name) for name, array in constants.items()]
+    graph = helper.make_graph(steps, "peer", inputs, [output], weights)
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+    binding = session.io_binding()
+    for name, array in arrays.items():
+        bind = binding.bind_output if name == output.name else binding.bind_input
+        bind(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+
+    def run() -> Any:
+        session.run_with_iobinding(binding)
+        return arrays[output.name]
+
+    return run
+
+
+def sessions(case: Case, arrays: list[Any]) -> Calls:
+    if case.operation != "linear_q4_0" and not case.operation.endswith("_f32"):
+        case.require_f32("onnxruntime")
+    if case.operation in (*products.LINEAR, "linear_q4_0"):
+        node, constants = products.graph(case, arrays[1])
+        ends = {"x": products.widened(arrays[0]), "y": products.widened(arrays[2])}
+        return {node.op_type: bound([node], ends, constants)}
+    named = {tensor.name: array for tensor, array in zip(case.tensors, arrays, strict=True)}
+    return {name: bound(steps, named, {}) for name, steps in nodes(case).items()}

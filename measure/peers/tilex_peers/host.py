@@ -95,6 +95,12 @@ class Host:
         result = self.calls[number]()
         if isinstance(result, int) and result != 0:
             raise Refusal(f"the entry returned the status {result}")
+        if self.case.operation.endswith("_f32") and not isinstance(result, int):
+            import torch
+
+            from .spellings import DTYPES
+
+            result = torch.as_tensor(result).to(DTYPES[self.case.output.dtype])
         results = [*result] if isinstance(result, tuple | list) else [result]
         pairs = zip(self.arrays(), self.case.tensors, strict=True)
         outputs = [(array, tensor) for array, tensor in pairs if tensor.role == "out"]

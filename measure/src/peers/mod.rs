@@ -35,6 +35,7 @@ const SCRIPTS: &[(&str, &str)] = embed![
     "inductor.py",
     "order.py",
     "own.py",
+    "products.py",
     "schedules.py",
     "spellings.py",
     "worker.py"
@@ -45,10 +46,12 @@ pub fn scripts(peer: Peer) -> impl Iterator<Item = &'static str> {
     let names: &[&str] = match peer {
         Peer::Inductor => &["own.py", "spellings.py", "inductor.py"],
         Peer::Halide => &["schedules.py"],
-        Peer::Aten => &["eager.py", "everyday.py", "order.py", "own.py", "spellings.py"],
+        Peer::Aten => {
+            &["eager.py", "everyday.py", "order.py", "own.py", "products.py", "spellings.py"]
+        }
         Peer::Compile => &["eager.py", "own.py", "spellings.py"],
-        Peer::Numpy => &["eager.py", "order.py"],
-        Peer::Onnxruntime => &["graphs.py"],
+        Peer::Numpy => &["eager.py", "order.py", "products.py"],
+        Peer::Onnxruntime => &["graphs.py", "products.py"],
         Peer::Traffic => &[],
     };
     SCRIPTS.iter().filter(|(name, _)| names.contains(name)).map(|&(_, text)| text)

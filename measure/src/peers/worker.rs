@@ -38,6 +38,8 @@ impl Worker {
 
         let mut command = Command::new(python);
         command.args(["-I", "-B", "-c", START]).arg(folder.path());
+        // These would hold OpenBLAS to the code for another CPU.
+        command.env_remove("OPENBLAS_CORETYPE").env_remove("OPENBLAS_L2_SIZE");
         command.env("TORCHINDUCTOR_CACHE_DIR", environment.join("cache/inductor"));
         for threads in ["TORCHINDUCTOR_COMPILE_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"] {
             command.env(threads, "1");

@@ -123,6 +123,7 @@ impl Checker<'_> {
                     ran.push(*inst);
                 }
                 Step::Stage(stage) => self.stage(stage, block, &mut ran)?,
+                Step::Product { inst, .. } => self.product(*inst, block)?,
                 Step::For { inst, body, swaps, .. } => {
                     self.for_loop(*inst, body, swaps)?;
                     ran.push(*inst);
@@ -340,6 +341,29 @@ impl Checker<'_> {
         self.stores_done +=
             stage.sinks.iter().filter(|sink| matches!(sink, Sink::Store(_))).count();
         self.scalars.extend(stage.reductions(kernel).map(|(inst, _)| kernel[inst].results[0]));
+        Ok(())
+    }
+
+    fn product(&mut self, inst: Inst, block: Block) -> Checked {
+        let (data, mut reads) = (&self.problem.kernel[inst], Vec::new());
+        for operand in data.op.uses() {
+            self.compute(
+                operand,
+                User::Yield(block),
+                false,
+                &mut FxHashSet::default(),
+                &mut reads,
+            )?;
+        }
+        let buffer = *self
+            .schedule
+            .buffers
+            .get(&data.results[0])
+            .ok_or_else(|| format!("{inst} has no buffer"))?;
+        require(reads.iter().all(|read| read.memory != Memory::Temp(buffer)), || {
+            format!("{inst} overwrites its operand")
+        })?;
+        self.holds.insert(buffer, data.results[0]);
         Ok(())
     }
 

@@ -1,10 +1,10 @@
 //! Checks that loops visit each point of a stage once, in an order that its sinks allow.
 
 use super::{Checked, require};
-use crate::nest::{Loop, LoopKind, Nest, ProgramLoop};
+use crate::nest::{Lanes, Loop, LoopKind, Nest, ProgramLoop};
 use crate::schedule::{Sink, Stage, Step};
 use crate::{Phase, Problem, Variant};
-use tilex_xir::ir::{Op, Order, ReduceKind};
+use tilex_xir::ir::{Op, Order, Product, ReduceKind};
 
 pub(super) fn check_programs(problem: &Problem, phase: &Phase, variant: &Variant) -> Checked {
     let (kernel, ProgramLoop { tile, may_overlap, nests, remainder, .. }) =
@@ -29,6 +29,16 @@ pub(super) fn check_programs(problem: &Problem, phase: &Phase, variant: &Variant
     require(!is_cut || variant.schedule.steps.iter().rev().enumerate().all(can_be_cut), || {
         "programs that are more than one element-wise loop are cut into parts".into()
     })?;
+    for (inst, _) in variant.schedule.products() {
+        // A tile at the end of a row runs on into its padding, and each packet holds whole stripes.
+        let (packet, tiling) = (variant.choice.packet(), variant.products[&inst].tiling);
+        let stays_in_row =
+            tiling.lanes == Lanes::Columns || packet.width.is_multiple_of(tiling.columns);
+        let has_stripes = packet.programs() == 1 && packet.width.is_multiple_of(Product::STRIPES);
+        require(stays_in_row && has_stripes, || {
+            format!("the tiles of {inst} do not fit its packet")
+        })?;
+    }
     let stages = variant.schedule.stages();
     for nests in [nests].into_iter().chain(remainder) {
         stages.iter().try_for_each(|stage| check(problem, variant, stage, &nests[stage.number]))?;

@@ -49,7 +49,7 @@ pub(super) fn check(
                     footprint.reads.iter().find(is_temp).is_none()
                 }
                 Step::Stage(stage) => stage.accesses().find(is_temp).is_none(),
-                Step::For { .. } | Step::If { .. } => false,
+                Step::Product { .. } | Step::For { .. } | Step::If { .. } => false,
             };
             require(keeps_to_tensors, || "a step outside the loop may use a temporary".into())?;
         }

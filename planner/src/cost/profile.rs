@@ -14,6 +14,9 @@ use tilex_xir::sym::{Atom, Sym};
 /// Stands in for a count that only the data decides.
 const UNKNOWN_COUNT: i64 = 16;
 
+/// An operand of a product comes from afar, which takes as long as so many operations on it.
+const FETCH_OPERATIONS: u32 = 4;
+
 /// How far apart two neighbours lie in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum StrideClass {
@@ -86,6 +89,8 @@ pub(super) struct LoopSummary {
     pub is_chained: bool,
     /// Whether the data gives each program its own number of `repeats`.
     pub is_ragged: bool,
+    /// For part of a product, where a repeat is one element: its operations and its bytes.
+    pub product: Option<(f64, f64)>,
 }
 
 pub(super) struct Profile<'a> {
@@ -137,6 +142,7 @@ impl<'a> Profile<'a> {
                     scalars.traffic.extend(self.traffic(&[], &stage.writes, None))
                 }
                 Step::Stage(stage) => self.add_stage(stage, repeats),
+                Step::Product { inst, operands } => self.add_product(*inst, operands, repeats),
                 Step::For { inst, body, .. } => {
                     let Op::For { count, carried, .. } = &kernel[*inst].op else {
                         unreachable!("a loop step")
@@ -207,6 +213,26 @@ impl<'a> Profile<'a> {
             ..LoopSummary::default()
         };
         self.summaries.push(summary);
+    }
+
+    fn add_product(&mut self, inst: Inst, footprints: &[Footprint; 2], repeats: &Sym) {
+        let kernel = self.problem.kernel;
+        let types =
+            Vec::from_iter(kernel[inst].op.uses().into_iter().map(|operand| kernel.ty(operand)));
+        let [rows, columns, depth] = [(0, 0), (1, 0), (0, 1)]
+            .map(|(operand, axis)| self.at_launch(&types[operand].shape[axis]));
+        let fetching =
+            |footprint: &Footprint| f64::from(FETCH_OPERATIONS + footprint.operations(kernel));
+        let work = [
+            (&rows * &columns, 1.0),
+            (rows, fetching(&footprints[0])),
+            (columns, fetching(&footprints[1])),
+        ];
+        self.summaries.extend(work.map(|(count, operations)| LoopSummary {
+            repeats: count * &depth * repeats,
+            product: Some((operations, types[0].dtype.size() as f64)),
+            ..LoopSummary::default()
+        }));
     }
 
     fn operations(&self, footprint: &Footprint) -> Operations {

@@ -190,6 +190,13 @@ impl Model<'_> {
 
     pub fn rate(&self, summary: &LoopSummary, nest: &Nest) -> Rate {
         let (costs, programs) = (&self.machine.costs, self.packet.programs() as f64);
+        if let Some((operations, bytes)) = summary.product {
+            // A packet of several registers leaves room for only a small tile.
+            let width = self.packet.width as f64;
+            let slots = self.slots(width, bytes) * self.registers(width, bytes).sqrt();
+            let chunk = [operations * costs.multiplication * slots / width; 4];
+            return Rate { lanes: 1.0, chunk, unrolled_chunk: chunk, ..Rate::default() };
+        }
         let vector = nest.vector().map(|(_, vector)| vector);
         let sizes = 1 + vector.map_or(0, |vector| vector.unroll.ilog2() as usize);
         let constant = summary.length.as_ref().and_then(|length| length.as_constant());

@@ -12,9 +12,11 @@
 //! ```
 
 mod choose;
+mod product;
 mod programs;
 
 pub use choose::{Factors, Skeleton, greatest, partial_count};
+pub use product::{Lanes, ProductNest, Shape, Tiling};
 pub use programs::{Nests, ProgramLoop};
 
 use std::ops::Range;

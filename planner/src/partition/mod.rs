@@ -8,6 +8,7 @@ mod locality;
 mod order;
 mod phases;
 mod prefetch_rows;
+mod products;
 mod shapes;
 mod split_ranges;
 mod split_reductions;
@@ -69,6 +70,7 @@ pub fn partition(source: &Kernel, conditions: &Conditions) -> Partition {
     let guide = phases::Guide {
         strides: if applies(Transform::Interchange, is_permuted) { strides } else { &[] },
         threads: applies(Transform::Bands, reduces_columns).then_some(threads),
+        product_threads: threads,
     };
     let mut kernel = phases::cut(split.as_ref().unwrap_or(source), &[], guide);
     for &transform in allowed {
@@ -95,7 +97,14 @@ fn rewrite_phases<'k, P>(
     plan: impl Fn(Inst) -> Option<P>,
     rewrite: impl Fn(&mut Copier<'k>, &[Sym], Block, P) -> Vec<Sym>,
 ) -> Option<Kernel> {
-    let plans: Vec<_> = kernel[kernel.body].insts.iter().map(|&inst| (inst, plan(inst))).collect();
+    // A product's programs were cut for it.
+    let is_plain =
+        |inst: Inst| !kernel[inst].op.blocks().into_iter().any(|body| has_product(kernel, body));
+    let plans: Vec<_> = kernel[kernel.body]
+        .insts
+        .iter()
+        .map(|&inst| (inst, is_plain(inst).then(|| plan(inst)).flatten()))
+        .collect();
     plans.iter().find(|(_, plan)| plan.is_some())?;
     let mut copier = Copier::new(kernel);
     for (inst, plan) in plans {
@@ -109,6 +118,10 @@ fn rewrite_phases<'k, P>(
         }
     }
     Some(copier.builder.finish())
+}
+
+pub(crate) fn has_product(kernel: &Kernel, block: Block) -> bool {
+    kernel.contains(block, |op| matches!(op, Op::Product(_)))
 }
 
 fn can_fail(kernel: &Kernel, block: Block) -> bool {

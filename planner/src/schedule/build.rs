@@ -68,7 +68,7 @@ pub fn build(
 fn number_stages(steps: &mut [Step], numbers: &mut std::ops::RangeFrom<usize>) {
     for step in steps {
         match step {
-            Step::Scalar { .. } => {}
+            Step::Scalar { .. } | Step::Product { .. } => {}
             Step::Stage(stage) => stage.number = numbers.next().expect("they do not end"),
             Step::For { body, .. } => number_stages(body, numbers),
             Step::If { then, otherwise, .. } => {
@@ -110,6 +110,18 @@ impl Builder<'_> {
             (Op::For { carried, body, .. }, _) => self.for_loop(inst, carried, *body, steps),
             (Op::If { then, otherwise, .. }, _) => self.branch(inst, *then, *otherwise, steps),
             (Op::Store { .. }, _) => self.join(Sink::Store(inst), user, steps),
+            (Op::Product(product), Some(result)) => {
+                self.open.close(steps);
+                let mut footprint = |operand| {
+                    let (footprint, _) = self.trace(&[operand], None, &Seen::default())?;
+                    self.note_stale_loads(&footprint, user);
+                    Ok(footprint)
+                };
+                let operands = [footprint(product.left)?, footprint(product.right)?];
+                self.allocate(result);
+                steps.push(Step::Product { inst, operands });
+                Ok(())
+            }
             (Op::Reduce(_), Some(result)) => {
                 if !kernel.ty(result).is_scalar() {
                     self.allocate(result);

@@ -76,7 +76,7 @@ impl Schedule {
                 Step::If { then, otherwise, .. } => {
                     pending.extend(then.iter().chain(otherwise).rev())
                 }
-                Step::Scalar { .. } | Step::Stage(_) => {}
+                Step::Scalar { .. } | Step::Stage(_) | Step::Product { .. } => {}
             }
             Some(step)
         })
@@ -85,6 +85,12 @@ impl Schedule {
     /// In the order of their numbers.
     pub fn stages(&self) -> Vec<&Stage> {
         self.walk().filter_map(Step::as_stage).collect()
+    }
+
+    pub fn products(&self) -> impl Iterator<Item = (Inst, &[Footprint; 2])> {
+        self.walk().filter_map(|step| {
+            if let Step::Product { inst, operands } = step { Some((*inst, operands)) } else { None }
+        })
     }
 
     /// The temporaries that swap their storage.
@@ -109,6 +115,11 @@ pub enum Step {
         footprint: Footprint,
     },
     Stage(Stage),
+    /// A product of two axes, into its buffer. Each footprint is that of an operand.
+    Product {
+        inst: Inst,
+        operands: [Footprint; 2],
+    },
     /// After each trip, for all pairs `(to, from)` in `swaps` at once, `to` takes over the storage
     /// of `from`.
     For {

@@ -123,7 +123,7 @@ fn is_scalar_on_tensors(step: &Step) -> bool {
     match step {
         Step::Scalar { footprint, .. } => footprint.reads.iter().all(is_tensor),
         Step::Stage(stage) => stage.accesses().all(is_tensor),
-        Step::For { .. } | Step::If { .. } => false,
+        Step::Product { .. } | Step::For { .. } | Step::If { .. } => false,
     }
 }
 

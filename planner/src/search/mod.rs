@@ -5,7 +5,7 @@ mod samples;
 use crate::caches::Thresholds;
 use crate::cost::{CostKey, Rates, Workload};
 use crate::materialise::{Materialised, materialisations};
-use crate::nest::{Factors, ProgramLoop};
+use crate::nest::{Factors, ProgramLoop, Shape};
 use crate::schedule::Temp;
 use crate::{
     Choice, Forced, Layout, Machine, Packet, Phase, PhasePlan, Plan, PlanError, Policy, Problem,
@@ -97,6 +97,16 @@ fn search_phase(
         notes.push(format!("the forced distribution does not apply: {reason}"));
         (forced.distribution, forced.local_lanes) = (None, None);
     }
+    let too_narrow = |packet| legality::why_too_narrow(problem, phase, packet);
+    if let Some(reasons) = Packet::all()
+        .filter(|&packet| forced.admits(packet) && packet.programs() == 1)
+        .map(too_narrow)
+        .collect::<Option<Vec<_>>>()
+        && let Some(reason) = reasons.first()
+    {
+        notes.push(format!("the forced width does not apply: {reason}"));
+        (forced.width, forced.local_lanes) = (None, None);
+    }
     if effort == Effort::Quick {
         forced.pipeline.get_or_insert(false);
     }
@@ -115,6 +125,7 @@ fn search_phase(
         };
         for packet in Packet::all().filter(|&packet| forced.admits(packet)) {
             let refusal = (one_program.clone().filter(|_| packet.programs() > 1))
+                .or_else(|| too_narrow(packet))
                 .or_else(|| legality::why_too_large(problem, &option.schedule, packet));
             let unrolls = unrolls(problem.machine, &workloads[index], packet, &forced);
             let collapse = collapses && packet.programs() == 1;
@@ -255,6 +266,18 @@ fn search_phase(
             snapshots: option.snapshots.iter().map(|&value| problem.key(value)).collect(),
             layouts: temps
                 .map(|(temp, data)| (problem.key(data.origin), entry.layouts[temp]))
+                .collect(),
+            products: option
+                .schedule
+                .products()
+                .map(|(inst, operands)| {
+                    let tiling = Shape::of(problem, &option.schedule, inst, operands).choose(
+                        problem.machine,
+                        packet,
+                        &forced.product,
+                    );
+                    (problem.key(problem.kernel[inst].results[0]), tiling)
+                })
                 .collect(),
         });
         comparisons.push(Comparison {

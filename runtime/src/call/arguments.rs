@@ -14,6 +14,8 @@ pub enum Argument<'a> {
     Tensor(View<'a>),
     /// No kernel takes one, but an operation of the library may choose its kernel by it.
     Word(&'a str),
+    /// Likewise, for a parameter that is compiled in.
+    Pair([i64; 2]),
 }
 
 impl<'a> From<View<'a>> for Argument<'a> {

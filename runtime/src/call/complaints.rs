@@ -29,6 +29,7 @@ pub fn wrong_kind(signature: &Signature, parameter: usize, given: &Argument) -> 
     let given = match given {
         Argument::Tensor(_) => "tensor",
         Argument::Word(_) => "word",
+        Argument::Pair(_) => "pair",
         _ => "number",
     };
     Error::Type(format!("`{name}: {declared}` takes a {wanted}, but got a {given}"))

@@ -60,7 +60,7 @@ impl Outline {
         match argument {
             Argument::Tensor(view) => Self::Tensor { layout: *view.layout(), is_written },
             Argument::Number(number) => Self::Number(*number),
-            Argument::Missing | Argument::Word(_) => Self::Missing,
+            Argument::Missing | Argument::Word(_) | Argument::Pair(_) => Self::Missing,
         }
     }
 

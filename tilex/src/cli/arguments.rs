@@ -84,7 +84,9 @@ impl Invocation {
             Some(given) => match parameter.kind() {
                 ParameterKind::Scalar => number(given),
                 ParameterKind::ScalarOrIn => number(given).or_else(|_| tensor(given)),
-                ParameterKind::Word => Ok(Value::Word(given.value.to_string_lossy().into())),
+                ParameterKind::Word | ParameterKind::Pair => {
+                    Ok(Value::Word(given.value.to_string_lossy().into()))
+                }
                 _ => tensor(given),
             },
         };
@@ -199,6 +201,7 @@ fn check_presence(kernel: &Kernel, given: &[Option<&Assignment>]) -> Outcome {
             (ParameterKind::Scalar | ParameterKind::ScalarOrIn, None) => {
                 missing.push(format!("{name}=NUMBER"));
             }
+            (ParameterKind::Pair, None) => missing.push(format!("{name}=A,B")),
             (ParameterKind::Word, None) => missing.push(format!("{name}=WORD")),
             _ => {}
         }

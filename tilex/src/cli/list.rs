@@ -27,7 +27,7 @@ fn to_json(kernel: &Kernel) -> Value {
                 ParameterKind::InOut => "inout",
                 ParameterKind::Scalar => "scalar",
                 ParameterKind::ScalarOrIn => "scalar or in",
-                ParameterKind::Word => "word",
+                ParameterKind::Word => "word", ParameterKind::Pair => "pair",
             },
             "type": parameter.annotation(),
             "default": parameter.default(),

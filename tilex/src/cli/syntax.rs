@@ -92,6 +92,11 @@ Force some factors of the plan, or follow a whole plan from a file
   prefetch=on|off               ask for memory ahead of time, at any size or at none
   transforms=on|off             change the loops of the phases first
   stores=streaming|cached       write outputs past the caches, at any size or at none
+  product_lanes=depth|columns   what a product's lanes run along
+  tile=RxC                      its register tile, as in 3x4
+  block_rows=N                  the rows in one of its cache blocks
+  pack=none|left|right|both     the operands that it copies, a block at a time
+  dot=on|off                    whether narrow operands go to a dot instruction
 
 A key applies wherever it is legal, and a note says where it did not. A plan file, which
 `tilex plan --json` writes, is strict: an illegal choice is an error.")]

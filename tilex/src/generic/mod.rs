@@ -6,7 +6,7 @@ mod groups;
 use crate::cache::Cache;
 use crate::call::Relabel;
 use crate::options::settable;
-use crate::values::Constant;
+use crate::values::{Constant, pair};
 use crate::{Argument, Call, DType, Error, ErrorKind, Kernel, Options, Result, Source};
 use tilex_abi::{self as abi, DTypeSpec, Number, ParameterKind, Role, limits};
 use tilex_runtime::Argument as Given;
@@ -33,8 +33,11 @@ pub struct Generic {
 #[derive(Clone, Copy, PartialEq)]
 enum Key<W> {
     None,
+    /// An optional parameter that was left out.
+    Absent,
     Number(Number),
     Word(W),
+    Pair([i64; 2]),
     /// `units` has a bit for each of the `axes` of its `...` whose length is 1.
     Tensor {
         dtype: Option<abi::DType>,
@@ -47,6 +50,8 @@ impl<W: AsRef<str>> Key<W> {
     fn with<'s, V>(&'s self, word: impl Fn(&'s str) -> V) -> Key<V> {
         match *self {
             Self::None => Key::None,
+            Self::Absent => Key::Absent,
+            Self::Pair(pair) => Key::Pair(pair),
             Self::Number(number) => Key::Number(number),
             Self::Word(ref text) => Key::Word(word(text.as_ref())),
             Self::Tensor { dtype, axes, units } => Key::Tensor { dtype, axes, units },
@@ -77,14 +82,21 @@ impl Generic {
         let (signature, mut options) = (&template.signature, options.clone());
         let mut bound = Vec::new();
         for (parameter, form) in signature.parameters.iter().zip(&template.forms) {
-            let name = match form {
-                Form::AnyRank(_) => format!("{}.ndim", parameter.name),
-                _ => parameter.name.clone(),
-            };
-            let setting = matches!(form, Form::AnyRank(_) | Form::Literal | Form::Word(_))
-                .then(|| options.unset(&name));
+            let is_tensor = matches!(parameter.kind, ParameterKind::Tensor { .. });
+            let name =
+                if is_tensor { format!("{}.ndim", parameter.name) } else { parameter.name.clone() };
+            let is_optional = is_tensor && template.optional.contains(&bound.len());
+            let setting = (is_optional
+                || matches!(
+                    form,
+                    Form::AnyRank(_) | Form::Literal | Form::Word(_) | Form::Pair(_)
+                ))
+            .then(|| options.unset(&name));
             bound.push(match (setting.flatten(), form, &parameter.kind) {
                 (None, ..) => None,
+                (Some(setting), Form::Pair(_), _) => Some(Literal::Pair(
+                    pair(&setting.to_string()).ok_or_else(|| not_a_pair(&name))?,
+                )),
                 (Some(setting), Form::Word(_), _) => Some(Literal::Word(setting.to_string())),
                 (Some(crate::Setting(Constant::Number(number))), Form::Literal, _) => {
                     Some(Literal::Number(literal(parameter, number)?))
@@ -161,9 +173,9 @@ impl Generic {
 
     /// The value that [`Options::set`] gave a compile-time parameter.
     pub fn bound(&self, parameter: usize) -> Option<&Literal> {
-        self.bound[parameter]
-            .as_ref()
-            .filter(|_| !matches!(self.template.forms[parameter], Form::AnyRank(_)))
+        self.bound[parameter].as_ref().filter(|_| {
+            matches!(self.template.forms[parameter], Form::Literal | Form::Word(_) | Form::Pair(_))
+        })
     }
 
     /// The instance to explain or export. A tensor with no `ndim` set has that of the first that has.
@@ -181,13 +193,20 @@ impl Generic {
     fn assumed_key(&self, position: usize) -> Result<Key<&str>> {
         let parameters = &self.template.signature.parameters;
         let axes = |position: usize| match (&self.bound[position], &parameters[position].kind) {
-            (Some(Literal::Number(Number::Int(rank))), ParameterKind::Tensor { shape, .. }) => {
+            (Some(Literal::Number(Number::Int(rank))), ParameterKind::Tensor { shape, .. })
+                if self.template.forms[position] != Form::Plain =>
+            {
                 Some(*rank as usize - shape.len())
             }
             _ => None,
         };
         let usual = (0..parameters.len()).find_map(axes).unwrap_or(ASSUMED_AXES);
         match (&self.template.forms[position], &parameters[position].kind) {
+            (_, ParameterKind::Tensor { .. })
+                if self.template.optional.contains(&position) && self.bound[position].is_none() =>
+            {
+                Ok(Key::Absent)
+            }
             (Form::AnyRank(_), ParameterKind::Tensor { role: Role::In | Role::InOut, .. }) => {
                 Ok(Key::Tensor { dtype: None, axes: axes(position).unwrap_or(usual), units: 0 })
             }
@@ -244,8 +263,16 @@ impl Generic {
         let of_literal = |literal: &'a Literal| match literal {
             Literal::Number(number) => literal_key(parameter, *number),
             Literal::Word(word) => Ok(Key::Word(word.as_str())),
+            Literal::None => Ok(Key::Absent),
+            Literal::Pair(pair) => Ok(Key::Pair(*pair)),
+        };
+        let is_set = || {
+            bound.is_some() && matches!(form, Form::Literal) || self.options.setting(name).is_some()
         };
         let key = match (form, &parameter.kind, given) {
+            (.., Given::Missing) if self.template.optional.contains(&position) && !is_set() => {
+                return Ok(Key::Absent);
+            }
             (_, ParameterKind::Tensor { role: Role::Out, .. }, Given::Tensor(view)) => {
                 let is_input = |other: &&abi::Parameter| {
                     matches!(other.kind, ParameterKind::Tensor { role: Role::In | Role::InOut, .. })
@@ -289,6 +316,10 @@ impl Generic {
             }
             (Form::Literal, _, Given::Number(number)) => literal_key(parameter, *number)?,
             (Form::Word(_), _, Given::Word(word)) => Key::Word(*word),
+            (Form::Pair(_), _, &Given::Number(Number::Int(both))) => Key::Pair([both; 2]),
+            (Form::Pair(_), _, &Given::Pair(pair)) => Key::Pair(pair),
+            (Form::Pair(_), _, Given::Word(text)) if let Some(pair) = pair(text) => Key::Pair(pair),
+            (Form::Pair(_), ..) => return Err(not_a_pair(name)),
             (Form::Literal, ..) => {
                 return refuse(ErrorKind::Type, format!("`{name}` takes a number"));
             }
@@ -339,6 +370,8 @@ impl Generic {
                 dtypes[variable] = dtypes[variable].or(*dtype);
             }
             choices.push(match (key, &parameter.kind) {
+                (Key::Pair(pair), _) => Choice::Literal(Literal::Pair(*pair)),
+                (Key::Absent, _) => Choice::Literal(Literal::None),
                 (Key::Number(number), _) => Choice::Literal(Literal::Number(*number)),
                 (Key::Word(word), _) => Choice::Literal(Literal::Word(word.clone())),
                 (
@@ -353,6 +386,17 @@ impl Generic {
             });
         }
         let (known, mut options) = (dtypes.clone(), self.options.clone());
+        // A dtype variable that went with the absent parameters has no part in the code.
+        for (variable, dtype) in dtypes.iter_mut().enumerate() {
+            let mut users = signature
+                .parameters
+                .iter()
+                .zip(keys)
+                .filter(|(each, _)| each.dtype == DTypeSpec::Variable(variable));
+            if users.all(|(_, key)| *key == Key::Absent) {
+                dtype.get_or_insert(abi::DType::F32);
+            }
+        }
         let declared = self.source.instantiate(self.position, &choices, &mut dtypes)?;
         for ((name, known), inferred) in signature.dtype_variables.iter().zip(known).zip(dtypes) {
             if let (None, Some(dtype)) = (known, inferred) {
@@ -385,4 +429,8 @@ fn literal(parameter: &abi::Parameter, number: Number) -> Result<Number> {
 
 fn literal_key<'a>(parameter: &abi::Parameter, number: Number) -> Result<Key<&'a str>> {
     literal(parameter, number).map(Key::Number)
+}
+
+fn not_a_pair(name: &str) -> Error {
+    Error::new(ErrorKind::Type, format!("`{name}` takes one integer or two"))
 }

@@ -1,9 +1,10 @@
 //! Loop nests in words.
 
 use crate::wording::list;
-use tilex_planner::nest::{Loop, LoopKind, Nest};
-use tilex_planner::schedule::Stage;
+use tilex_planner::nest::{Lanes, Loop, LoopKind, Nest, ProductNest};
+use tilex_planner::schedule::{Stage, Step};
 use tilex_planner::{Problem, Variant};
+use tilex_xir::ir::Inst;
 
 /// A line for each stage that has loops, with the outermost first.
 pub fn describe(problem: &Problem, variant: &Variant) -> Vec<String> {
@@ -20,7 +21,52 @@ pub fn describe(problem: &Problem, variant: &Variant) -> Vec<String> {
         .programs
         .tile
         .map(|tile| format!("each run of programs takes its rows in tiles of {tile}"));
-    tile.into_iter().chain(variant.schedule.stages().into_iter().filter_map(line)).collect()
+    let step = |step: &Step| match step {
+        Step::Stage(stage) => line(stage),
+        Step::Product { inst, .. } => Some(product(problem, *inst, &variant.products[inst])),
+        _ => None,
+    };
+    tile.into_iter().chain(variant.schedule.walk().filter_map(step)).collect()
+}
+
+fn product(problem: &Problem, inst: Inst, nest: &ProductNest) -> String {
+    let (kernel, tiling) = (problem.kernel, nest.tiling);
+    let operands = kernel[inst].op.uses();
+    let [rows, columns, depth] = [(0, 0), (1, 0), (0, 1)]
+        .map(|(side, axis)| kernel.show(&kernel.ty(operands[side]).shape[axis]));
+    let words = |words: &[Option<String>]| list(words.iter().flatten().cloned());
+    let [by_depth, by_columns] =
+        [Lanes::Depth, Lanes::Columns].map(|lanes| (tiling.lanes == lanes).then(|| "lanes".into()));
+    let packs_right = tiling.pack_right_from.map(|least| format!("right packed from {least} rows"));
+    let loops = [
+        format!("{rows} (blocks of {})", tiling.block_rows),
+        format!(
+            "{depth} ({})",
+            words(&[
+                Some(format!("spans of {}", nest.span)),
+                tiling.pack_left.then(|| "left packed".into())
+            ])
+        ),
+        format!(
+            "{columns} ({})",
+            words(&[
+                by_columns,
+                Some(format!("tiles of {}", tiling.columns)),
+                nest.spreads_columns.then(|| "far apart".into()),
+                packs_right
+            ])
+        ),
+        format!("{rows} (tiles of {})", tiling.rows),
+        format!(
+            "{depth} ({})",
+            words(&[
+                by_depth,
+                Some("reduce in registers".into()),
+                (nest.dot.is_some() || nest.pairs_bf16).then(|| "dot instruction".into())
+            ])
+        ),
+    ];
+    format!("line {}: {}; {}", kernel[inst].site.line, loops.join(" > "), nest.reasons.join("; "))
 }
 
 fn manner(nest: &Nest, kind: LoopKind) -> String {

@@ -1,8 +1,8 @@
 //! Every library kernel, exported, gives the interpreter's bits: on ARM64 under QEMU, and here.
 //! Calls take turns at being whole, in place, and shared among a C program's threads.
 
-use crate::support::{BACKENDS, Driver, Subject, System};
-use tilex::{Backend, Source};
+use crate::support::{BACKENDS, Driver, Subject, System, llvm, succeed, text_of};
+use tilex::{Backend, Emit, Source};
 use tilex_abi::DType::{BF16, F8E4M3, F8E5M2, F16, F32, F64, U16, U32, U64};
 
 const PAIRS: [&str; 4] = [
@@ -118,4 +118,39 @@ fn unsigned_integers_and_8_bit_floats() {
         }
         driver.check();
     }
+}
+
+const PRODUCTS: &str = "
+def products(x: T[R, N], w: T[K, N], by_rows: Out[f32[R, K]], by_columns: Out[f32[N, N]], exact: Out[i32[R, K]]):
+    by_rows[...] = x @ w.T
+    by_columns[...] = w.T @ w
+    exact[...] = i8(40 * x) @ i8(40 * w).T + u8(80 * x) @ u8(80 * w).T
+";
+
+#[test]
+fn products_on_arm64_with_and_without_its_dot_instructions() {
+    let mut driver = Driver::new(System::Arm64);
+    for (floats, plan) in [(F32, ""), (BF16, "pack=both,dot=on")] {
+        let subject = Subject::new(Source::text("test.tile", PRODUCTS), floats);
+        let (cases, options) = (subject.cases(), System::Arm64.options(Backend::Llvm).plan(plan));
+        driver.add(&subject, &cases, options.clone());
+        // Exported code keeps to ARMv8.0, so this stands in for code that is compiled on a newer machine.
+        let symbol = driver.add(&subject, &cases, options.clone());
+        driver
+            .folder
+            .write("dot.ll", subject.kernel(options.symbol(&symbol)).emit(Emit::Llvm).unwrap());
+        let object = format!("{symbol}.o");
+        succeed(llvm(&driver.folder, "llc").args([
+            "-O1",
+            "-mattr=+dotprod",
+            "-relocation-model=pic",
+            "-filetype=obj",
+            "dot.ll",
+            "-o",
+            &object,
+        ]));
+        let assembly = text_of(llvm(&driver.folder, "llvm-objdump").args(["-d", &object]));
+        assert!(assembly.contains("sdot") && assembly.contains("udot"), "{assembly}");
+    }
+    driver.check();
 }

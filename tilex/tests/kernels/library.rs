@@ -249,7 +249,7 @@ macro_rules! check_library {
         fn every_library_kernel_is_checked() {
             let checked = [$(stringify!($name)),*];
             for name in tilex::library() {
-                let others = [include_str!("index/properties.rs"), include_str!("order.rs")];
+                let others = [include_str!("index/properties.rs"), include_str!("order.rs"), include_str!("products.rs")];
                 let is_elsewhere = others.iter().any(|file| file.contains(&format!("{name:?}")));
                 assert!(is_elsewhere || checked.contains(&name.as_str()), "{name} has no reference");
             }

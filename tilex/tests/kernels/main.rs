@@ -16,6 +16,7 @@ mod order;
 mod per_row;
 mod pipelines;
 mod plans;
+mod products;
 mod reductions;
 mod snapshots;
 mod strides;

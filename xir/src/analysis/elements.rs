@@ -57,8 +57,15 @@ pub fn is_nonpositive(kernel: &Kernel, uses: &Uses, tile: Value) -> bool {
     let Some(Op::Broadcast { value, axes, shape }) = kernel.definition(args[1]) else {
         return false;
     };
-    let Some(&Op::Reduce(Reduce { kind: ReduceKind::Max, value: reduced, axis, .. })) =
-        kernel.definition(*value)
+    // An `init` can only raise it.
+    let greatest = match kernel.definition(*value) {
+        Some(Op::Map(Elementwise::Maximum, sides)) => sides
+            .iter()
+            .filter_map(|&side| kernel.definition(side))
+            .find(|op| matches!(op, Op::Reduce(_))),
+        other => other,
+    };
+    let Some(&Op::Reduce(Reduce { kind: ReduceKind::Max, value: reduced, axis, .. })) = greatest
     else {
         return false;
     };

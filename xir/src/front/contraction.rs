@@ -144,6 +144,7 @@ fn forms(kernel: &Kernel) -> SecondaryMap<Value, usize> {
             Some(Op::Size(_) | Op::Iota(_)) => Form::Position,
             Some(op @ Op::Map(function, _)) => Form::Map(*function, operands(op)),
             Some(op @ Op::Reduce(reduce)) => Form::Reduce(reduce.kind, operands(op)),
+            Some(op @ Op::Product(_)) => Form::Reduce(ReduceKind::Sum, operands(op)),
             Some(op @ Op::Scan(scan)) => Form::Reduce(scan.kind, operands(op)),
             None if data.ty.dtype.is_integer() => Form::Position,
             _ => continue,

@@ -19,8 +19,8 @@ use cranelift_entity::EntityRef;
 use rustc_hash::FxHashSet;
 use std::cell::RefCell;
 use tilex_abi::{
-    Bindings, DType, DTypeSpec, DimVariable, Number, Parameter, ParameterKind, Role, Signature,
-    Size, SizeOp, limits,
+    Bindings, Compound, DType, DTypeSpec, DimVariable, Number, Parameter, ParameterKind, Role,
+    Signature, Size, SizeOp, limits,
 };
 
 /// What one run of the body is to find out, and what it has found.
@@ -256,20 +256,25 @@ impl Draft {
             }
         }
         let dims = &template.signature.dims;
-        let sizes = draft.declared.literals.iter().filter_map(|(name, literal)| match literal {
-            Literal::Number(Number::Int(size)) => {
-                Some((dims.iter().position(|dim| dim.name == *name)?, name, *size))
+        let sizes = draft.declared.literals.iter().flat_map(|(name, literal)| match *literal {
+            Literal::Number(Number::Int(size)) => vec![(name.clone(), size)],
+            Literal::Pair([first, second]) => {
+                vec![(format!("{name}[0]"), first), (format!("{name}[1]"), second)]
             }
-            _ => None,
+            _ => Vec::new(),
         });
         let mut equalities = Vec::new();
-        for (dim, name, size) in sizes {
-            if !(1..=limits::DIM).contains(&size) {
+        for (name, size) in sizes {
+            let Some(dim) = dims.iter().position(|dim| dim.name == name) else { continue };
+            let least = i64::from(
+                axes(&mut template.signature.parameters.clone()).any(|axis| divides(dim, axis)),
+            );
+            if !(least..=limits::DIM).contains(&size) {
                 return Err(Diagnostic::new(
                     generic.site,
                     format!("`{name}` is {size}, but it is part of a shape"),
                 )
-                .with_help("give it a value from 1 to 2^48"));
+                .with_help(format!("give it a value from {least} to 2^48")));
             }
             equalities.push((dim, size.into()));
         }
@@ -413,5 +418,13 @@ fn axes(parameters: &mut [Parameter]) -> impl Iterator<Item = &mut Size> {
     parameters.iter_mut().flat_map(|parameter| match &mut parameter.kind {
         ParameterKind::Tensor { shape, .. } => &mut shape[..],
         ParameterKind::Scalar { .. } => &mut [],
+    })
+}
+
+/// Whether `dim` has a part in a divisor of `size`.
+fn divides(dim: usize, size: &Size) -> bool {
+    size.compounds.iter().any(|(Compound { op, sides }, _)| {
+        *op == SizeOp::Div && sides[1].dims().contains(&dim)
+            || sides.iter().any(|side| divides(dim, side))
     })
 }

@@ -216,6 +216,10 @@ impl<'m> Elaborator<'m> {
                 match literal {
                     Literal::Number(number) => Operand::Weak(*number).into(),
                     Literal::Word(word) => Item::Text(word),
+                    Literal::Pair(pair) => Item::Tuple(
+                        pair.iter().map(|&each| Operand::Weak(Number::Int(each)).into()).collect(),
+                    ),
+                    Literal::None => Item::None,
                 },
             );
         }

@@ -28,6 +28,7 @@ mod operators;
 mod order;
 mod parallel;
 mod print;
+mod product;
 mod promotion;
 mod ranges;
 mod reductions;
@@ -151,8 +152,11 @@ impl Module {
 
     /// The name after the `def` that `declared` comes from, and its compile-time parameters as `--set` spells them.
     pub fn origin(&self, declared: &Declaration) -> (String, Vec<(String, String)>) {
-        let settings =
-            declared.literals.iter().map(|(name, literal)| (name.clone(), literal.to_string()));
+        let settings = declared
+            .literals
+            .iter()
+            .filter(|(_, literal)| *literal != Literal::None)
+            .map(|(name, literal)| (name.clone(), literal.to_string()));
         (self.functions[declared.function].name.text.clone(), settings.collect())
     }
 

@@ -120,6 +120,7 @@ impl Elaborator<'_> {
             BinaryOp::FloorDiv => self.divide(Elementwise::FloorDiv, a, b, dtype),
             BinaryOp::Mod => self.divide(Elementwise::Mod, a, b, dtype),
             BinaryOp::Pow => self.power(a, b),
+            BinaryOp::MatMul => Ok(self.matmul(a, b)?.into()),
             BinaryOp::And => self.bitwise(Elementwise::And, args, common),
             BinaryOp::Or => self.bitwise(Elementwise::Or, args, common),
             BinaryOp::Xor => self.bitwise(Elementwise::Xor, args, common),

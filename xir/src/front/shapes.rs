@@ -47,9 +47,19 @@ impl Elaborator<'_> {
 
     /// Gives `values` their common shape.
     pub fn broadcast(&mut self, values: &mut [Value]) -> Result<()> {
+        let shape =
+            self.common_shape(values.iter().map(|&value| &self.builder.ty(value).shape[..]));
+        let originals = values.to_vec();
+        for value in values {
+            *value = self.fit(*value, &shape)?.ok_or_else(|| self.mismatch(&originals))?;
+        }
+        Ok(())
+    }
+
+    /// What `shapes` broadcast to, if they do.
+    pub fn common_shape<'s>(&self, shapes: impl IntoIterator<Item = &'s [Sym]>) -> Vec<Sym> {
         let mut shape: Vec<Sym> = Vec::new();
-        for &value in &*values {
-            let mut other = self.builder.ty(value).shape.clone();
+        for mut other in shapes.into_iter().map(<[Sym]>::to_vec) {
             if other.len() > shape.len() {
                 std::mem::swap(&mut shape, &mut other);
             }
@@ -59,11 +69,7 @@ impl Elaborator<'_> {
                 }
             }
         }
-        let originals = values.to_vec();
-        for value in values {
-            *value = self.fit(*value, &shape)?.ok_or_else(|| self.mismatch(&originals))?;
-        }
-        Ok(())
+        shape
     }
 
     /// Of two lengths that meet, the result has the one that comes first in this order.

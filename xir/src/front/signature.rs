@@ -71,7 +71,8 @@ pub fn read(module: &Module, function: &Function, work: &mut usize) -> Result<Te
     groups.iter().for_each(|&dim| dims[dim].is_batch = false);
     let signature =
         Signature { name: function.name.text.clone(), parameters, dims, dtype_variables };
-    Ok(Template { signature, forms, groups })
+    let optional = (0..forms.len()).filter(|&at| is_optional(&function.parameters[at])).collect();
+    Ok(Template { signature, forms, groups, optional })
 }
 
 #[derive(Clone, Copy)]
@@ -125,18 +126,37 @@ impl<'m> Reader<'m> {
             };
         }
         let dtype = self.dtype(head(ty))?;
+        if is_const && is_pair(ty) {
+            let mut integer = |expr: &Expr| match kernel::constant(self.module, expr, work)? {
+                Number::Int(value) => Ok(value),
+                _ => Err(Diagnostic::new(expr.site, "the default of a pair is one integer or two")),
+            };
+            let default = match parameter.default.as_ref().map(|default| (default, &default.kind)) {
+                None => None,
+                Some((_, ExprKind::Tuple(both))) if both.len() == 2 => {
+                    Some([integer(&both[0])?, integer(&both[1])?])
+                }
+                Some((default, _)) => Some([integer(default)?; 2]),
+            };
+            return Ok((
+                Parameter { name, dtype, kind: ParameterKind::Scalar { default: None } },
+                Form::Pair(default),
+            ));
+        }
         let can_be_literal = ty.as_name().is_some()
             && role == Role::In
             && matches!(dtype, DTypeSpec::Fixed(dtype) if !dtype.is_float());
         if is_const && !can_be_literal {
-            return Err(Diagnostic::new(ty.site, "only an integer or a bool can be `Const`").with_help("write `Const[i64]` or `Const[bool]`; to compile another scalar in, bind it with `--set`"));
+            return Err(Diagnostic::new(ty.site, "only an integer or a bool can be `Const`").with_help("write `Const[i64]`, `Const[i64[2]]` or `Const[bool]`; to compile another scalar in, bind it with `--set`"));
         }
         let mut form = if can_be_literal && (is_const || self.needs_literal(&name)) {
             Form::Literal
         } else {
             Form::Plain
         };
-        let kind = match (&ty.kind, role, &parameter.default) {
+        let default =
+            parameter.default.as_ref().filter(|_| !is_optional(parameter) || role != Role::In);
+        let kind = match (&ty.kind, role, default) {
             (ExprKind::Subscript(_, axes), _, None) => {
                 ParameterKind::Tensor { role, shape: self.shape(axes, &mut form)? }
             }
@@ -154,7 +174,10 @@ impl<'m> Reader<'m> {
                 ParameterKind::Scalar { default: Some(value) }
             }
             (_, _, Some(default)) => {
-                return Err(Diagnostic::new(default.site, "only a scalar can have a default"));
+                return Err(Diagnostic::new(
+                    default.site,
+                    "only a scalar can have a default, and only an input can be `None`",
+                ));
             }
         };
         Ok((Parameter { name, dtype, kind }, form))
@@ -276,6 +299,23 @@ impl<'m> Reader<'m> {
         Ok(index)
     }
 
+    /// The name of the dim that stands for `base[0]` or `base[1]`, until the pair has a value.
+    fn half_of_pair(&self, base: &Expr, entries: &[Expr]) -> Option<String> {
+        let [Expr { kind: ExprKind::Number(Number::Int(half @ (0 | 1))), .. }] = entries else {
+            return None;
+        };
+        let parameter = self
+            .function
+            .parameters
+            .iter()
+            .find(|each| Some(&*each.name.text) == base.as_name())?;
+        let ExprKind::Subscript(outer, inner) = &parameter.annotation.as_ref()?.kind else {
+            return None;
+        };
+        (outer.as_name() == Some("Const") && inner.iter().all(is_pair))
+            .then(|| format!("{}[{half}]", parameter.name.text))
+    }
+
     fn size(&mut self, expr: &'m Expr) -> Result<Size> {
         let fitting = |size: Option<Size>| size.ok_or_else(|| too_large(expr.site));
         let scaled = |by, size| fitting(Size::default().plus(by, size));
@@ -288,6 +328,10 @@ Some(Global::Constant(Number::Int(value))) => scaled(1, (*value).into()),
 Some(Global::Constant(_)) => Err(not_a_size(expr.site)),
 _ => self.dim(name, expr.site, false).map(Size::dim),
 },
+ExprKind::Subscript(base, entries) if let Some(name) = self.half_of_pair(base, entries) => {
+let known = self.dims.iter().position(|dim| dim.name == name);
+Ok(Size::dim(known.unwrap_or_else(|| { self.dims.push(DimVariable { name, is_batch: false }); self.dims.len() - 1 })))
+}
 ExprKind::Unary(UnaryOp::Plus, operand) => self.size(operand),
 ExprKind::Unary(UnaryOp::Minus, operand) => scaled(-1, self.size(operand)?),
 ExprKind::Chain(first, rest) => rest.iter().try_fold(self.size(first)?, |left, (op, right)| {
@@ -346,4 +390,13 @@ fn clash(name: &str, site: Site, first: Meaning, second: &str) -> Diagnostic {
     };
     Diagnostic::new(site, format!("`{name}` is both {first} and {second}"))
         .with_help("rename one of them")
+}
+
+fn is_optional(parameter: &ast::Parameter) -> bool {
+    parameter.default.as_ref().is_some_and(|default| matches!(default.kind, ExprKind::None))
+}
+
+/// Whether this is `i64[2]`.
+fn is_pair(ty: &Expr) -> bool {
+    matches!(&ty.kind, ExprKind::Subscript(base, axes) if base.as_name() == Some("i64") && matches!(axes[..], [Expr { kind: ExprKind::Number(Number::Int(2)), .. }]))
 }

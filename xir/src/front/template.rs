@@ -12,6 +12,8 @@ pub struct Template {
     pub forms: Vec<Form>,
     /// The dims that are groups but no batches. A caller merges their axes into one.
     pub groups: Vec<usize>,
+    /// The parameters whose default is `None`.
+    pub optional: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,18 +25,24 @@ pub enum Form {
     Literal,
     /// A `str`, and its default.
     Word(Option<String>),
+    /// A `Const[i64[2]]`, and its default. One integer stands for two equal ones.
+    Pair(Option<[i64; 2]>),
     /// An integer that is also this dim.
     Length(usize),
 }
 
 impl Template {
     pub(super) fn is_generic(&self) -> bool {
-        !self.groups.is_empty() || self.forms.iter().any(|form| *form != Form::Plain)
+        !self.groups.is_empty()
+            || !self.optional.is_empty()
+            || self.forms.iter().any(|form| *form != Form::Plain)
     }
 
     /// The default of a scalar or a word.
     pub fn default(&self, parameter: usize) -> Option<Literal> {
         match (&self.forms[parameter], &self.signature.parameters[parameter].kind) {
+            _ if self.optional.contains(&parameter) => Some(Literal::None),
+            (Form::Pair(default), _) => default.map(Literal::Pair),
             (Form::Word(default), _) => default.clone().map(Literal::Word),
             (_, ParameterKind::Scalar { default }) => default.map(Literal::Number),
             _ => None,
@@ -47,12 +55,16 @@ impl Template {
 pub enum Literal {
     Number(Number),
     Word(String),
+    Pair([i64; 2]),
+    None,
 }
 
 impl std::fmt::Display for Literal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Number(number) => number.fmt(f),
+            Self::Pair([first, second]) => write!(f, "{first},{second}"),
+            Self::None => f.write_str("None"),
             Self::Word(word) => word.fmt(f),
         }
     }

@@ -5,6 +5,7 @@ mod index;
 mod last_uses;
 mod order;
 mod print;
+mod product;
 mod reduce;
 mod sizes;
 #[cfg(test)]
@@ -360,6 +361,9 @@ impl Machine<'_, '_> {
                 let tiles: Vec<Tile> =
                     tiles.iter().map(|&tile| self.tile(tile)).collect::<Result<_, _>>()?;
                 Some(Tile::concatenate(&tiles, *axis)?.into())
+            }
+            Op::Product(op) => {
+                Some(product::product(&self.tile(op.left)?, &self.tile(op.right)?)?.into())
             }
             Op::Scan(op) => Some(order::scan(op, &self.tile(op.value)?, self.evaluate)?.into()),
             Op::Sort(op) => Some(

@@ -192,6 +192,7 @@ pub enum BinaryOp {
     Mul,
     Div,
     FloorDiv,
+    MatMul,
     Mod,
     Pow,
 }
@@ -209,6 +210,7 @@ impl BinaryOp {
             "*" => Self::Mul,
             "/" => Self::Div,
             "//" => Self::FloorDiv,
+            "@" => Self::MatMul,
             "%" => Self::Mod,
             "**" => Self::Pow,
             _ => return None,
@@ -223,7 +225,7 @@ impl BinaryOp {
             Self::And => 2,
             Self::Shl | Self::Shr => 3,
             Self::Add | Self::Sub => 4,
-            Self::Mul | Self::Div | Self::FloorDiv | Self::Mod => 5,
+            Self::Mul | Self::Div | Self::FloorDiv | Self::MatMul | Self::Mod => 5,
             Self::Pow => 6,
         }
     }

@@ -143,9 +143,6 @@ fn advice(text: &str) -> Option<&'static str> {
             "a function holds assignments, `if`, `for` and `return`, grouped by indentation"
         }
         ":=" => "assign in a statement of its own",
-        "@" => {
-            "for a matrix product, write `sum(a[:, :, None] * b, axis=1)`, with integers widened first"
-        }
         "&&" => "write `and`",
         "||" => "write `or`",
         "!" => "write `not`",

@@ -170,6 +170,7 @@ impl Printer<'_> {
             Op::Concatenate { tiles, axis } => {
                 format!("concatenate {} axis {axis}", list(tiles, Value::to_string))
             }
+            Op::Product(product) => format!("product {}, {}", product.left, product.right),
             Op::Scan(Scan { kind, value, axis }) => {
                 format!("scan {} {value} axis {axis}", spelling(REDUCE_KINDS, *kind))
             }

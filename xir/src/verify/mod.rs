@@ -286,6 +286,20 @@ impl Verifier<'_> {
                     self.has_type(tile, dtype, shape)?;
                 }
             }
+            Op::Product(product) => {
+                let (left, right) = (kernel.ty(product.left), kernel.ty(product.right));
+                let (takes, rank) = (
+                    matches!(left.dtype, DType::F32 | DType::F64 | DType::I32 | DType::I64),
+                    left.shape.len(),
+                );
+                require!(takes && left.dtype == right.dtype, "there is no such product");
+                let agrees =
+                    |axis: usize| axis + 2 == rank || left.shape[axis] == right.shape[axis];
+                require!(
+                    rank >= 2 && right.shape.len() == rank && (0..rank).all(agrees),
+                    "the shapes of a product differ"
+                );
+            }
             Op::Scan(Scan { kind, value, axis }) => {
                 let takes = matches!(kernel.ty(*value).dtype, DType::F32 | DType::F64 | DType::I64);
                 require!(

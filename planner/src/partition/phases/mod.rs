@@ -9,7 +9,7 @@ mod slice;
 #[cfg(test)]
 mod tests;
 
-use super::{index, shapes};
+use super::{index, products, shapes};
 use outline::Outline;
 use tilex_abi::Strides;
 use tilex_xir::analysis::{self, Facts, outputs_to_zero};
@@ -26,7 +26,7 @@ use tilex_xir::transform::remove_dead_code;
 /// starting as zeros: those that need it get a phase of their own first, at the parameter's site.
 ///
 /// Index operations, scans, sorts and their checks have become loops, `Lookup`s and checks of scalars.
-/// Concatenations have become stores, and nothing prints.
+/// Products have two axes. Concatenations have become stores, and nothing prints.
 ///
 /// Each pair of `in_place` must be one that [`allows_in_place`] accepts. Where there are several,
 /// the result also suits a launch in which only some are the same elements.
@@ -46,6 +46,8 @@ pub(super) struct Guide<'a> {
     pub strides: &'a [Strides],
     /// Without these, bands are narrow.
     pub threads: Option<usize>,
+    /// Those that share a product.
+    pub product_threads: usize,
 }
 
 impl Guide<'_> {
@@ -59,7 +61,7 @@ pub(super) fn cut(kernel: &Kernel, in_place: &[(Param, Param)], guide: Guide) ->
     // Aliasing comes in last, so that it cannot change the phases that it was judged on.
     let source = remove_dead_code(&Kernel { in_place: Vec::new(), ..kernel.clone() });
     let to_zero = outputs_to_zero(&source, &Facts::of(&source));
-    let source = shapes::expand(index::expand(source));
+    let source = products::expand(shapes::expand(index::expand(source)), guide.product_threads);
     let facts = Facts::of(&source);
     let outline = Outline::of(&source, guide);
     let schedule = schedule::schedule(&source, &facts, &outline, guide);

@@ -21,10 +21,22 @@ pub struct Parts {
     visited: usize,
 }
 
+impl Parts {
+    /// Says what `at` takes of `value`.
+    pub fn add(&mut self, value: Value, at: &[Subscript], part: Value) {
+        self.known.insert((value, at.to_vec()), part);
+    }
+}
+
 impl Writer<'_> {
     /// What `at` takes of `value`.
     pub fn part(&mut self, value: Value, at: &[Subscript]) -> Value {
         self.part_of(value, at, false, &mut Parts::default())
+    }
+
+    /// As [`part`](Self::part), where other programs want the same one. Costly work is left to be done once.
+    pub fn reused_part(&mut self, value: Value, at: &[Subscript]) -> Value {
+        self.part_of(value, at, true, &mut Parts::default())
     }
 
     pub fn part_with(&mut self, value: Value, at: &[Subscript], parts: &mut Parts) -> Value {

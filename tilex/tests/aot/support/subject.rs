@@ -61,10 +61,11 @@ impl Subject {
                 form,
                 &template.signature.parameters[at].kind,
             ) {
+                _ if template.optional.contains(&at) => Choice::Literal(Literal::None),
                 (Form::AnyRank(_), ParameterKind::Tensor { role: Role::In | Role::InOut, .. }) => {
                     Choice::Axes(vec![Axis::Any; 2])
                 }
-                (Form::Literal, _) => {
+                (Form::Literal | Form::Pair(_), _) => {
                     Choice::Literal(template.default(at).unwrap_or(Literal::Number(Number::Int(1))))
                 }
                 (Form::Word(_), _) => Choice::Literal(Literal::Word("sum".into())),
@@ -88,7 +89,8 @@ impl Subject {
 
     /// `options`, with the dtype variables and the compile-time parameters set.
     pub fn typed(&self, mut options: Options) -> Options {
-        for (name, literal) in &self.literals {
+        for (name, literal) in self.literals.iter().filter(|(_, literal)| *literal != Literal::None)
+        {
             options = options.set(name, literal.to_string().parse::<Setting>().unwrap());
         }
         for (declared, dtype) in self.signature.parameters.iter().zip(&self.dtypes) {

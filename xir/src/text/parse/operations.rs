@@ -114,6 +114,9 @@ impl Parser<'_> {
             ("concatenate", _) => {
                 Op::Concatenate { tiles: self.list(Self::value)?, axis: self.axis()? }
             }
+            ("product", _) => {
+                Op::Product(Product { left: self.value()?, right: self.after(',', Self::value)? })
+            }
             ("scan", _) => {
                 let kind = self.word("a kind of reduction", |word| look_up(REDUCE_KINDS, word))?;
                 Op::Scan(Scan { kind, value: self.value()?, axis: self.axis()? })
