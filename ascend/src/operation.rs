@@ -105,6 +105,10 @@ struct Finder<'a> {
 impl<'a> Finder<'a> {
     fn operation(&mut self) -> Found<(Route, Kind)> {
         let kernel = self.kernel;
+        if let Some(product) = kernel.insts.values().find(|inst| matches!(inst.op, Op::Product(_)))
+        {
+            return refuse(product.site, "a matrix product");
+        }
         let mut stores = Vec::new();
         kernel.walk(kernel.body, &mut |inst| {
             if let Op::Store { tensor, at, value } = &kernel[inst].op {

@@ -194,6 +194,7 @@ fn check_presence(kernel: &Kernel, given: &[Option<&Assignment>]) -> Outcome {
                 let message = format!("`{name}` is an output; to write it, pass -o {name}={file}");
                 return Err(Failure::Usage(message));
             }
+            (ParameterKind::In, None) if parameter.default().is_some() => {}
             (ParameterKind::In | ParameterKind::InOut, None) => {
                 missing.push(format!("{name}=FILE"))
             }

@@ -105,7 +105,13 @@ impl Generic {
                     Some(crate::Setting(Constant::Number(rank @ Number::Int(axes)))),
                     _,
                     ParameterKind::Tensor { shape, .. },
-                ) if (shape.len() as i64..=limits::RANK as i64).contains(&axes) => {
+                ) if (shape.len()..=if *form == Form::Plain {
+                    shape.len()
+                } else {
+                    limits::RANK
+                })
+                    .contains(&(axes as usize)) =>
+                {
                     Some(Literal::Number(rank))
                 }
                 (Some(setting), ..) => {

@@ -274,9 +274,25 @@ impl Draft {
                     generic.site,
                     format!("`{name}` is {size}, but it is part of a shape"),
                 )
-                .with_help(format!("give it a value from {least} to 2^48")));
+                .with_help(if least == 0 {
+                    "it cannot be negative, or past 2^48"
+                } else {
+                    "give it a value from 1 to 2^48"
+                }));
             }
             equalities.push((dim, size.into()));
+        }
+        // A dim that only absent tensors have goes with them.
+        let (mut declared, mut kept) =
+            (template.signature.parameters.clone(), draft.declared.signature.parameters.clone());
+        let [declared, kept] = [&mut declared, &mut kept]
+            .map(|all| Vec::from_iter(axes(all).flat_map(|axis| axis.dims())));
+        for dim in (0..dims.len()).filter(|dim| declared.contains(dim) && !kept.contains(dim)) {
+            if !template.forms.contains(&Form::Length(dim))
+                && equalities.iter().all(|(known, _)| *known != dim)
+            {
+                equalities.push((dim, 0.into()));
+            }
         }
         draft.unify(equalities).ok_or_else(|| too_large(generic.site))?;
         Ok(draft)

@@ -167,7 +167,7 @@ impl<'m> Elaborator<'m> {
                 let error = self.error(format!("expected a number or a tile, found {found}"));
                 Err(match other {
                     Item::Tuple(_) => error.with_help("unpack it, as in `a, b = pair`, or make it a tile with `stack`"),
-                    Item::None => error.with_help("a helper with no `return` gives None"),
+                    Item::None => error.with_help("an optional parameter that was left out is None, and so is what a helper with no `return` gives; test it with `is None`"),
                     Item::Text(_) => error.with_help("a string can only be compared, printed, or given as `reduce=` of `scatter`"),
                     _ => error.with_help("call it on a value"),
                 })

@@ -48,10 +48,19 @@ impl<'m> Elaborator<'m> {
         let (tile, entries) = (self.materialise(operand), shape.items());
         self.at(site, |this| {
             this.check_rank(entries.len())?;
-            let mut lengths = Vec::new();
+            let (mut lengths, mut asked, mut rest) =
+                (Vec::new(), Vec::new(), this.builder.ty(tile).shape.clone());
             for entry in entries {
                 let value = this.given_integer(entry, "a length")?;
                 let length = this.facts().expand_wrapping(&value.into());
+                if let Some(kept) = rest.iter().position(|old| {
+                    old.is_static() && *old == length && this.facts().is_nonnegative(old)
+                }) {
+                    rest.remove(kept);
+                }
+                asked.push((value, length));
+            }
+            for (value, length) in asked {
                 lengths.push(match length.as_constant() {
                     Some(-1) if !lengths.contains(&None) => None,
                     Some(..0) => {
@@ -60,16 +69,16 @@ impl<'m> Elaborator<'m> {
                             .with_help("just one may be -1, for what the others leave"));
                     }
                     _ if length.is_static() && this.facts().is_nonnegative(&length) => Some(length),
-                    _ => Some(this.length_within(value, tile)?),
+                    _ => Some(this.length_within(value, &rest)?),
                 });
             }
             this.reshaped(tile, &lengths)
         })
     }
 
-    /// A length that only the run knows, or that may be negative. In a reshape of `tile`, one outside these
-    /// bounds could not be right.
-    fn length_within(&mut self, value: Value, tile: Value) -> Result<Sym> {
+    /// A length that only the run knows, or that may be negative. It is made of `rest`, the old axes that
+    /// do not stay as they are, so outside these bounds it could not be right.
+    fn length_within(&mut self, value: Value, rest: &[Sym]) -> Result<Sym> {
         let (facts, length) = (self.facts(), self.facts().exact(value));
         let clamped = facts.max(length.clone(), 0.into());
         let clamped = match facts.capacity(&clamped) {
@@ -78,7 +87,7 @@ impl<'m> Elaborator<'m> {
             }
             _ => {
                 let most = |length| Some(facts.max(facts.capacity(length)?, 1.into()));
-                let most: Option<Vec<_>> = self.builder.ty(tile).shape.iter().map(most).collect();
+                let most: Option<Vec<_>> = rest.iter().map(most).collect();
                 Sym::pair(
                     PairOp::Min,
                     clamped,
