@@ -1,6 +1,6 @@
 # Each target installs what it lacks, and says so first.
 
-.PHONY: demo test lint peers wheel
+.PHONY: demo test lint peers model-peers wheel
 
 WITH_LLVM := scripts/with-llvm.sh
 
@@ -15,6 +15,9 @@ test:
 # What `tilex measure` compares with: TorchInductor, Halide, ONNX Runtime, ATen and NumPy.
 peers:
 	scripts/peers.sh
+
+model-peers:
+	scripts/peers.sh --models
 
 # One wheel for Python 3.11 and later, in dist/.
 wheel:

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs the peers of `tilex measure` into TILEX_PEERS, by default .tools/peers.
+# With --models, also those of `tilex measure models`, and tilex itself.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
@@ -23,4 +24,8 @@ if ! "$python" -c 'import importlib.metadata as m; m.version("torch")' 2>/dev/nu
 fi
 
 pip_install "$peers" "$root/measure/peers/requirements.txt"
+if [ "${1:-}" = --models ]; then
+    pip_install "$peers" "$root/measure/peers/models-requirements.txt"
+    "$root/scripts/with-llvm.sh" "$python" -m pip install --quiet "$root"
+fi
 say "the peers are ready; from another folder, reach them with TILEX_PEERS=$peers"

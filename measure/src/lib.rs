@@ -25,4 +25,5 @@ pub use bundle::{Bundle, Destination};
 pub use compiler::{Compiled, Compiler, Job, KernelSource};
 pub use error::{Error, Result};
 pub use experiment::{Experiment, QuickLook, Selection};
+pub use peers::measure_models;
 pub use session::Session;

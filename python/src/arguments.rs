@@ -178,13 +178,11 @@ pub fn plain<'a>(loans: &Loans, name: &str, value: &'a Object) -> Outcome<Argume
     if value.is_instance_of::<PyTuple>() || value.is_instance_of::<PyList>() {
         match value.extract::<Vec<i64>>().as_deref() {
             Ok(&[first, second]) => return Ok([first, second].into()),
+            Ok(&[both]) => return Ok([both; 2].into()),
             _ => {
                 return refuse(
                     ErrorKind::Type,
-                    format!(
-                        "`{name}` takes a number or a pair of integers, not this {}",
-                        type_name(value)
-                    ),
+                    format!("`{name}` takes a number or a pair of integers, not {value}"),
                 );
             }
         }

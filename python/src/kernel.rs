@@ -8,6 +8,7 @@ use crate::tensors::Loans;
 use once_cell::race::OnceBox;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -173,9 +174,14 @@ impl Compiled {
     #[inline]
     fn with_kernel<T>(this: &Bound<Self>, work: impl FnOnce(&Kernel) -> Outcome<T>) -> PyResult<T> {
         let this = &Self::_latest(this)?;
+        Self::built(this).and_then(work).map_err(|failure: Failure| failure.raise_for(this))
+    }
+
+    /// For one that has a recipe of its own.
+    #[inline]
+    pub fn built<'a>(this: &'a Bound<Self>) -> Outcome<&'a Kernel> {
         let build = || Recipe::read(&this.getattr("_own_recipe")?)?.follow().map(Box::new);
-        let outcome = this.get().kernel.get_or_try_init(build).and_then(work);
-        outcome.map_err(|failure: Failure| failure.raise_for(this))
+        this.get().kernel.get_or_try_init(build)
     }
 
     fn run(&self, py: Python, call: &Call, elements: usize) -> tilex::Result<()> {
@@ -209,10 +215,18 @@ fn are_unchanged(bindings: &Bound<PyTuple>) -> PyResult<bool> {
 }
 
 fn run_detached(py: Python, call: &Call) -> tilex::Result<()> {
-    struct OnThisThread<'a>(&'a Call<'a>);
+    run_all_detached(py, [call].into_iter().map(Ok))
+}
+
+/// Runs the calls in turn with the GIL released, up to the first that fails.
+pub fn run_all_detached<'a>(
+    py: Python,
+    calls: impl Iterator<Item = tilex::Result<impl Borrow<Call<'a>>>>,
+) -> tilex::Result<()> {
+    struct OnThisThread<T>(T);
     // SAFETY: `detach` runs its closure on this thread. It asks for `Send` only to keep Python
-    // objects out, and a call holds none.
-    unsafe impl Send for OnThisThread<'_> {}
-    let call = OnThisThread(call);
-    py.detach(move || { call }.0.run().map(drop))
+    // objects out, and neither a call nor what makes one touches any.
+    unsafe impl<T> Send for OnThisThread<T> {}
+    let calls = OnThisThread(calls);
+    py.detach(move || { calls }.0.try_for_each(|call| call?.borrow().run().map(drop)))
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod failure;
 mod fork;
+mod graph;
 mod kernel;
 mod tensors;
 
@@ -17,6 +18,9 @@ mod _native {
 
     #[pymodule_export]
     use crate::kernel::Compiled;
+
+    #[pymodule_export]
+    use crate::graph::Graph;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -199,6 +199,10 @@ IMAGE, FILTER, HEADS = torch.ones(1, 2, 4, 4), torch.ones(2, 2, 3, 3), torch.one
         (lambda: attend(HEADS, HEADS[:2], HEADS[:2]), "enable_gqa"),
         (lambda: attend(HEADS, HEADS[:3], HEADS[:3], enable_gqa=True), "`q`"),
         (lambda: attend(HEADS, HEADS, HEADS, torch.ones(3, 2)), "`attn_mask`"),
+        (lambda: attend(HEADS, HEADS, HEADS, torch.ones(3, 3).long()), "`attn_mask` takes bools"),
+        (lambda: paged([0, 1], 1.5), "`lengths` takes integers"),
+        (lambda: ops.matmul(HEADS, HEADS.mT, out=torch.ones(4, 3, 3).int()), "i32"),
+        (lambda: ops.conv2d(IMAGE, FILTER, dilation=0), "`dilation` has to be"),
         (lambda: ops.conv2d(IMAGE, FILTER, stride=0), "stride"),
         (lambda: ops.conv2d(IMAGE, FILTER, stride=(1, 2, 3)), "`stride`"),
         (lambda: ops.conv2d(IMAGE, FILTER, padding=-1), "padding"),
@@ -218,3 +222,27 @@ def test_optional_tensors_and_pairs_in_an_operator():
     )
     for given in ((IMAGE, FILTER), (IMAGE, FILTER, torch.ones(2))):
         assert torch.equal(traced(*given), F.conv2d(*given, stride=(1, 2)))
+    by_step = torch.compile(
+        lambda step: conv(IMAGE, FILTER, stride=step), backend="aot_eager", fullgraph=True
+    )
+    assert [by_step(step).shape[-1] for step in (1, 2, 3)] == [2, 1, 1]
+    bound = tilex.torch.register(tilex.compile("conv2d", set={"stride": 2}), "tests::conv2d_by_two")
+    assert torch.equal(bound(IMAGE, FILTER), F.conv2d(IMAGE, FILTER, stride=2))
+
+
+def test_an_optional_tensor_takes_its_dims_with_it():
+    kernel = tilex.compile(
+        "def k(x: f32[N], y: Out[f32[N]], b: f32[P] = None): y[...] = x if b is None else x + sum(b) / P"
+    )
+    assert [kernel(torch.ones(1), *rest).item() for rest in ([], [torch.ones(3)])] == [1, 2]
+
+
+def test_the_scores_of_a_long_context_fit_the_limit():
+    keys = torch.ones(1, 1, 1, 128).expand(1, 1, 131072, 128)
+    assert (attend(torch.zeros(1, 32, 1, 128), keys, keys) == 1).all()
+    found = attend(torch.zeros(1, 8, 100, 128), keys, keys, is_causal=True)
+    assert (found == 1).all()
+    cache, table = torch.ones(2, 16, 1, 128), torch.zeros(1, 8192, dtype=torch.int32)
+    assert (
+        ops.paged_attention(torch.zeros(1, 16, 128), cache, cache, table, torch.tensor([5])) == 1
+    ).all()

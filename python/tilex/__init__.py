@@ -1,7 +1,7 @@
 """Compiles small tensor kernels to planned SIMD code, and runs them on NumPy and torch arrays.
 
 `compile` takes source text or a file, `kernel` takes a Python function, and `ops` holds the
-library. `tilex.torch` makes any of them a PyTorch operator, and `tilex.language` has the names for
+library. `tilex.torch` compiles whole models and makes any kernel a PyTorch operator, and `tilex.language` has the names for
 editors.
 """
 

@@ -16,6 +16,10 @@ from torch._library.custom_ops import CustomOpDef
 
 from . import _errors, _native
 from ._gradients import Backward
+from ._kernel import Kernel
+
+# By the name of its operator, so that a compiled graph can call it directly.
+KERNELS: dict[str, Kernel] = {}
 
 
 class Overwritten(torch.autograd.Function):  # type: ignore[misc]
@@ -43,12 +47,19 @@ class Operator(CustomOpDef):  # type: ignore[misc]
         self.register_kernel("cpu", run)
         declared = self._opoverload._schema.arguments
         self.tensors = [(at, e.name) for at, e in enumerate(declared) if "Tensor" in str(e.type)]
+        self.pairs = [(at, e.name) for at, e in enumerate(declared) if e.N == 2]
         self.updated = [(at, name) for at, name in self.tensors if declared[at].alias_info]
         # It heeds a formula from `register_autograd`, as the kernel that it hides does.
         self.record = make_autograd_impl(self._opoverload, self)
         self._lib.impl(self._name, self.autograd, "AutogradCPU", with_keyset=True)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        # torch repeats a plain integer for a pair, but not a symbolic one.
+        for at, name in self.pairs:
+            if at < len(arguments) and isinstance(arguments[at], int | torch.SymInt):
+                arguments = (*arguments[:at], [arguments[at]] * 2, *arguments[at + 1 :])
+            elif isinstance(keywords.get(name), int | torch.SymInt):
+                keywords[name] = [keywords[name]] * 2
         if self.for_number is not None:
             at, name, overload = self.for_number
             value = arguments[at] if at < len(arguments) else keywords.get(name)

@@ -43,6 +43,13 @@ def is_linear(size: Size, dim: str) -> bool:
     )
 
 
+def literal(value: Any) -> Any:
+    """It is compiled in, so a trace has to settle on its value."""
+    if isinstance(value, list | tuple):
+        return [*map(literal, value)]
+    return int(value) if isinstance(value, torch.SymInt) else value
+
+
 class Shapes:
     def __init__(self, kernel: Kernel, description: Description, numbers: Iterable[str]) -> None:
         """`numbers` names the scalars of a call, any of which may be a dim."""
@@ -57,7 +64,8 @@ class Shapes:
         given = {dim for each in self.inputs for axis in each.axes for dim in axis.dims}
         solved = {*description.dims, *(given & {*description.starred}), *self.numbers}
         wanted = [dim for each in self.results for axis in each.axes for dim in axis.dims]
-        solved |= {dim for dim in wanted if dim.partition("[")[0] in self.numbers}
+        # Half of a pair is compiled in.
+        solved |= {dim for dim in wanted if dim.endswith("]")}
         while missing := [dim for dim in wanted if dim not in solved]:
             if step := self.next_step(solved):
                 self.steps.append(step)
@@ -137,7 +145,7 @@ class Shapes:
             if tensor is not None
         ]
         literals = [
-            (each.name, int(value) if isinstance(value, torch.SymInt) else value)
+            (each.name, literal(value))
             for each in self.description.parameters
             if each.is_literal and (value := arguments.get(each.name)) is not None
         ]

@@ -1,4 +1,4 @@
-"""Makes a kernel a PyTorch operator, which `torch.compile` traces with no graph break."""
+"""The `torch.compile` backend, and kernels as PyTorch operators."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from typing import Any
 
 from . import _errors
 from ._gradients import Backward, library_backward
+from ._graph.backend import backend, explain
 from ._kernel import Kernel
-from ._operator import Operator
+from ._operator import KERNELS, Operator
 from ._shapes import Shapes
 from ._signature import EMPTY, Parameter
 
-__all__ = ["register"]
+__all__ = ["backend", "explain", "register"]
 
 
 def register(kernel: Kernel, name: str | None = None, backward: Kernel | None = None) -> Any:
@@ -88,6 +89,7 @@ def define(kernel: Kernel, name: str, parameters: list[Parameter], shapes: Shape
 
     operator = Operator(name, schema(inputs, shapes.free_dims, len(parameters) - len(inputs)), run)
     operator.register_fake(shape_function)
+    KERNELS[name] = kernel
     return operator
 
 
@@ -110,7 +112,7 @@ def schema(inputs: list[Parameter], dims: list[str], outputs: int) -> str:
 
 def schema_type(parameter: Parameter, position: int) -> str:
     if parameter.kind != "Scalar":
-        others = {"InOut": f"Tensor(a{position}!)", "Word": "str", "Pair": "int[2]"}
+        others = {"InOut": f"Tensor(a{position}!)", "Word": "str", "Pair": "SymInt[2]"}
         return others.get(parameter.kind, "Tensor")
     if parameter.dtype in ("u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64"):
         return "SymInt"

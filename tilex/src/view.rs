@@ -76,6 +76,16 @@ impl<'a> View<'a> {
         self.0.shape()
     }
 
+    /// The elements from one position to the next, on each axis.
+    pub fn strides(&self) -> &[isize] {
+        self.0.strides()
+    }
+
+    /// The address of the element at index zero.
+    pub fn as_ptr(&self) -> *const u8 {
+        self.0.as_ptr()
+    }
+
     /// A copy of the elements, in row-major order. `T` must match the dtype.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.0.to_vec().map_err(Error::runtime)

@@ -1,7 +1,9 @@
 //! The environment that `make peers` installs, and the libraries that peers have compiled in it.
 
+mod models;
 mod worker;
 
+pub use models::measure_models;
 pub use worker::Worker;
 
 use crate::bundle::artifact::digest;
@@ -33,6 +35,9 @@ const SCRIPTS: &[(&str, &str)] = embed![
     "graphs.py",
     "host.py",
     "inductor.py",
+    "model_arms.py",
+    "model_cases.py",
+    "models.py",
     "order.py",
     "own.py",
     "products.py",

@@ -10,8 +10,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use tilex_runtime::files::Scratch;
 
-const START: &str =
-    "import sys; sys.path.insert(0, sys.argv[1]); from tilex_peers.worker import main; main()";
 const LOG: &str = "log.txt";
 const LINES_SHOWN: usize = 12;
 
@@ -22,32 +20,42 @@ pub struct Worker {
     folder: Scratch,
 }
 
+/// A command that calls `main` in one of the scripts, and the folder that holds them meanwhile. `flag` says what
+/// Python leaves off its path.
+pub fn script(environment: &Path, module: &str, flag: &str) -> io::Result<(Command, Scratch)> {
+    let folder = Scratch::folder(&std::env::temp_dir())?;
+    let package = folder.path().join("tilex_peers");
+    fs::create_dir(&package)?;
+    SCRIPTS.iter().try_for_each(|(name, text)| fs::write(package.join(name), text))?;
+
+    let start = format!(
+        "import sys; sys.path.insert(0, sys.argv[1]); from tilex_peers.{module} import main; main()"
+    );
+    let mut command = Command::new(environment.join("bin/python"));
+    command.args([flag, "-B", "-c", &start]).arg(folder.path());
+    // These would hold OpenBLAS to the code for another CPU.
+    command.env_remove("OPENBLAS_CORETYPE").env_remove("OPENBLAS_L2_SIZE");
+    // Without this, conda's Inductor fails its test of the vector units and emits scalar code.
+    let sleef = environment.join("lib/libsleef.so");
+    if sleef.is_file() {
+        command.env("LD_PRELOAD", sleef);
+    }
+    Ok((command, folder))
+}
+
 impl Worker {
     pub fn start(environment: &Path) -> Result<Self> {
         let python = environment.join("bin/python");
-        Self::spawn(environment, &python).map_err(|cause| {
+        Self::spawn(environment).map_err(|cause| {
             Error(format!("cannot start {}: {cause}; run `make peers`", python.display()))
         })
     }
 
-    fn spawn(environment: &Path, python: &Path) -> io::Result<Self> {
-        let folder = Scratch::folder(&std::env::temp_dir())?;
-        let package = folder.path().join("tilex_peers");
-        fs::create_dir(&package)?;
-        SCRIPTS.iter().try_for_each(|(name, text)| fs::write(package.join(name), text))?;
-
-        let mut command = Command::new(python);
-        command.args(["-I", "-B", "-c", START]).arg(folder.path());
-        // These would hold OpenBLAS to the code for another CPU.
-        command.env_remove("OPENBLAS_CORETYPE").env_remove("OPENBLAS_L2_SIZE");
+    fn spawn(environment: &Path) -> io::Result<Self> {
+        let (mut command, folder) = script(environment, "worker", "-I")?;
         command.env("TORCHINDUCTOR_CACHE_DIR", environment.join("cache/inductor"));
         for threads in ["TORCHINDUCTOR_COMPILE_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"] {
             command.env(threads, "1");
-        }
-        // Without this, conda's Inductor fails its test of the vector units and emits scalar code.
-        let sleef = environment.join("lib/libsleef.so");
-        if sleef.is_file() {
-            command.env("LD_PRELOAD", sleef);
         }
         let log = File::create(folder.path().join(LOG))?;
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn()?;

@@ -94,6 +94,38 @@ impl<'py> Loans<'py> {
         numpy::lend(self, name, array, writes)
     }
 
+    /// A torch tensor, and as one axis all of its storage from its first element to its last.
+    pub fn lend_span<'a>(
+        &'a self,
+        tensor: &'a Object<'py>,
+        writes: bool,
+    ) -> Outcome<[View<'a>; 2]> {
+        // Whatever traces a compiled graph sees it from outside, as one call.
+        self.is_admitted.set(true);
+        let name = "a tensor of the graph";
+        let Some(torch) = Torch::of(tensor)? else {
+            return refuse(ErrorKind::Type, format!("{name} is {}", type_name(tensor)));
+        };
+        let (copies, view) = (self.copies.borrow().len(), torch.lend(self, name, tensor, writes)?);
+        if copies < self.copies.borrow().len() || view.strides().iter().any(|&stride| stride < 0) {
+            return refuse(
+                ErrorKind::Value,
+                format!("{name} is misaligned or runs backwards; clone it"),
+            );
+        }
+        let reaches = view
+            .shape()
+            .iter()
+            .zip(view.strides())
+            .map(|(&length, &stride)| Some(length.checked_sub(1)? * stride as usize));
+        let length = reaches.sum::<Option<usize>>().map_or(0, |last| last + 1);
+        // SAFETY: both ends were found to lie in the tensor's storage, which is one allocation.
+        let span = unsafe {
+            View::from_raw_parts(view.as_ptr().cast_mut(), view.dtype(), &[length], None, writes)
+        };
+        Ok([view, span?])
+    }
+
     /// For an array with no axes, before its `item` is taken. It may be on any device.
     pub fn admit_scalar(&self, name: &str, array: &Object) -> Outcome<()> {
         let Some(torch) = Torch::of(array)? else { return Ok(()) };

@@ -12,7 +12,7 @@ use tilex_runtime::files::{Kind, Seal, commit};
 
 #[derive(Args)]
 #[command(after_help = format!("\
-Built-in experiments: {}
+Built-in experiments: {}, models
 
 Examples:
   tilex measure layout -o results
@@ -109,6 +109,9 @@ pub fn measure(command: &Measure) -> Outcome {
         return print(Bundle::tables_of(folder)?);
     }
     let word = command.experiment.as_deref().expect("clap requires it");
+    if word == Path::new("models") {
+        return models(command);
+    }
     let experiment = experiment(command, word)?;
     let inputs = spec::source_file(word.as_os_str()).into_iter().chain(experiment.files());
     let rule = command.replacing.rule().reading(inputs);
@@ -148,13 +151,26 @@ pub fn measure(command: &Measure) -> Outcome {
     Ok(())
 }
 
-fn experiment(command: &Measure, word: &Path) -> Outcome<Experiment> {
-    let selection = Selection {
+fn selection(command: &Measure) -> Selection {
+    Selection {
         cases: command.cases.clone(),
         arms: command.arm.clone(),
         is_quick: command.quick,
         repeats: command.repeats,
-    };
+    }
+}
+
+fn models(command: &Measure) -> Outcome {
+    let threads = command.look.threads;
+    let writes = command.output.is_some() || command.save_plan.is_some() || command.prepare;
+    if writes || command.look != (Look { threads, ..Look::default() }) {
+        return Err(Failure::Usage("`models` only prints its tables, and takes --cases, --arm, --quick, --repeats and --threads".into()));
+    }
+    Ok(tilex_measure::measure_models(&selection(command), threads.unwrap_or(1))?)
+}
+
+fn experiment(command: &Measure, word: &Path) -> Outcome<Experiment> {
+    let selection = selection(command);
     let usage = |message: String| Err(Failure::Usage(message));
     let Look { set, open, vary, against, torch, plan, backend, threads, boundary } = &command.look;
     if Experiment::is_named_by(word) {

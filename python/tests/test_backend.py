@@ -1,0 +1,275 @@
+"""`torch.compile(backend="tilex")` means what eager means."""
+
+import io
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import tilex
+
+pytestmark = pytest.mark.filterwarnings("error:tilex left")
+
+
+@pytest.fixture(autouse=True)
+def afresh():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+def compiled(function, strict=True, **options):
+    return torch.compile(
+        function, backend=tilex.torch.backend, options={"strict": strict}, **options
+    )
+
+
+def agree(function, *inputs, **options):
+    found, expected = compiled(function, **options)(*inputs), function(*inputs)
+    torch.testing.assert_close(found, expected, check_stride=True, equal_nan=True)
+
+
+def test_it_is_found_with_no_import_and_a_second_process_compiles_nothing(
+    run_python, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TILEX_CACHE_DIR", str(tmp_path / "cache"))
+    code = """
+import torch
+print(torch.compile(lambda x: (x @ x + 1).relu(), backend="tilex", options={"strict": True})(torch.eye(2)).sum().item())
+"""
+    seen = []
+    for _ in range(2):
+        assert run_python(code).strip() == "6.0"
+        seen.append(
+            {path: path.stat().st_ino for path in (tmp_path / "cache").rglob("*") if path.is_file()}
+        )
+    assert seen[0] and seen[0] == seen[1]
+
+
+@pytest.mark.parametrize("length", [4, 33, 513])
+def test_mutation_and_copies(length):
+    def change(x, saved, now):
+        x[1:] = x[:-1].clone()
+        saved[0:] = now[0:]
+        now.mul_(3)
+        return x / 1.0
+
+    ramp = torch.arange(float(length))
+    x, saved, now = ramp.clone(), torch.zeros(length), ramp.clone()
+    copy = compiled(change)(x, saved, now)
+    assert (
+        torch.equal(x, (ramp - 1).relu())
+        and torch.equal(saved, ramp)
+        and torch.equal(now, 3 * ramp)
+    )
+    assert torch.equal(copy, x) and copy.data_ptr() != x.data_ptr()
+
+
+def test_strides_and_offsets():
+    ramp = torch.arange(12.0).view(1, 3, 2, 2).contiguous(memory_format=torch.channels_last)
+    assert compiled(lambda x: (x + 1).as_strided([6], [1]))(ramp).tolist() == [1, 5, 9, 2, 6, 10]
+    column, ramp = compiled(lambda x: x[:, 3] * 2), torch.arange(24.0).view(3, 2, 4)
+    assert [column(ramp[at]).tolist() for at in (1, 2)] == [[22, 30], [38, 46]]
+
+
+def test_a_float_that_changes():
+    clamp, x = (
+        compiled(lambda x, cap: (2 * x).clamp(-cap, cap), strict=False),
+        torch.tensor([-9.0, -1, 2, 9]),
+    )
+    for cap in (3.0, 5.0, 0.5, 7.0):
+        assert torch.equal(clamp(x, cap), (2 * x).clamp(-cap, cap))
+
+
+def test_promotion():
+    narrow, whole, scalar = (
+        torch.tensor([0.1, 0.3, 0.5]).bfloat16(),
+        torch.arange(3),
+        torch.tensor(0.1).double(),
+    )
+    agree(
+        lambda x, n, s: (x > 0.3, x == 0.1, n * 0.5, n * s, x.half() * s, n / 2, n.byte() - 3),
+        narrow,
+        whole,
+        scalar,
+    )
+
+
+def test_awkward_numbers():
+    assert compiled(lambda x: (x * 3.3e10).softmax(0))(torch.tensor([0.7, 1.3, 0.9])).tolist() == [
+        0,
+        1,
+        0,
+    ]
+    x = torch.tensor([[torch.nan, 1], [torch.inf, 2], [3, 4]])
+    agree(
+        lambda x: (x @ torch.tensor([0.0, 1]), x * 0, x.relu(), x.amax(1), x.mean(1), x.sign()), x
+    )
+    agree(lambda x: torch.addmm(x, x[2:].expand(3, 2), torch.eye(2), beta=0), x, strict=False)
+    agree(
+        lambda a, b: torch.addmm(torch.full((2, 3), 5.0), a, b, beta=3),
+        torch.ones(2, 0),
+        torch.ones(0, 3),
+        strict=False,
+    )
+    agree(lambda x: F.layer_norm(x, [33]), torch.full((2, 33), 1234.5))
+
+
+@pytest.mark.parametrize("position", [-6, -1, 5])
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda x, at: F.embedding(at, x) + 1,
+        lambda x, at: x.index_select(0, at),
+        lambda x, at: x.gather(0, at[:, None]),
+        lambda x, at: x[at, at],
+        lambda x, at: x.index_add(0, at, x[:2]),
+    ],
+)
+def test_a_bad_index_does_what_it_does_in_eager(look_up, position):
+    def outcome(function):
+        try:
+            return function(torch.arange(25.0).view(5, 5), torch.tensor([0, position])).tolist()
+        except (IndexError, RuntimeError) as error:
+            return type(error), str(error)
+
+    assert outcome(compiled(look_up)) == outcome(look_up)
+
+
+@torch.no_grad()
+def test_a_change_to_the_weights_is_seen():
+    model, x = nn.Linear(20, 9), torch.randn(40, 20)
+    fast = compiled(model)
+    for change in (
+        lambda: None,
+        lambda: model.weight.data.mul_(2),
+        lambda: setattr(model.weight, "data", torch.randn(9, 20)),
+    ):
+        change()
+        torch.testing.assert_close(fast(x), model(x))
+
+
+def test_what_tilex_lacks_runs_in_aten_and_is_named():
+    def mixed(x):
+        y = torch.fft.rfft(x + 1).abs() * 2
+        return (y[y > 3] + 1).sum() + torch.lgamma(x.exp()).sum(), torch.ones(2, device="meta") + 1
+
+    x = torch.randn(16)
+    torch.testing.assert_close(compiled(mixed, strict=False)(x)[0], mixed(x)[0])
+    text = tilex.torch.explain(mixed, x)
+    for words in (
+        "aten.lgamma.default: tilex has no",
+        "torch.complex64",
+        "is on meta",
+        "def fused_add(",
+        "phase 1",
+    ):
+        assert words in text
+    with pytest.raises(Exception, match="(?s)`strict`.*aten.lgamma"):
+        compiled(lambda x: torch.lgamma(x) + 1)(x)
+    with pytest.raises(Exception, match="no option `fast`"):
+        torch.compile(lambda x: x + 1, backend=tilex.torch.backend, options={"fast": True})(x)
+
+
+def test_random_numbers_are_eagers():
+    def noisy(x):
+        return F.dropout(x + 1, 0.5) + torch.rand_like(x)
+
+    results = []
+    for function in (noisy, compiled(noisy, strict=False)):
+        torch.manual_seed(1)
+        results.append(function(torch.ones(100)))
+    assert torch.equal(*results)
+
+
+@torch.no_grad()
+def test_equal_layers_share_their_kernels_and_work_fuses_into_products():
+    model = nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(8, 8), nn.GELU())))
+    text = tilex.torch.explain(model, torch.randn(2, 3, 8))
+    assert text.startswith("6 calls of 1 kernels") and "phase 1 of 1" in text
+
+
+@torch.no_grad()
+def test_a_registered_kernel_is_called_natively():
+    norm = tilex.torch.register(tilex.ops.rmsnorm, "tests::native_norm")
+    agree(lambda x, w: norm(x + 1, w, eps=0.5) * 2, torch.randn(3, 8), torch.randn(8))
+
+
+def test_one_compilation_serves_every_length():
+    graphs = []
+
+    def backend(module, inputs):
+        graphs.append(module)
+        return tilex.torch.backend(module, inputs, options={"strict": True})
+
+    def grow(cache, new):
+        cache = torch.cat((cache, new * cache.shape[0]))
+        return cache, (cache @ new.T).softmax(0)[1:].flatten()
+
+    fast, cache = torch.compile(grow, backend=backend, dynamic=True), torch.randn(3, 7)
+    for new in torch.randn(20, 1, 7):
+        found, expected = fast(cache, new), grow(cache, new)
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+        cache = found[0]
+    assert len(graphs) == 1
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.norm, self.heads = nn.Embedding(11, 8), nn.LayerNorm(8), nn.Linear(8, 32)
+
+    def forward(self, tokens):
+        q, k, v = (
+            self.heads(self.norm(self.embed(tokens)))
+            .unflatten(-1, (8, 4))
+            .transpose(1, 2)
+            .split([4, 2, 2], 1)
+        )
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+        return F.cross_entropy(F.gelu(mixed.transpose(1, 2).reshape(-1, 16)), tokens.flatten())
+
+
+def test_training_follows_eager():
+    tokens, weights = torch.randint(11, (3, 9)), []
+    for wrap in (lambda model: model, compiled):
+        torch.manual_seed(0)
+        model = Attention()
+        step, optimiser = wrap(model), torch.optim.SGD(model.parameters(), 0.5)
+        for _ in range(3):
+            optimiser.zero_grad()
+            step(tokens).backward()
+            optimiser.step()
+        weights.append([*model.parameters()])
+    torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
+@torch.no_grad()
+def test_a_convolutional_model(order):
+    layers = [
+        nn.Conv2d(3, 8, 3, 2, 1),
+        nn.BatchNorm2d(8),
+        nn.ReLU6(),
+        nn.MaxPool2d(3, 2, 1),
+        nn.Conv2d(8, 8, 3, padding=1, groups=8),
+    ]
+    layers += [
+        nn.GroupNorm(2, 8),
+        nn.AvgPool2d(2),
+        nn.Flatten(2),
+        nn.Conv1d(8, 4, 2),
+        nn.AdaptiveAvgPool1d(1),
+    ]
+    agree(nn.Sequential(*layers).eval(), torch.randn(2, 3, 20, 23).contiguous(memory_format=order))
+
+
+def test_a_long_compilation_shows_progress_on_a_terminal_alone(monkeypatch):
+    monkeypatch.setattr("tilex._graph.replay.PATIENCE", 0)
+    for is_terminal in (True, False):
+        torch.compiler.reset()
+        monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
+        stream.isatty = lambda answer=is_terminal: answer
+        compiled(lambda x: (x + 1, x.sum()))(torch.ones(3))
+        assert ("compiling kernel 2 of 2" in stream.getvalue()) == is_terminal
