@@ -273,3 +273,96 @@ def test_a_long_compilation_shows_progress_on_a_terminal_alone(monkeypatch):
         stream.isatty = lambda answer=is_terminal: answer
         compiled(lambda x: (x + 1, x.sum()))(torch.ones(3))
         assert ("compiling kernel 2 of 2" in stream.getvalue()) == is_terminal
+
+
+CALLS = """
+    F.batch_norm(x, x.new_zeros(4), x.new_ones(4)); F.batch_norm(x, None, None, training=True); F.group_norm(x, 2); F.rms_norm(x, [6])
+    F.leaky_relu(x); F.elu(x); F.hardswish(x); F.hardsigmoid(x); F.softplus(x); F.mish(x); F.glu(x, 1); F.threshold(x, 0.5, 2)
+    F.prelu(x, x.new_ones(4)); x.addcmul(x, x); x.lerp(x.flip(0), 0.25); x.nan_to_num(); x.logsumexp(1); x.norm(dim=2); x.std(1)
+    x.tril(); x.triu(1); x.roll(1, 1); x.roll((-7, 6), (0, 3)); x.repeat(1, 2, 1, 3); torch.stack((x, x), 2); F.pixel_shuffle(x, 2)
+    F.pixel_unshuffle(x, 3); x.softmax(1); F.layer_norm(x, [3, 6]); x.cumsum(1); x.sort(1)[0]; x.topk(2, 1)[0]; F.pad(x, (1, 1)); x.flip(1)
+    x.index_put((x > 0,), x.new_ones(())); x[:, torch.tensor([1, 0])]; x.index_select(1, torch.tensor([1, 0])); F.max_pool2d(x, 2); x.sum(0)
+"""
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1), (3, 1, 0, 2)])
+def test_results_have_eagers_strides(order):
+    calls = [call.strip() for line in CALLS.strip().splitlines() for call in line.split(";")]
+    function = eval(f"lambda x: [{', '.join(calls)}]", {"torch": torch, "F": F})
+    x = torch.empty_permuted((2, 4, 3, 6), order).normal_()
+    pairs = zip(calls, compiled(function)(x), function(x), strict=True)
+    assert not [
+        (call, a.stride(), b.stride())
+        for call, a, b in pairs
+        if a.stride() != b.stride() or not torch.allclose(a, b, atol=1e-5)
+    ]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_scalar_is_rounded_where_eager_rounds_it(dtype):
+    def mixed(x, s):
+        return (
+            x + 0.3,
+            0.1 - x,
+            x % 0.1,
+            x * 0.3,
+            x / 0.3,
+            s * x,
+            x * s,
+            x // x.flip(0),
+            x.div(x.flip(0), rounding_mode="trunc"),
+        )
+
+    inputs = (3 * torch.randn(256)).to(dtype), torch.tensor(0.3)
+    torch.testing.assert_close(
+        compiled(mixed, strict=False)(*inputs), mixed(*inputs), rtol=0, atol=0
+    )
+
+
+def test_extreme_values():
+    def extremes(x):
+        large = (
+            x[2:4].std(),
+            x[4:].log10().ceil(),
+            (x[4:].double() * 1e6).to(torch.uint64).double(),
+        )
+        return (
+            x**0.5,
+            x**-0.5,
+            torch.addmm(x[None, 4:], x[None, :2], x[:4].view(2, 2), alpha=0),
+            *large,
+        )
+
+    agree(extremes, torch.tensor([-torch.inf, -0.0, 1e20, -1e20, 1e11, 1e13]), strict=False)
+
+
+def test_awkward_open_sizes():
+    def awkward(x, n):
+        y, z = x * 2, x * 3
+        y[-6:], z[:: x.shape[1]] = 0, -1
+        pooled = F.max_pool2d(x[None], 3, 2, 1).flatten(1) + 1
+        return y, z, pooled, x[: int(len(x) * 0.5)] + 1, x[:n] * 2, x[n:] * 2
+
+    fast = compiled(awkward, dynamic=True)
+    for shape in ((4, 3), (9, 5)):
+        x = torch.randn(shape)
+        torch.testing.assert_close(fast(x, -2), awkward(x, -2))
+
+
+def test_a_misaligned_input_is_left_to_aten():
+    x = torch.frombuffer(bytearray(41), dtype=torch.float32, offset=1, count=10)
+    with pytest.warns(UserWarning, match="misaligned"):
+        assert compiled(lambda x: x + 1, strict=False)(x).tolist() == [1] * 10
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_view_of_a_mutated_input_with_an_offset(dynamic):
+    def clear(x):
+        view = x.unflatten(1, (2, -1))
+        view[0].zero_()
+        return view
+
+    fast = compiled(clear, strict=not dynamic, dynamic=dynamic)
+    for at in (0, 1, 2, 0):
+        found, expected = (each(torch.arange(48.0).view(3, 4, 4)[at]) for each in (fast, clear))
+        assert torch.equal(found, expected) and found.storage_offset() == expected.storage_offset()

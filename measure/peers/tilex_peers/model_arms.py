@@ -146,7 +146,7 @@ def prepare(arm: str, case: Case, threads: int, folder: Path) -> Call:
         from .inductor import vector_isa
 
         vector_isa()
-    model = Forward(case, "f32" if arm in ("exact", "inductor-f32") else case.weights)
+    model: Any = Forward(case, "f32" if arm in ("exact", "inductor-f32") else case.weights)
     return partial(
         model if arm in ("exact", "eager") else torch.compile(model, backend=backend),
         *case.inputs(),

@@ -128,7 +128,7 @@ def run(
     peers = {peer for case in chosen for peer in case.peers}
     if not chosen or not {*arms} <= peers | {"tilex"}:
         known = ", ".join(case.name for case in CASES) if not chosen else ", ".join(sorted(peers))
-        raise Refusal(f"there is no such case or arm; there are {known}")
+        raise Refusal(f"no case or arm matches {', '.join(cases + arms)}; there are {known}")
     Path(folder).mkdir(parents=True, exist_ok=True)
     print(f"Threads: {threads}. torch {torch.__version__}. Medians of {rounds} paired rounds.\n")
     print(

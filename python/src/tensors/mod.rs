@@ -106,7 +106,8 @@ impl<'py> Loans<'py> {
         let Some(torch) = Torch::of(tensor)? else {
             return refuse(ErrorKind::Type, format!("{name} is {}", type_name(tensor)));
         };
-        let (copies, view) = (self.copies.borrow().len(), torch.lend(self, name, tensor, writes)?);
+        let copies = self.copies.borrow().len();
+        let view = torch.lend(self, name, tensor, writes)?;
         if copies < self.copies.borrow().len() || view.strides().iter().any(|&stride| stride < 0) {
             return refuse(
                 ErrorKind::Value,

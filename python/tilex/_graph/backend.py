@@ -13,6 +13,7 @@ from torch.fx import GraphModule
 from .. import _errors
 from .._kernel import Kernel
 from . import decompositions
+from .nodes import Unsupported
 from .replay import Replay
 from .segments import Cut, Segment, rebuilt
 from .simplify import simplify
@@ -35,20 +36,29 @@ class Compiler:
             decompositions=decompositions.table(),
             partition_fn=min_cut_rematerialization_partition,
         )
-        return compiler(module, inputs)
+        try:
+            return compiler(module, inputs)
+        except Unsupported as refusal:
+            self.leave(Counter([f"a whole graph: {refusal}"]))
+            return module.forward
 
     def lower(self, module: GraphModule, inputs: list[Any]) -> Any:
         from torch._functorch.aot_autograd import make_boxed_func
 
+        if any(isinstance(each, torch.SymInt) for each in inputs) and returns_a_mutated_view():
+            # AOTAutograd would look for that view at the offset which it has in a copy of the input.
+            raise Unsupported("with dynamic shapes, it returns a view of an input that it mutates")
         simplify(module.graph)
         cut = Cut(module, torch.get_num_threads())
-        left = Counter(f"{node.target}: {reason}" for node, reason in cut.refused.items())
+        self.leave(Counter(f"{node.target}: {reason}" for node, reason in cut.refused.items()))
+        return make_boxed_func(rebuilt(module, cut, self.replay).forward)
+
+    def leave(self, left: Counter[str]) -> None:
         if left and self.is_strict:
             raise _errors.ValueError(
                 f"`strict` is set, but these are left to ATen:\n{listed(left)}"
             )
         self.left += left
-        return make_boxed_func(rebuilt(module, cut, self.replay).forward)
 
     def replay(self, segment: Segment) -> tuple[Callable[..., Any], list[Any], list[Any]]:
         self.calls.update(step.kernel for step in segment.steps)
@@ -59,6 +69,16 @@ class Compiler:
             return native(dims, inputs)
 
         return replay, native.dims, native.inputs
+
+
+def returns_a_mutated_view() -> bool:
+    context = torch._guards.TracingContext.try_get()
+    traced = context and context.fw_metadata
+    return bool(traced) and any(
+        output.output_type.name == "alias_of_input"
+        and traced.input_info[output.base_idx].mutates_data
+        for output in traced.output_info
+    )
 
 
 def listed(lines: Counter[str]) -> str:

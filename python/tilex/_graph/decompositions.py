@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
+from torch._prims_common import suggest_memory_format
 
 FORWARD = """
-    _native_batch_norm_legit _native_batch_norm_legit_no_training _native_batch_norm_legit_functional
-    native_batch_norm native_group_norm _fused_rms_norm leaky_relu elu hardswish hardsigmoid softplus mish
-    glu threshold log_sigmoid_forward addcmul addcdiv lerp nan_to_num logsumexp linalg_vector_norm std
-    std_mean tril triu roll stack pixel_shuffle pixel_unshuffle nll_loss_forward mse_loss
+    native_group_norm _fused_rms_norm leaky_relu elu hardswish hardsigmoid softplus mish glu threshold
+    _prelu_kernel addcmul addcdiv lerp nan_to_num logsumexp linalg_vector_norm tril triu stack
+    pixel_shuffle pixel_unshuffle nll_loss_forward mse_loss
 """
+BATCH_NORMS = "native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training _native_batch_norm_legit_functional"
 BACKWARD = """
     gelu silu tanh sigmoid threshold hardtanh leaky_relu elu hardswish hardsigmoid softplus glu slice select
     native_layer_norm native_batch_norm native_group_norm native_dropout nll_loss mse_loss
@@ -63,15 +65,32 @@ def embedding_backward(
     return grad.new_zeros(rows, grad.shape[-1]).index_add(0, ids, updates)
 
 
+# torch's own spellings of the next three give other strides than eager does.
+
+
 def repeat(x: Any, counts: list[Any]) -> Any:
-    """torch's own spelling keeps the strides of `x`, which eager does not."""
-    shape = [1] * (len(counts) - x.dim()) + [*x.shape]
-    tiled = x.reshape([n for length in shape for n in (1, length)]).expand(
-        [n for pair in zip(counts, shape, strict=True) for n in pair]
-    )
-    return tiled.clone(memory_format=torch.contiguous_format).view(
-        [a * b for a, b in zip(counts, shape, strict=True)]
-    )
+    pairs = [*zip(counts, [1] * (len(counts) - x.dim()) + [*x.shape], strict=True)]
+    axes = [
+        [(n, n)] if isinstance(times, int) and times == 1 else [(1, times), (n, n)]
+        for times, n in pairs
+    ]
+    old, new = ([pair[side] for each in axes for pair in each] for side in (0, 1))
+    tiled = x.reshape(old).expand(new).clone(memory_format=torch.contiguous_format)
+    return tiled.view([times * n for times, n in pairs])
+
+
+def roll(x: Any, shifts: list[Any], dims: Sequence[int] = ()) -> Any:
+    if not dims or x.numel() == 0:
+        return NotImplemented
+    for shift, dim in zip(shifts, dims, strict=True):
+        start = -shift % x.shape[dim]
+        x = torch.cat((x.narrow(dim, start, x.shape[dim] - start), x.narrow(dim, 0, start)), dim)
+    return x
+
+
+def batch_norm(spelling: Callable[..., Any], x: Any, *rest: Any) -> Any:
+    result, *others = spelling(x, *rest)
+    return result.contiguous(memory_format=suggest_memory_format(x)), *others
 
 
 @functools.cache
@@ -81,4 +100,9 @@ def table() -> dict[Any, Any]:
     names += ["_softmax_backward_data", "_log_softmax_backward_data"]
     own = {aten._scaled_dot_product_flash_attention_for_cpu_backward.default: attention_backward}
     own |= {aten.repeat.default: repeat, aten.embedding_dense_backward.default: embedding_backward}
+    norms = get_decompositions([getattr(aten, name) for name in BATCH_NORMS.split()])
+    own |= {
+        operator: functools.partial(batch_norm, spelling) for operator, spelling in norms.items()
+    }
+    own[aten.roll.default] = roll
     return dict(get_decompositions([getattr(aten, name) for name in names])) | own

@@ -84,7 +84,11 @@ class Replay:
 
     def evaluator(self, sizes: Sequence[Size]) -> Callable[..., list[int]]:
         function: Callable[..., list[int]] = sympy.lambdify(
-            self.dims, [*sizes], [{"math": math}], PythonPrinter(), docstring_limit=0
+            self.dims,
+            [*sizes],
+            [{"math": math, "torch": torch}],
+            PythonPrinter(),
+            docstring_limit=0,
         )
         return function
 

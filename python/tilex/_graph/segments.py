@@ -26,6 +26,7 @@ MOST_AXES = 7
 WEIGHTLESS = {
     "as_strided",
     "aten::view.dtype",
+    "_assert_async",
     "_assert_scalar",
     "_assert_tensor_metadata",
     "_local_scalar_dense",
@@ -197,7 +198,7 @@ def rebuilt(module: GraphModule, cut: Cut, replay: Any) -> GraphModule:
             continue
         run, dims, inputs = replay(each)
         sizes = []
-        for node, question, axis in map(cut.dims.get, dims):
+        for node, question, axis in (cut.dims[dim] for dim in dims):
             sizes.append(
                 graph.call_function(question, (copy(node), *axis)) if question else copy(node)
             )

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
+import sympy
 import torch
 from torch.fx import Node
 from torch.utils._sympy.functions import FloorDiv
@@ -17,6 +18,9 @@ from .._shapes import NAMES
 from . import nodes
 from .layout import Place, Shape, Size, count, narrowed, padded, size
 from .nodes import Kind, Rule, Unsupported
+
+# The products and quotients in one size, well within the language's limit.
+MOST_COMPOUNDS = 3
 
 
 class Tile(NamedTuple):
@@ -44,9 +48,26 @@ def cast(text: object, old: Any, new: Any) -> str:
     if old == new:
         return str(text)
     # torch wraps a float that a narrow integer cannot hold, where the language saturates.
-    if old.is_floating_point and not new.is_floating_point and new != torch.bool:
+    if (
+        old.is_floating_point
+        and not new.is_floating_point
+        and new not in (torch.bool, torch.uint64)
+    ):
         text = f"i64({text})"
     return f"{NAMES[new]}({text})"
+
+
+def is_plain(size: Size) -> bool:
+    """Whether a signature can spell it. Any other size is a dim of its own."""
+    compounds = 0
+    for part in sympy.preorder_traversal(size):
+        if part.is_Mul:
+            compounds += sum(not factor.is_Integer for factor in part.args) - 1
+        elif isinstance(part, FloorDiv) or (part.is_Pow and part.exp == 2):
+            compounds += 1
+        elif not (part.is_Add or part.is_Integer or (part.is_Symbol and part.is_nonnegative)):
+            return False
+    return compounds <= MOST_COMPOUNDS
 
 
 class Writer:
@@ -56,6 +77,7 @@ class Writer:
         self.inputs: dict[Place, Tile] = {}
         self.dims: dict[Size, str] = {}
         self.dims_seen: set[Size] = set()
+        self.scalars: dict[Size, str] = {}
         self.known: dict[tuple[Node, Shape], Tile] = {}
 
     def kernel(self, root: Node) -> tuple[str, dict[str, Any]]:
@@ -75,11 +97,14 @@ class Writer:
         declared = [f"{tile}: {self.type(place)}" for place, tile in self.inputs.items()]
         declared.append(f"y: Out[{self.type(output)}]")
         declared += [f"{self.dims[dim]}: i64" for dim in self.dims if dim not in self.dims_seen]
+        declared += [f"{name}: i64" for name in self.scalars.values()]
         names = dict.fromkeys(nodes.name(each).strip("_") for each in reversed([*self.members]))
         title = "_".join(["fused", *[*names][-5:]])
         body = "".join(f"    {line}\n" for line in self.lines)
         arguments: dict[str, Any] = {tile.name: place for place, tile in self.inputs.items()}
-        arguments |= {"y": output} | {name: Formula(dim) for dim, name in self.dims.items()}
+        arguments |= {"y": output} | {
+            name: Formula(dim) for dim, name in [*self.dims.items(), *self.scalars.items()]
+        }
         return f"def {title}({', '.join(declared)}):\n{body}", arguments
 
     def type(self, place: Place) -> str:
@@ -89,14 +114,20 @@ class Writer:
         """Dims are numbered as they are met, so that equal layers have equal text."""
         if isinstance(size, int) or size.is_Integer:
             return str(size)
-        if size.is_Add or size.is_Mul and all(each.is_integer for each in size.args):
-            return f"({(' + ' if size.is_Add else ' * ').join(map(self.length, size.args))})"
-        if size.is_Pow and size.exp.is_Integer and size.exp > 0:
-            return f"({' * '.join([self.length(size.base)] * int(size.exp))})"
-        if isinstance(size, FloorDiv):
-            return f"({' // '.join(map(self.length, size.args))})"
+        if is_plain(size) and not size.is_Symbol:
+            parts = [size.base] * int(size.exp) if size.is_Pow else size.args
+            sign = " + " if size.is_Add else " // " if isinstance(size, FloorDiv) else " * "
+            return f"({sign.join(map(self.length, parts))})"
         self.dims_seen.add(size)
         return self.dims.setdefault(size, f"D{len(self.dims)}")
+
+    def integer(self, value: Size) -> str:
+        """Unlike a length, it may be negative."""
+        return (
+            str(value)
+            if isinstance(value, int)
+            else self.scalars.setdefault(value, f"n{len(self.scalars)}")
+        )
 
     def lengths(self, shape: Shape) -> str:
         return f"({', '.join(map(self.length, shape))}{',' * (len(shape) == 1)})"
@@ -166,6 +197,12 @@ class Operation:
     def size(self, value: Any) -> Size:
         return size(nodes.fake(value) if isinstance(value, Node) else value)
 
+    def integer(self, value: Any) -> str:
+        return "" if value is None else self.writer.integer(self.size(value))
+
+    def slice(self) -> str:
+        return ":".join(self.integer(self[key]) for key in ("start", "end", "step"))
+
     def axis(self, key: str = "dim", of: str = "self") -> int:
         rank = len(nodes.shape(self[of][0] if isinstance(self[of], list) else self[of]))
         if rank == 0:
@@ -174,7 +211,7 @@ class Operation:
 
     def number(self, value: Any, dtype: Any) -> Tile:
         if isinstance(value, Node) and isinstance(nodes.fake(value), int | torch.SymInt):
-            value = self.writer.length(self.size(value))
+            value = self.integer(value)
         elif not isinstance(value, int | float):
             raise Unsupported("a number that it takes is complex, or is known only at run time")
         return Tile(f"{NAMES[dtype]}({value})", ())
@@ -224,12 +261,8 @@ def index_map(op: Operation) -> Tile:
     if op.name in ("slice", "select"):
         axis = op.axis()
         if op.name == "select":
-            return writer.let(f"{x}{along(axis, writer.length(op.size(op['index'])))}", op.shape)
-        start, end, step = (
-            None if op[key] is None else writer.length(op.size(op[key]))
-            for key in ("start", "end", "step")
-        )
-        part = writer.let(f"{x}{along(axis, f'{start}:{end}:{step}')}", op.shape)
+            return writer.let(f"{x}{along(axis, op.integer(op['index']))}", op.shape)
+        part = writer.let(f"{x}{along(axis, op.slice())}", op.shape)
         # This shows the compiler its length.
         return writer.let(f"reshape({part}, {writer.lengths(op.shape)})", op.shape)
     order = [*range(rank)]

@@ -88,12 +88,14 @@ fn audit() {
     follow(include_str!("../../../docs/audit.md"));
 }
 
-/// They take too long to run, so each is stopped where it picks its cases.
+/// They take too long to run, so each is stopped where it picks its cases. The Python tests run `models`.
 #[test]
 fn the_benchmarks_are_commands_that_exist() {
     let (folder, page) = (Folder::new(), include_str!("../../../docs/performance.md"));
-    let commands =
-        Vec::from_iter(page.split('`').filter(|code| code.starts_with("tilex measure ")));
+    let commands = Vec::from_iter(
+        page.split('`')
+            .filter(|code| code.starts_with("tilex measure ") && !code.contains("models")),
+    );
     assert!(!commands.is_empty());
     for command in commands {
         let stopped = folder.tilex(&format!("{} --cases absent", &command["tilex".len()..]));

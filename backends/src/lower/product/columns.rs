@@ -7,6 +7,9 @@ use crate::packet::{Builder, Emit, Stmt, Ty, Val, Var};
 use tilex_planner::Machine;
 use tilex_planner::nest::ProductNest;
 
+/// The first row of a tile, and how many it has.
+type Rows = (Val, usize);
+
 /// The packets of columns that a tile takes.
 #[derive(Clone, Copy)]
 struct Strip {
@@ -26,7 +29,7 @@ struct Partials {
 
 impl Partials {
     /// The addresses of a tile's packets in one stripe, row by row.
-    fn of(self, b: &mut Builder, stripe: Val, (row, rows): (Val, usize), strip: Strip) -> Vec<Val> {
+    fn of(self, b: &mut Builder, stripe: Val, (row, rows): Rows, strip: Strip) -> Vec<Val> {
         let (size, chunks) = (self.packet.dtype().size(), strip.trip.chunks);
         let (row, column) = (b.sub(row, self.origin[0]), b.sub(strip.column, self.origin[1]));
         let start = b.offset(self.memory, row, self.size[1] * size);
@@ -36,7 +39,7 @@ impl Partials {
         (0..rows * chunks).map(|sum| b.offset(start, offset(sum) as i64, size)).collect()
     }
 
-    fn join(self, b: &mut Builder, block: &Block, (row, rows): (Val, usize), strip: Strip) {
+    fn join(self, b: &mut Builder, block: &Block, (row, rows): Rows, strip: Strip) {
         let of_stripe = |stripe: i64| {
             let stripe = b.int(stripe);
             self.of(b, stripe, (row, rows), strip)
@@ -127,7 +130,7 @@ impl Lowering<'_> {
         let room = self.partials(block, nest.streamed);
         self.tiles(zero, block.columns, nest.streamed[1], |this, columns| {
             let partials = Partials { origin: [block.rows.0, columns.0], ..room };
-            let each_tile = |this: &mut Self, tile: &dyn Fn(&mut Self, Strip, (Val, usize))| {
+            let each_tile = |this: &mut Self, tile: &dyn Fn(&mut Self, Strip, Rows)| {
                 this.strips(block, columns, &|this, strip| {
                     this.row_tiles(block, &|this, row, rows| tile(this, strip, (row, rows)))
                 });

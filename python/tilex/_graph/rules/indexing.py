@@ -86,6 +86,18 @@ def scattered(op: Operation, x: Tile, at: Tile, updates: object, axis: int, adds
 
 
 def index_put(op: Operation) -> Tile:
+    mask, values = op["indices"][0], op["values"]
+    if (
+        len(op["indices"]) == 1
+        and nodes.fake(mask).dtype == torch.bool
+        and count(nodes.shape(values)) == 1
+        and not op["accumulate"]
+    ):
+        own = nodes.shape(mask)
+        chosen = op.tensor(mask, shape=own + (1,) * (len(op.shape) - len(own)))
+        return op.result(
+            f"where({chosen}, {op.tensor(values, op.dtype, ())}, {op.tensor(op['self'])})"
+        )
     x, at, axis, shape = advanced(op)
     spread, flat = (x.shape[:axis] + each + x.shape[axis + 1 :] for each in (shape, at.shape))
     own = nodes.shape(op["values"])
@@ -118,20 +130,13 @@ def replace_part(op: Operation) -> Tile:
     else:
         start, step, part = op.size(op["start"] or 0), op["step"], op.tensor(op["src"], op.dtype)
     length = op.shape[axis]
-    if not isinstance(start, int) or step != 1:
+    if not isinstance(start, int) or step != 1 or start < 0 and not isinstance(length, int):
         result = writer.let(x.name, op.shape)
-        bounds = f"{writer.length(start)}:{'' if op['end'] is None else writer.length(op.size(op['end']))}:{step}"
-        subscript = writer.length(start) if op.name == "select_scatter" else bounds
+        subscript = op.integer(op["index"]) if op.name == "select_scatter" else op.slice()
         writer.lines.append(f"{result}{along(axis, subscript)} = {op.tensor(op['src'], op.dtype)}")
         return result
     # A concatenation is written piece by piece, on all threads.
-    start = (
-        start
-        if start >= 0
-        else max(start + length, 0)
-        if isinstance(length, int)
-        else start + length
-    )
+    start = start if start >= 0 else max(start + length, 0)
     end = start + part.shape[axis]
     before, after = (
         f"{x}{along(axis, each)}" for each in (f":{writer.length(start)}", f"{writer.length(end)}:")

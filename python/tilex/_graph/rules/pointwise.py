@@ -16,13 +16,11 @@ SAME = "abs exp exp2 expm1 log log2 log1p sqrt rsqrt tanh sigmoid erf sin cos fl
 ARITHMETIC = {name: f"{name}({{0}})" for name in SAME.split()} | {
     "neg": "-{0}",
     "reciprocal": "1 / {0}",
-    "log10": "log2({0}) * 0.30102999566398120",
     "sign": "i32({0} > 0) - i32({0} < 0)",
     "sgn": "i32({0} > 0) - i32({0} < 0)",
     "relu": "maximum({0}, 0)",
     "silu": "{0} * sigmoid({0})",
     "mul": "{0} * {1}",
-    "floor_divide": "{0} // {1}",
     "remainder": "{0} % {1}",
     "maximum": "maximum({0}, {1})",
     "minimum": "minimum({0}, {1})",
@@ -34,7 +32,12 @@ ARITHMETIC = {name: f"{name}({{0}})" for name in SAME.split()} | {
 # These give bools, from operands in their common dtype.
 TESTS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 TESTS = {name: f"{{0}} {sign} {{1}}" for name, sign in TESTS.items()}
-TESTS |= {"isnan": "isnan({0})", "isinf": "isinf({0})"}
+TESTS |= {
+    "isnan": "isnan({0})",
+    "isinf": "isinf({0})",
+    "isposinf": "{0} == inf",
+    "isneginf": "{0} == -inf",
+}
 LOGIC = {
     "logical_not": "~{0}",
     "logical_and": "{0} & {1}",
@@ -44,18 +47,20 @@ LOGIC = {
 FILLS = {"zero": 0, "ones": 1, "empty": 0}
 
 
-def operand(op: Operation, value: Any) -> Tile:
-    """torch does not round a scalar to a 16-bit float before arithmetic."""
-    is_scalar = not nodes.is_tensor(value) or not nodes.shape(value) and nodes.shape(op.node)
-    return op.element(value, wide(op.dtype) if is_scalar else op.dtype)
-
-
 def operands(op: Operation) -> list[Any]:
     return [op[key] for key in ("self", "other") if op[key] is not None]
 
 
+def tiles(op: Operation) -> list[Tile]:
+    """torch rounds a scalar to a 16-bit float first, unless it multiplies or divides by it."""
+    dtypes, other = [op.dtype] * 2, op["other"]
+    if op.name in ("mul", "div") and (not nodes.is_tensor(other) or not nodes.shape(other)):
+        dtypes[1] = wide(op.dtype)
+    return [*map(op.element, operands(op), dtypes)]
+
+
 def arithmetic(form: str) -> Callable[[Operation], Tile]:
-    return lambda op: op.elementwise(form.format, *(operand(op, each) for each in operands(op)))
+    return lambda op: op.elementwise(form.format, *tiles(op))
 
 
 def test(op: Operation) -> Tile:
@@ -75,23 +80,32 @@ def logic(op: Operation) -> Tile:
 
 
 def add(op: Operation) -> Tile:
-    tiles = [operand(op, each) for each in operands(op)][:: -1 if op.name == "rsub" else 1]
+    terms = tiles(op)[:: -1 if op.name == "rsub" else 1]
     form = "{0} + {1}" if op.name == "add" else "{0} - {1}"
     if op["alpha"] not in (1, None):
-        return op.elementwise(f"{form} * {{2}}".format, *tiles, operand(op, op["alpha"]))
-    return op.elementwise(form.format, *tiles)
+        return op.elementwise(f"{form} * {{2}}".format, *terms, op.element(op["alpha"], op.dtype))
+    return op.elementwise(form.format, *terms)
 
 
 def divide(op: Operation) -> Tile:
+    mode = "floor" if op.name == "floor_divide" else op["rounding_mode"]
+    if mode and wide(op.dtype) != op.dtype:
+        raise Unsupported("it rounds a quotient of 16-bit floats")
     towards_zero = "trunc({0} / {1})"
     if not op.dtype.is_floating_point:
         towards_zero = "{0} // {1} + (({0} % {1} != 0) & (({0} < 0) ^ ({1} < 0)))"
-    forms = {None: "{0} / {1}", "floor": "{0} // {1}", "trunc": towards_zero}
-    return arithmetic(forms[op["rounding_mode"]])(op)
+    return arithmetic({None: "{0} / {1}", "floor": "{0} // {1}", "trunc": towards_zero}[mode])(op)
 
 
 def power(op: Operation) -> Tile:
-    return op.elementwise("{} ** {}".format, operand(op, op["self"]), operand(op, op["exponent"]))
+    exponent = op["exponent"]
+    if nodes.is_tensor(op["self"]) and nodes.fake(op["self"]).dtype == torch.bool:
+        raise Unsupported("its base is a bool")
+    if isinstance(exponent, float) and abs(exponent) == 0.5:
+        return arithmetic("sqrt({0})" if exponent > 0 else "rsqrt({0})")(op)
+    return op.elementwise(
+        "{} ** {}".format, *(op.element(op[key], op.dtype) for key in ("self", "exponent"))
+    )
 
 
 def round_(op: Operation) -> Tile:
@@ -160,6 +174,7 @@ WRITERS: dict[str, Callable[[Operation], Tile]] = {
     **dict.fromkeys(("arange", "iota"), arange),
     "convert_element_type": taking("a"),
     "div": divide,
+    "floor_divide": divide,
     "pow": power,
     "round": round_,
     "gelu": gelu,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..nodes import Kind, Rule
+from ..nodes import Kind, Rule, Unsupported
 from ..writer import Operation, Tile, wide
 
 OPERANDS = {
@@ -17,6 +17,8 @@ OPERANDS = {
 
 
 def product(op: Operation) -> Tile:
+    if op["alpha"] == 0:
+        raise Unsupported("its product is not to be computed")
     left, right = (op.tensor(op[key]) for key in OPERANDS[op.name])
     sums, dtype = op.writer.let(f"{left} @ {right}", op.shape), wide(op.dtype)
     if op["alpha"] not in (1, None):

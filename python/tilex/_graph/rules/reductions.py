@@ -53,7 +53,9 @@ def centred(op: Operation, x: Tile, axes: tuple[int, ...]) -> tuple[Tile, Tile]:
 
 
 def variance(op: Operation) -> Tile:
-    x = op.tensor(op["self"], wide(op.dtype))
+    # A deviation may fit in f32 where its square does not.
+    root = "sqrt" * op.name.startswith("std")
+    x = op.tensor(op["self"], torch.float64 if root else wide(op.dtype))
     axes = axes_of(op, len(x.shape))
     mean, distances = centred(op, x, axes)
     if op.pick:
@@ -63,7 +65,7 @@ def variance(op: Operation) -> Tile:
         f"maximum({op.writer.length(count([x.shape[axis] for axis in axes]))} - {correction}, 0)"
     )
     return op.result(
-        f"sum({distances} * {distances}, axis={axes}, keepdims={bool(op['keepdim'])}) / {freedom}"
+        f"{root}(sum({distances} * {distances}, axis={axes}, keepdims={bool(op['keepdim'])}) / {freedom})"
     )
 
 
@@ -151,7 +153,7 @@ def pool(op: Operation) -> Tile:
 PLAIN = "sum mean prod amax amin max min any all argmax argmin"
 RULES = {
     **dict.fromkeys(PLAIN.split(), Rule(Kind.REDUCTION, reduction)),
-    **dict.fromkeys(("var", "var_mean"), Rule(Kind.REDUCTION, variance)),
+    **dict.fromkeys(("var", "var_mean", "std", "std_mean"), Rule(Kind.REDUCTION, variance)),
     **dict.fromkeys(("_softmax", "_log_softmax", "_safe_softmax"), Rule(Kind.REDUCTION, softmax)),
     **dict.fromkeys(("cumsum", "cumprod"), Rule(Kind.LAST, scan)),
     **dict.fromkeys(("sort", "topk"), Rule(Kind.LAST, order)),
