@@ -98,7 +98,9 @@ def table() -> dict[Any, Any]:
     aten = torch.ops.aten
     names = [*FORWARD.split(), *(f"{name}_backward" for name in BACKWARD.split())]
     names += ["_softmax_backward_data", "_log_softmax_backward_data"]
-    own = {aten._scaled_dot_product_flash_attention_for_cpu_backward.default: attention_backward}
+    own: dict[Any, Any] = {
+        aten._scaled_dot_product_flash_attention_for_cpu_backward.default: attention_backward
+    }
     own |= {aten.repeat.default: repeat, aten.embedding_dense_backward.default: embedding_backward}
     norms = get_decompositions([getattr(aten, name) for name in BATCH_NORMS.split()])
     own |= {
