@@ -25,6 +25,7 @@ pub fn translate(module: &Module, target: &Target) -> String {
     for function in module.functions.values() {
         let mut writer = Writer {
             arch: target.machine.arch,
+            has_dotprod: target.machine.has_dotprod,
             module,
             function,
             text: &mut text,
@@ -140,6 +141,7 @@ fn x86_extreme(prim: Prim, ty: Ty) -> Option<String> {
 
 struct Writer<'a> {
     arch: Arch,
+    has_dotprod: bool,
     module: &'a Module,
     function: &'a Function,
     text: &'a mut String,
@@ -362,7 +364,7 @@ impl Writer<'_> {
         }
     }
 
-    /// For integers, LLVM picks `vpdpwssd`, `sdot` or `udot` where the CPU has them.
+    /// From `pmaddwd` and an addition, LLVM makes `vpdpwssd` where the CPU has it.
     fn dot(&mut self, [sums, left, right]: [Val; 3]) -> String {
         if self.ty(sums).dtype() == DType::F32 {
             let (ty, lanes) = (spell(self.ty(sums)), self.ty(sums).lanes());
@@ -377,6 +379,12 @@ impl Writer<'_> {
             let pairs = self.intrinsic("<8 x i32>", "x86.avx2.pmadd.wd", &[left, right], "");
             let pairs = self.emit(pairs);
             return format!("add {}, {pairs}", self.typed(sums));
+        }
+        // LLVM misses the general form when it has hoisted or folded an operand's widening.
+        if self.has_dotprod && self.ty(left) == self.ty(right) {
+            let sign = if self.ty(left).dtype().is_unsigned() { 'u' } else { 's' };
+            let name = format!("aarch64.neon.{sign}dot.v4i32.v16i8");
+            return self.intrinsic("<4 x i32>", &name, &[sums, left, right], "");
         }
         let [left, right] = [left, right].map(|side| {
             let widen = if self.ty(side).dtype().is_unsigned() { "zext" } else { "sext" };

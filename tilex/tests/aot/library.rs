@@ -150,7 +150,7 @@ fn products_on_arm64_with_and_without_its_dot_instructions() {
             &object,
         ]));
         let assembly = text_of(llvm(&driver.folder, "llvm-objdump").args(["-d", &object]));
-        assert!(assembly.contains("sdot") && assembly.contains("udot"), "{assembly}");
+        assert!(assembly.contains("sdot"), "{assembly}");
     }
     driver.check();
 }

@@ -117,6 +117,8 @@ impl Subject {
         let ParameterKind::Scalar { default } = self.signature.parameters[parameter].kind else {
             return None;
         };
+        // Every switch is on, so that attention takes more heads of queries than of keys.
+        let default = default.filter(|_| self.dtypes[parameter] != DType::Bool);
         Some(default.unwrap_or(match self.dtypes[parameter] {
             DType::Bool => Number::Bool(true),
             dtype if dtype.is_float() => Number::Float(1.5),
