@@ -200,7 +200,7 @@ IMAGE, FILTER, HEADS = torch.ones(1, 2, 4, 4), torch.ones(2, 2, 3, 3), torch.one
         (lambda: attend(HEADS, HEADS[:3], HEADS[:3], enable_gqa=True), "`q`"),
         (lambda: attend(HEADS, HEADS, HEADS, torch.ones(3, 2)), "`attn_mask`"),
         (lambda: attend(HEADS, HEADS, HEADS, torch.ones(3, 3).long()), "`attn_mask` takes bools"),
-        (lambda: paged([0, 1], 1.5), "`lengths` takes integers"),
+        (lambda: paged([0, 1], 1.5), "must be an integer.*lengths"),
         (lambda: ops.matmul(HEADS, HEADS.mT, out=torch.ones(4, 3, 3).int()), "i32"),
         (lambda: ops.conv2d(IMAGE, FILTER, dilation=0), "`dilation` has to be"),
         (lambda: ops.conv2d(IMAGE, FILTER, stride=0), "stride"),
