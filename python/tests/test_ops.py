@@ -212,4 +212,6 @@ def test_routing_and_interleaved_rope():
 def test_no_operation_is_left_out():
     others = {"route_top2", "route_topk", "rope_interleaved"}
     others |= {"sort", "argsort", "topk", "cumsum", "cumprod", "sample"}
+    others |= {"matmul", "linear", "linear_q8_0", "linear_q4_0", "conv2d"}
+    others |= {"scaled_dot_product_attention", "paged_attention"}
     assert {*INDEXED, *ROW_KERNELS, *others} == set(dir(tilex.ops))
