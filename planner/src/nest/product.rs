@@ -83,7 +83,9 @@ pub struct ProductNest {
     pub pairs_bf16: bool,
     /// What integer operands are narrowed to, for the machine's dot instruction.
     pub dot: Option<[DType; 2]>,
-    /// Under [`Lanes::Columns`]: what to ask for ahead of reading the right operand.
+    /// Under [`Lanes::Depth`]: whether to ask for the next tile of columns during this one.
+    pub prefetches_columns: bool,
+    /// What to ask for ahead of reading the right operand.
     pub prefetches: Vec<(Param, IndexMap)>,
     /// Why it has its lanes and its packing.
     pub reasons: Vec<&'static str>,
@@ -220,7 +222,8 @@ impl Shape {
         let block = self.most[0].map_or(fitting, |rows| rows.div_ceil(rows.div_ceil(fitting)));
         let pack_right_from = match (forced.packs, lanes) {
             (Some([_, right]), _) => right.then_some(1),
-            (_, Lanes::Depth) if right_is_plain => None,
+            // Rows that share a packet take a stripe of each column at a time, which only a panel gives.
+            (_, Lanes::Depth) if right_is_plain => (together > 1).then_some(ROWS_THAT_REPAY_A_COPY),
             // Up to half of the registers' worth of rows share each element as it is read.
             _ => Some(machine.vector_registers / 2 + 1),
         };
@@ -263,7 +266,9 @@ impl Shape {
             let arithmetic = (rows * columns) as f64 * costs.multiplication
                 + (columns * inlined) as f64 * costs.operation;
             let loads = (rows + columns) as f64 * costs.multiplication;
-            (each as f64 * (arithmetic.max(loads) + costs.load * loads)).max(costs.latency)
+            // Shared packets of the left operand come from the second cache, and are twice as wide.
+            let far = (rows * (together - 1)) as f64 * costs.multiplication;
+            (each as f64 * (arithmetic.max(loads) + costs.load * (loads + far))).max(costs.latency)
         };
         let strip = |tile: usize, columns: usize| {
             (rows / tile) as f64 * trip(tile, columns)
@@ -279,7 +284,11 @@ impl Shape {
         let fits = |&(tile, columns): &(usize, usize)| {
             let packets = tile.div_ceil(together);
             let registers = packets * columns + packets.min(columns) + 1 + usize::from(inlined > 0);
+            let line_bytes = self.most[2].map_or(Product::BLOCK, |it| it.min(Product::BLOCK))
+                * self.dtype.size();
+            let stays_near = (columns * line_bytes) as f64 <= machine.cache_bytes[0] / 2.0;
             tile <= rows
+                && (lanes == Lanes::Columns || columns <= ProductNest::STREAMS || stays_near)
                 && (lanes == Lanes::Columns || columns <= ProductNest::STREAMS || tile > 1)
                 && (tile == 1 || tile.is_multiple_of(together))
                 && registers * each <= machine.vector_registers
@@ -342,6 +351,7 @@ impl Shape {
                 Lanes::Columns => Product::BLOCK,
             },
             spreads_columns,
+            prefetches_columns: !spreads_columns && self.right.follows_depth,
             streamed: [
                 pack_right_from.map_or(most_rows, |least| most_rows.min(least - 1)),
                 self.most[1]

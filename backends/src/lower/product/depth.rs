@@ -2,9 +2,10 @@
 
 use super::{Block, Lowering, Operand, STRIPES, sums_of_tile, zeros};
 
-use crate::packet::{Builder, Emit, Ty, Val, Var};
+use crate::lower::position::Position;
+use crate::packet::{Builder, Emit, Stmt, Ty, Val, Var};
 use tilex_abi::DType;
-
+use tilex_planner::Machine;
 use tilex_xir::ir::Product;
 
 /// The terms that a dot instruction takes at once.
@@ -64,8 +65,12 @@ impl Lowering<'_> {
                 } else {
                     places = places.into_iter().map(|number| source(&mut this.b, number)).collect();
                 }
+                let original = block;
                 let tiles = |this: &mut Self, block: &Block| {
                     this.row_tiles(block, &|this, row, rows| {
+                        if original.nest.prefetches_columns {
+                            this.prefetch_share(original, (row, rows), columns.first);
+                        }
                         this.depth_tile(block, (row, rows), columns, &places)
                     })
                 };
@@ -75,6 +80,35 @@ impl Lowering<'_> {
                 this.with_pairs(block, [left, right], skipped, &tiles);
             });
         });
+    }
+
+    /// Asks for the next tile of columns. Each tile of rows takes a share of its terms, so that they
+    /// arrive while the multiplications run.
+    fn prefetch_share(&mut self, block: &Block, (row, rows): (Val, usize), column: Val) {
+        let (b, count) = (&mut self.b, block.nest.tiling.columns as i64);
+        let (all, done) = (b.sub(block.rows.1, block.rows.0), b.sub(row, block.rows.0));
+        let (all, padded) = (b.max(all, 1), b.add(block.depth, all));
+        let each = b.div(padded, all);
+        for (tensor, map) in &block.nest.prefetches {
+            let step = Machine::LINE_BYTES / self.kernel[*tensor].ty.dtype.size();
+            let [from, to] = [0, rows as i64].map(|more| {
+                let rows = self.b.add(done, more);
+                let term = self.b.mul(rows, each);
+                let term = self.b.min(term, block.depth);
+                self.b.round_up(term, step)
+            });
+            self.count(from, to, step, |this, at| {
+                let term = this.b.add(block.first, at);
+                for next in count..2 * count {
+                    let line = this.b.add(column, next);
+                    let index = [line, term].map(|at| Position::at(&mut this.b, at));
+                    let at = this.locate(map, &index);
+                    if let Some(pointer) = this.address(*tensor, &at) {
+                        this.b.push(Stmt::Prefetch(pointer));
+                    }
+                }
+            });
+        }
     }
 
     fn depth_tile(
@@ -107,7 +141,8 @@ impl Lowering<'_> {
         };
 
         let is_packed = block.left.panel.is_some() && block.right.panel.is_some();
-        let unit = width.max(terms);
+        // A panel gives any part of a packet, and one multiplication's worth takes the fewest registers.
+        let unit = if is_packed { terms } else { width.max(terms) };
         let depth = if is_packed { self.b.round_up(block.depth, unit) } else { block.depth };
         let rest =
             self.trips_of_terms(depth, unit, &|this, at| this.multiply(&tile, at, unit, None));
@@ -119,27 +154,25 @@ impl Lowering<'_> {
         }
 
         let b = &mut self.b;
-        let stripes_of = |at: usize| {
-            let (row, column) = (at / columns.len(), at % columns.len());
-            let partials = b.get(tile.sums[row / together * columns.len() + column]);
+        let stripes_of = |&sum: &Var| {
+            let partials = b.get(sum);
             let zero = b.zero(b.ty(partials));
-            if lanes < STRIPES {
-                b.concat(&[partials, zero])
-            } else {
-                b.part(partials, row % together * STRIPES, STRIPES)
-            }
+            if lanes < STRIPES { b.concat(&[partials, zero]) } else { partials }
         };
-        let partials = Vec::from_iter((0..rows * columns.len()).map(stripes_of));
+        let partials = Vec::from_iter(tile.sums.iter().map(stripes_of));
         let piece = if nest.spreads_columns { 1 } else { columns.len().min(JOINED) };
         for (group, partials) in partials.chunks(JOINED).enumerate() {
             let sums = join_stripes(b, partials);
-            for lane in (0..partials.len()).step_by(piece) {
-                let (at, sums) = (group * JOINED + lane, b.part(sums, lane, piece));
-                let (row, column) = (
-                    b.add(row, (at / columns.len()) as i64),
-                    b.mul_add(gap, (at % columns.len()) as i64, column),
-                );
-                block.accumulate(b, row, column, sums);
+            for turn in 0..together {
+                for lane in (0..partials.len()).step_by(piece) {
+                    let (at, sums) =
+                        (group * JOINED + lane, b.part(sums, turn * JOINED + lane, piece));
+                    let (row, column) = (
+                        b.add(row, (at / columns.len() * together + turn) as i64),
+                        b.mul_add(gap, (at % columns.len()) as i64, column),
+                    );
+                    block.accumulate(b, row, column, sums);
+                }
             }
         }
     }
@@ -195,19 +228,24 @@ impl Lowering<'_> {
     }
 }
 
-/// The totals of up to four packets of stripes, in which neighbours join pairwise.
+/// The totals of up to four packets of stripes, in which neighbours join pairwise. Where rows share the
+/// packets, the four totals of one row come before those of the next.
 fn join_stripes(b: &mut Builder, partials: &[Val]) -> Val {
+    let width = b.lanes(partials[0]);
     let join = |b: &mut Builder, first: Val, second: Val| {
         let [even, odd] = [0, 1].map(|odd| {
             let pick =
-                |lane: usize| lane / 2 % 2 * STRIPES + lane / JOINED * JOINED + lane % 2 * 2 + odd;
-            b.shuffle(first, second, (0..STRIPES).map(pick))
+                |lane: usize| lane / 2 % 2 * width + lane / JOINED * JOINED + lane % 2 * 2 + odd;
+            b.shuffle(first, second, (0..width).map(pick))
         });
         b.add(even, odd)
     };
     let [low, high] = [0, 2]
         .map(|at| join(b, partials[at % partials.len()], partials[(at + 1) % partials.len()]));
     let halves = join(b, low, high);
-    let [low, high] = [0, JOINED].map(|first| b.part(halves, first, JOINED));
+    let [low, high] = [0, JOINED].map(|first| {
+        let pick = |lane: usize| lane / JOINED * STRIPES + first + lane % JOINED;
+        b.shuffle(halves, halves, (0..width / 2).map(pick))
+    });
     b.add(low, high)
 }
