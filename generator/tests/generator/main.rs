@@ -5,23 +5,23 @@ use std::thread;
 use std::time::Duration;
 use tilex_generator::{Campaign, Case, Failure, PATIENCE, Symptom, Verdict, Worker, draw, shrink};
 
-const KERNELS: u64 = 400;
-
 fn program() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_tilex-generator"))
 }
 
 #[test]
 fn random_kernels_agree_with_the_interpreter() {
+    let is_full = std::env::var_os("TILEX_TEST_FULL").is_some_and(|value| value != "0");
+    let kernels = if is_full { 400 } else { 160 };
     let jobs = thread::available_parallelism().map_or(1, usize::from);
-    let campaign = Campaign { program: program(), seeds: 0..KERNELS, jobs, shrink: true };
+    let campaign = Campaign { program: program(), seeds: 0..kernels, jobs, shrink: true };
     let tally = campaign.run(|finding, _| {
         let (seed, verdict) = (finding.seed, &finding.verdict);
         assert!(!matches!(verdict, Verdict::Failed(_)), "seed {seed}: {verdict}\n{}", finding.case);
         Ok(())
     });
     let tally = tally.unwrap();
-    assert!(tally.agreed * 100 >= KERNELS as usize * 97, "too many were skipped: {tally}");
+    assert!(tally.agreed * 100 >= kernels as usize * 97, "too many were skipped: {tally}");
     assert!(tally.faults > 0 && tally.faults * 4 < tally.launches, "errors are skewed: {tally}");
 }
 

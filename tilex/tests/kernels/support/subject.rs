@@ -104,9 +104,9 @@ impl Subject {
         let mut runs = Vec::new();
         for types in 0..cases.len() {
             for (i, variant) in every_variant(turn + 3 * types).into_iter().enumerate() {
-                // Each packet meets both layouts and both materialisations, in two of the four pairs.
-                let is_paired = ((i + 3).count_ones() as usize + turn).is_multiple_of(2);
-                let has_turn = is_paired && (turn + i + i / 4) % cases.len() == types;
+                // Each packet meets one of its four pairs of a layout and a materialisation.
+                let is_paired = (i + i / 4 + turn).is_multiple_of(4);
+                let has_turn = is_paired && (turn + i / 4) % cases.len() == types;
                 if i == 0 || is_full_run() || has_turn {
                     runs.push((variant, types));
                 }
