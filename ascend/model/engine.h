@@ -5,9 +5,9 @@
 
 namespace ascend_model {
 
-enum class Type { U8, I16, U16, I32, U32, I64, F16, BF16, F32 };
+enum class Type { I8, U8, I16, U16, I32, U32, I64, F16, BF16, F32 };
 enum Pipe { kS, kV, kMte2, kMte3, kPipes };
-enum class Operation { Add, Sub, Mul, Div, Max, Min, And, Or, ShiftRight };
+enum class Operation { Add, Sub, Mul, Div, Max, Min, And, Or, ShiftRight, Not, Abs, Sqrt, Exp, Ln };
 enum class Rounding { None, Nearest, Floor, Ceil, Away, Trunc };
 enum class Comparison { Lt, Gt, Eq, Le, Ge, Ne };
 
@@ -26,6 +26,12 @@ struct Global {
 
 struct Pieces {
     uint32_t count, bytes, sourceGap, destinationGap;
+};
+
+// An operand of an instruction with repeats. The strides count blocks.
+struct Strided {
+    Local place;
+    int64_t blockStride, repeatStride;
 };
 
 struct Padding {
@@ -67,16 +73,22 @@ void ScalarGlobal(Global place, void* value, uint32_t bytes, bool writes, int li
 void Binary(Operation operation, Type type, Local to, Local a, Local b, int64_t count, int line);
 void WithScalar(Operation operation, Type type, Local to, Local a, const void* b, int64_t count,
                 int line);
+void Unary(Operation operation, Type type, Local to, Local from, int64_t count, int line);
 void Fill(Type type, Local to, const void* value, int64_t count, int line);
 void Convert(Type toType, Local to, Type fromType, Local from, Rounding rounding, int64_t count,
              int line);
 void Count(Type type, Local to, const void* first, int64_t count, int line);
 void Pick(Type type, Local to, Local from, Local offsets, uint32_t base, int64_t count, int line);
-void Test(Type type, Local mask, Local a, Local b, Comparison comparison, int64_t count, int line);
-void Choose(Type type, Local to, Local mask, Local a, Local b, int64_t count, int line);
-void Extreme(Operation operation, Type type, Local to, Local from, Local scratch, int64_t count,
-             bool withIndex, int line);
+// With a `scalar`, there is no `b`.
+void Test(Type type, Local mask, Local a, Local b, const void* scalar, Comparison comparison, int64_t count, int line);
+void Choose(Type type, Local to, Local mask, Local a, Local b, const void* scalar, int64_t count, int line);
 
+// These take lanes of 4 bytes.
+void Repeated(Operation operation, Type type, Strided to, Strided a, Strided b, int64_t mask, int64_t repeats, int line);
+void Spread(Strided to, Local from, int64_t repeats, int line);
+void ReduceBlocks(Operation operation, Strided to, Strided from, int64_t mask, int64_t repeats, int line);
+
+float SquareRoot(float value);
 float Widen(Type type, uint16_t bits);
 uint16_t Narrow(Type type, float value);
 

@@ -1,4 +1,4 @@
-// A strict model of the part of AscendC that index kernels need, for the 910B's vector cores.
+// A strict model of the part of AscendC that tilex emits, for the 910B's vector cores.
 //
 // Calls have the vendor's parameters, and then the caller's line. A dtype that the chip lacks does
 // not compile. What is not declared here is not modelled.
@@ -31,6 +31,7 @@ template <class S, class T> constexpr bool kIsScalarOf = kSame<S, T> || (kSame<S
 template <class T> struct Described;
 #define MODEL_TYPE(T, name) \
     template <> struct Described<T> { static constexpr Type type = Type::name; };
+MODEL_TYPE(int8_t, I8)
 MODEL_TYPE(uint8_t, U8)
 MODEL_TYPE(int16_t, I16)
 MODEL_TYPE(uint16_t, U16)
@@ -179,10 +180,30 @@ template <class T> void DataCopy(MODEL_LOCAL dst, MODEL_LOCAL src, uint32_t coun
 #define MODEL_SCALAR(name) \
     static_assert(model::kIsScalarOf<S, T>, "the scalar of " #name " must have exactly the tensor's type")
 
+// The chip's fields are narrow. These are wide, so that the engine sees what one would truncate.
+struct BinaryRepeatParams {
+    int64_t blockStrides[3], repeatStrides[3];
+
+    BinaryRepeatParams(int64_t dstBlock, int64_t aBlock, int64_t bBlock, int64_t dstRepeat, int64_t aRepeat, int64_t bRepeat)
+        : blockStrides{dstBlock, aBlock, bBlock}, repeatStrides{dstRepeat, aRepeat, bRepeat} {}
+    model::Strided Of(int operand, model::Local place) const { return {place, blockStrides[operand], repeatStrides[operand]}; }
+};
+
+struct BrcbRepeatParams {
+    int64_t blockStride, repeatStride;
+
+    BrcbRepeatParams(int64_t block, int64_t repeat) : blockStride(block), repeatStride(repeat) {}
+};
+
 #define MODEL_BINARY(name, takes)                                                                             \
     template <class T> void name(MODEL_LOCAL dst, MODEL_LOCAL a, MODEL_LOCAL b, const int32_t& count, MODEL_LINE) { \
         MODEL_TAKES(name, model::takes<T>);                                                                   \
         model::Binary(model::Operation::name, model::kType<T>, dst.place, a.place, b.place, count, line);     \
+    }                                                                                                         \
+    template <class T>                                                                                        \
+    void name(MODEL_LOCAL dst, MODEL_LOCAL a, MODEL_LOCAL b, int64_t mask, int64_t repeats, const BinaryRepeatParams& p, MODEL_LINE) { \
+        MODEL_TAKES(name, model::takes<T> && sizeof(T) == 4);                                                 \
+        model::Repeated(model::Operation::name, model::kType<T>, p.Of(0, dst.place), p.Of(1, a.place), p.Of(2, b.place), mask, repeats, line); \
     }
 MODEL_BINARY(Add, kIsNumber)
 MODEL_BINARY(Sub, kIsNumber)
@@ -192,6 +213,20 @@ MODEL_BINARY(Max, kIsNumber)
 MODEL_BINARY(Min, kIsNumber)
 MODEL_BINARY(And, kIsBits)
 MODEL_BINARY(Or, kIsBits)
+
+#define MODEL_UNARY(name, takes)                                                                              \
+    template <class T> void name(MODEL_LOCAL dst, MODEL_LOCAL src, const int32_t& count, MODEL_LINE) {        \
+        MODEL_TAKES(name, model::takes<T>);                                                                   \
+        model::Unary(model::Operation::name, model::kType<T>, dst.place, src.place, count, line);             \
+    }
+MODEL_UNARY(Not, kIsBits)
+MODEL_UNARY(Abs, kIsFloat)
+MODEL_UNARY(Sqrt, kIsFloat)
+MODEL_UNARY(Exp, kIsFloat)
+MODEL_UNARY(Ln, kIsFloat)
+// The chip has these two, but they are only estimates.
+template <class T> void Rsqrt(MODEL_LOCAL, MODEL_LOCAL, const int32_t&) = delete;
+template <class T> void Reciprocal(MODEL_LOCAL, MODEL_LOCAL, const int32_t&) = delete;
 
 #define MODEL_WITH_SCALAR(name, operation, takes)                                                             \
     template <class T, class S> void name(MODEL_LOCAL dst, MODEL_LOCAL a, const S& b, const int32_t& count, MODEL_LINE) { \
@@ -231,28 +266,48 @@ void Gather(MODEL_LOCAL dst, MODEL_LOCAL src, const LocalTensor<uint32_t>& offse
 }
 
 enum class CMPMODE { LT, GT, EQ, LE, GE, NE };
-enum class SELMODE { VSEL_TENSOR_TENSOR_MODE };
+enum class SELMODE { VSEL_TENSOR_SCALAR_MODE = 1, VSEL_TENSOR_TENSOR_MODE };
 
 template <class T>
 void Compare(const LocalTensor<uint8_t>& mask, MODEL_LOCAL a, MODEL_LOCAL b, CMPMODE mode, uint32_t count, MODEL_LINE) {
     MODEL_TAKES(Compare, (model::kIsFloat<T> || model::kSame<T, int32_t>));
-    model::Test(model::kType<T>, mask.place, a.place, b.place, model::Comparison(mode), count, line);
+    model::Test(model::kType<T>, mask.place, a.place, b.place, nullptr, model::Comparison(mode), count, line);
+}
+
+template <class T, class S>
+void CompareScalar(const LocalTensor<uint8_t>& mask, MODEL_LOCAL a, const S& b, CMPMODE mode, uint32_t count, MODEL_LINE) {
+    MODEL_TAKES(CompareScalar, (model::kIsFloat<T> || model::kSame<T, int32_t>));
+    MODEL_SCALAR(CompareScalar);
+    model::Test(model::kType<T>, mask.place, a.place, {}, &b, model::Comparison(mode), count, line);
 }
 
 template <class T>
 void Select(MODEL_LOCAL dst, const LocalTensor<uint8_t>& mask, MODEL_LOCAL a, MODEL_LOCAL b, SELMODE, uint32_t count, MODEL_LINE) {
     MODEL_TAKES(Select, model::kIsFloat<T>);
-    model::Choose(model::kType<T>, dst.place, mask.place, a.place, b.place, count, line);
+    model::Choose(model::kType<T>, dst.place, mask.place, a.place, b.place, nullptr, count, line);
 }
 
-#define MODEL_REDUCE(name, operation)                                                                         \
+template <class T, class S>
+void Select(MODEL_LOCAL dst, const LocalTensor<uint8_t>& mask, MODEL_LOCAL a, const S& b, SELMODE, uint32_t count, MODEL_LINE) {
+    MODEL_TAKES(Select, model::kIsFloat<T>);
+    MODEL_SCALAR(Select);
+    model::Choose(model::kType<T>, dst.place, mask.place, a.place, {}, &b, count, line);
+}
+
+template <class T> void Brcb(MODEL_LOCAL dst, MODEL_LOCAL src, int64_t repeats, const BrcbRepeatParams& p, MODEL_LINE) {
+    MODEL_TAKES(Brcb, model::kIsMovable<T> && sizeof(T) == 4);
+    model::Spread({dst.place, p.blockStride, p.repeatStride}, src.place, repeats, line);
+}
+
+#define MODEL_BLOCK_REDUCE(name, operation)                                                                   \
     template <class T>                                                                                        \
-    void name(MODEL_LOCAL dst, MODEL_LOCAL src, MODEL_LOCAL tmp, int32_t count, bool calIndex = false, MODEL_LINE) { \
-        MODEL_TAKES(name, model::kIsFloat<T>);                                                                \
-        model::Extreme(model::Operation::operation, model::kType<T>, dst.place, src.place, tmp.place, count, calIndex, line); \
+    void name(MODEL_LOCAL dst, MODEL_LOCAL src, int64_t repeats, int64_t mask, int64_t dstRepeat, int64_t srcBlock, int64_t srcRepeat, MODEL_LINE) { \
+        MODEL_TAKES(name, (model::kSame<T, model::Float>));                                                   \
+        model::ReduceBlocks(model::Operation::operation, {dst.place, 1, dstRepeat}, {src.place, srcBlock, srcRepeat}, mask, repeats, line); \
     }
-MODEL_REDUCE(ReduceMax, Max)
-MODEL_REDUCE(ReduceMin, Min)
+MODEL_BLOCK_REDUCE(BlockReduceSum, Add)
+MODEL_BLOCK_REDUCE(BlockReduceMax, Max)
+MODEL_BLOCK_REDUCE(BlockReduceMin, Min)
 
 }  // namespace AscendC
 

@@ -46,6 +46,9 @@ struct Float {
 
 }  // namespace ascend_model
 
+// The scalar unit's, which is correctly rounded.
+inline ascend_model::Float sqrt(const ascend_model::Float& a) { return ascend_model::SquareRoot(a.value); }
+
 struct half {
     uint16_t bits;
 

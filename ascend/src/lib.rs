@@ -1,22 +1,31 @@
-//! Index kernels for the Ascend 910B, as AscendC, and a strict model of that chip to run them on.
+//! Kernels for the Ascend 910B, as AscendC, and a strict model of that chip to run them on.
 //!
-//! A kernel's one index operation is matched (`operation`), and its pattern writes down a tiling
-//! and a typed description of each mode's kernels (`patterns`). Flags follow from the descriptions'
-//! dependences (`describe`), and `print` only prints. [`model`] compiles that same text for the host.
+//! A kernel that is one index operation (`operation`) goes to its pattern (`patterns`), and any
+//! other to the planner (`lower`). Either writes down a tiling and a typed description of each
+//! device kernel. Their buffers and flags follow from those descriptions (`describe`), and `print`
+//! only prints. [`model`] compiles that same text for the host.
 
 mod describe;
+mod interface;
+mod limits;
+mod lower;
 pub mod model;
 mod operation;
 mod patterns;
 mod plan;
 mod print;
+mod report;
+mod samples;
 mod tiling;
 
-pub use plan::{Demand, ModeChoice, Plan, Refusal, Tiled};
+pub use plan::{Demand, ModeChoice, PhaseReport, Plan, Refusal, Tiled};
 pub use tiling::{CORES, UB_BYTES};
 
-use operation::{Operand, Operation};
-use tilex_abi::{Bindings, DType, ParameterKind, Signature, Size};
+use interface::{Interface, Operand};
+use lower::PhasePlan;
+use operation::Operation;
+use tilex_abi::{Bindings, Compound, DType, ParameterKind, Signature, Size, SizeOp};
+use tilex_planner::Forced;
 use tilex_xir::Diagnostic;
 use tilex_xir::ir::Kernel;
 use tiling::Tiling;
@@ -39,8 +48,15 @@ pub struct Program {
     dtypes: Vec<DType>,
     /// For each dim that is open, its name in C++.
     dims: Vec<Option<String>>,
-    operation: Operation,
+    route: Route,
+    interface: Interface,
     tiling: Tiling,
+}
+
+#[derive(Debug)]
+enum Route {
+    Pattern(Operation),
+    Planned(Vec<PhasePlan>),
 }
 
 /// One file of a project.
@@ -63,34 +79,35 @@ impl Program {
         signature: &Signature,
         bindings: &Bindings,
         name: &str,
+        forced: &Forced,
     ) -> Result<Self, Diagnostic> {
         assert!(is_plain_name(name));
-        let operation = Operation::find(kernel)?;
-        for (parameter, data) in signature.parameters.iter().zip(kernel.params.values()) {
-            if let ParameterKind::Tensor { shape, .. } = &parameter.kind
-                && shape.iter().any(|axis| !axis.compounds.is_empty())
-            {
-                return Err(Diagnostic::new(
-                    data.site,
-                    "the Ascend 910B takes no size that multiplies or divides dims",
-                )
-                .with_help("give the axis a dim of its own"));
-            }
-        }
         let dim_name = |at: usize| match &signature.dims[at].name {
             name if is_plain_name(name) => format!("dim_{name}"),
             _ => format!("dim{at}"),
         };
         let is_open = bindings.dims.iter().map(Option::is_none).enumerate();
         let dims: Vec<_> = is_open.map(|(at, is_open)| is_open.then(|| dim_name(at))).collect();
+        let (interface, tiling, route) = match Operation::find(kernel) {
+            Some(operation) => {
+                let tiling = patterns::tile(&operation, &dims);
+                (operation.interface(), tiling, Route::Pattern(operation))
+            }
+            None => {
+                let (interface, tiling, phases) =
+                    lower::lower(kernel, (signature, bindings), &dims, forced)?;
+                (interface, tiling, Route::Planned(phases))
+            }
+        };
         Ok(Self {
             name: name.into(),
             signature: signature.clone(),
             bindings: bindings.clone(),
             dtypes: kernel.params.values().map(|param| param.ty.dtype).collect(),
-            tiling: patterns::tile(&operation, &dims),
             dims,
-            operation,
+            route,
+            interface,
+            tiling,
             origin: (signature.name.clone(), Vec::new()),
         })
     }
@@ -98,6 +115,14 @@ impl Program {
     /// All that it takes to build, call and check the kernel. `source` is its `.tile` file.
     pub fn files(&self, source: &str) -> Vec<File> {
         print::project(self, source)
+    }
+
+    /// The one index operation that it is, if it is nothing more.
+    fn operation(&self) -> Option<&Operation> {
+        match &self.route {
+            Route::Pattern(operation) => Some(operation),
+            Route::Planned(_) => None,
+        }
     }
 
     /// Also the start of each file's name. The prefix keeps clear of keywords and others' headers.
@@ -113,7 +138,7 @@ impl Program {
     }
 
     fn with_bound_dims(&self, len: &Size) -> Size {
-        let mut open = Size::from(len.constant);
+        let mut open = Size { compounds: len.compounds.clone(), ..len.constant.into() };
         for &(dim, coefficient) in &len.terms {
             match self.bindings.dims[dim] {
                 Some(value) => {
@@ -127,7 +152,7 @@ impl Program {
 
     /// A declared length in C++, with `prefix` before each dim.
     fn length(&self, len: &Size, prefix: &str) -> String {
-        let Size { constant, terms, .. } = self.with_bound_dims(len);
+        let Size { constant, terms, compounds } = self.with_bound_dims(len);
         let term = |(dim, coefficient): (usize, i64)| {
             let name = self.dims[dim].as_ref().expect("it is open");
             if coefficient == 1 {
@@ -136,7 +161,19 @@ impl Program {
                 format!("{coefficient} * {prefix}{name}")
             }
         };
-        let constant = (constant != 0 || terms.is_empty()).then(|| constant.to_string());
-        terms.into_iter().map(term).chain(constant).collect::<Vec<_>>().join(" + ")
+        let compound = |(compound, coefficient): &(Compound, i64)| {
+            let [a, b] = compound.sides.each_ref().map(|side| self.length(side, prefix));
+            let value = match compound.op {
+                SizeOp::Mul => format!("({a}) * ({b})"),
+                SizeOp::Div => format!("FloorDiv({a}, {b})"),
+                SizeOp::Min => format!("Least({a}, {b})"),
+                SizeOp::Max => format!("Most({a}, {b})"),
+            };
+            if *coefficient == 1 { value } else { format!("{coefficient} * {value}") }
+        };
+        let mut parts: Vec<_> =
+            terms.into_iter().map(term).chain(compounds.iter().map(compound)).collect();
+        parts.extend((constant != 0 || parts.is_empty()).then(|| constant.to_string()));
+        parts.join(" + ")
     }
 }

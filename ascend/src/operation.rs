@@ -1,19 +1,14 @@
-//! Finds the one index operation that a kernel must be, or says why this target cannot take it.
+//! Finds the one index operation that a kernel is, if it is nothing more.
 
 use crate::describe::{Elem, Tensor};
+use crate::interface::{Faults, Interface, Operand, ScalarArgument};
 use tilex_abi::{DType, Role, Scalar};
-use tilex_xir::Diagnostic;
 use tilex_xir::analysis::{Pattern, Route, routes};
 use tilex_xir::elementwise::{Elementwise, evaluate};
 use tilex_xir::ir::{
-    Check, Combine, Indices, Inst, Kernel, Op, Param, ParamKind, ReduceKind, Scatter, Site,
-    Subscript, Value,
+    Check, Combine, Indices, Inst, Kernel, Op, Param, ParamKind, Scatter, Site, Subscript, Value,
 };
 use tilex_xir::sym::{Atom, Sym};
-
-const WHAT_IT_TAKES: &str = "it takes one `gather`, `scatter`, `repeat`, `argmax` or `argmin` of \
-    whole input tensors, stored to a whole `Out` tensor, as in `y[...] = gather(x, index, axis=1)`; \
-    a scatter's `src` may be multiplied by a scalar";
 
 #[derive(Debug)]
 pub struct Operation {
@@ -33,7 +28,6 @@ pub enum Kind {
     Gather,
     Scatter { combine: Option<Combine>, include_self: bool, alpha: Option<Number> },
     Repeat { count: Option<Number> },
-    Arg(ReduceKind),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,23 +37,22 @@ pub enum Number {
     Argument(Param, DType),
 }
 
-#[derive(Debug)]
-pub struct Operand {
-    pub tensor: Tensor,
-    pub param: Param,
-    pub dtype: DType,
-    pub elem: Elem,
-    pub shape: Vec<Sym>,
-}
-
 impl Operation {
-    pub fn find(kernel: &Kernel) -> Result<Self, Diagnostic> {
+    pub fn find(kernel: &Kernel) -> Option<Self> {
         let mut finder = Finder { kernel, operands: Vec::new(), checks: Vec::new() };
         let (route, kind) = finder.operation()?;
         let Finder { mut operands, checks, .. } = finder;
         operands.sort_by_key(|operand| operand.tensor);
         let (reason, site) = (route.reason(kernel), kernel[route.inst].site);
-        Ok(Self { pattern: route.pattern, reason, site, axis: route.axis, kind, operands, checks })
+        Some(Self {
+            pattern: route.pattern,
+            reason,
+            site,
+            axis: route.axis,
+            kind,
+            operands,
+            checks,
+        })
     }
 
     pub fn get(&self, tensor: Tensor) -> Option<&Operand> {
@@ -71,13 +64,24 @@ impl Operation {
         matches!(self.kind, Kind::Gather | Kind::Scatter { .. })
     }
 
-    /// The scalar parameter that the launcher takes, if any: a factor or a count.
-    pub fn scalar_argument(&self) -> Option<(Param, DType)> {
-        match self.kind {
-            Kind::Scatter { alpha: Some(Number::Argument(param, dtype)), .. }
-            | Kind::Repeat { count: Some(Number::Argument(param, dtype)) } => Some((param, dtype)),
+    pub fn interface(&self) -> Interface {
+        let scalar = match self.kind {
+            Kind::Scatter { alpha: Some(Number::Argument(param, dtype)), .. } => {
+                Some(("alpha", param, dtype, if dtype.is_float() { Elem::F32 } else { Elem::I32 }))
+            }
+            Kind::Repeat { count: Some(Number::Argument(param, dtype)) } => {
+                Some(("count", param, dtype, Elem::I64))
+            }
             _ => None,
-        }
+        };
+        let scalar = scalar.map(|(name, param, dtype, elem)| ScalarArgument {
+            name: String::from(name),
+            param,
+            dtype,
+            elem,
+        });
+        let faults = if self.has_indices() { Faults::Indices } else { Faults::None };
+        Interface { tensors: self.operands.clone(), scalars: Vec::from_iter(scalar), faults }
     }
 }
 
@@ -89,13 +93,6 @@ impl std::ops::Index<Tensor> for Operation {
     }
 }
 
-type Found<T> = Result<T, Diagnostic>;
-
-fn refuse<T>(site: Site, what: &str) -> Found<T> {
-    Err(Diagnostic::new(site, format!("the ascend910b target cannot take {what}"))
-        .with_help(WHAT_IT_TAKES))
-}
-
 struct Finder<'a> {
     kernel: &'a Kernel,
     operands: Vec<Operand>,
@@ -103,98 +100,59 @@ struct Finder<'a> {
 }
 
 impl<'a> Finder<'a> {
-    fn operation(&mut self) -> Found<(Route, Kind)> {
+    fn operation(&mut self) -> Option<(Route, Kind)> {
         let kernel = self.kernel;
-        if let Some(product) = kernel.insts.values().find(|inst| matches!(inst.op, Op::Product(_)))
-        {
-            return refuse(product.site, "a matrix product");
-        }
-        let mut stores = Vec::new();
-        kernel.walk(kernel.body, &mut |inst| {
-            if let Op::Store { tensor, at, value } = &kernel[inst].op {
-                stores.push((kernel[inst].site, *tensor, at, *value));
-            }
-        });
-        let outputs = kernel.params.iter().filter(|(_, param)| param.kind.is_writable());
-        let outputs: Vec<_> = outputs.collect();
-        let route = match (&routes(kernel)[..], &stores[..], &outputs[..]) {
-            ([], ..) => {
-                let site = stores.first().map_or(outputs[0].1.site, |store| store.0);
-                return refuse(site, "a kernel with no index operation");
-            }
-            ([_, second, ..], ..) => {
-                return refuse(kernel[second.inst].site, "more than one index operation");
-            }
-            (_, [_, second, ..], _) => return refuse(second.0, "a second store"),
-            (.., [_, second, ..]) => return refuse(second.1.site, "a second output"),
-            (.., [(_, only)]) if only.kind != ParamKind::Tensor(Role::Out) => {
-                return refuse(only.site, "a tensor that is updated in place");
-            }
-            ([only], [], _) => {
-                return refuse(kernel[only.inst].site, "a result that is not stored");
-            }
-            ([only], ..) => only.clone(),
+        let body = kernel[kernel.body].insts.iter().map(|&inst| &kernel[inst].op);
+        let stores: Vec<_> = body.filter(|op| matches!(op, Op::Store { .. })).collect();
+        let outputs = kernel.params.values().filter(|param| param.kind.is_writable());
+        let ([route], [Op::Store { tensor: y, at, value }], 1) =
+            (&routes(kernel)[..], &stores[..], outputs.count())
+        else {
+            return None;
         };
-        let (site, y, at, stored) = stores[0];
-        let kind = if route.is_in_program {
-            self.lookup(&route, y, at, stored)?
-        } else {
-            self.statements(kernel.body, route.inst)?;
-            if *at != Subscript::whole(&kernel[y].ty.shape) {
-                return refuse(site, "a store to part of a tensor");
-            }
-            let kind = self.whole(&route)?;
-            self.require_result(stored, route.inst, matches!(kind, Kind::Arg(_)), site)?;
-            kind
-        };
-        let dtypes: &[DType] = match kind {
-            Kind::Arg(_) => &[DType::I32, DType::I64],
-            _ => &[self.operands[0].dtype],
-        };
-        self.operand(Tensor::Y, y, dtypes)?;
-        Ok((route, kind))
+        self.statements(route.inst)?;
+        let kind = self.whole(route)?;
+        let is_plain = kernel[*y].kind == ParamKind::Tensor(Role::Out)
+            && *at == Subscript::whole(&kernel[*y].ty.shape)
+            && self.is_result(*value, route.inst);
+        is_plain.then_some(())?;
+        self.operand(Tensor::Y, *y, &[self.operands[0].dtype])?;
+        Some((route.clone(), kind))
     }
 
-    /// Notes the checks, and refuses control flow. What else is unused cannot fail or be seen.
-    fn statements(&mut self, block: tilex_xir::ir::Block, operation: Inst) -> Found<()> {
+    /// Notes the checks, and admits no control flow. What else is unused cannot fail or be seen.
+    fn statements(&mut self, operation: Inst) -> Option<()> {
         let kernel = self.kernel;
         let operands = kernel[operation].op.uses();
         let mut of_data = None;
-        for &inst in &kernel[block].insts {
-            let site = kernel[inst].site;
+        for &inst in &kernel[kernel.body].insts {
             match &kernel[inst].op {
-                Op::For { .. } | Op::If { .. } | Op::Parallel { .. } => {
-                    return refuse(site, "this loop or branch");
-                }
+                // An operation whose result is unused still leaves its check.
                 Op::Check(
                     check @ (Check::Indices(Indices { index: checked, .. })
                     | Check::Counts { counts: checked, .. }),
-                ) if operands.contains(checked) => {
-                    // An operation whose result is unused still leaves its check.
-                    let first = *of_data.get_or_insert(check);
-                    if first != check {
-                        return refuse(site, "more than one index operation");
-                    }
-                }
+                ) if operands.contains(checked) && *of_data.get_or_insert(check) == check => {}
                 Op::Check(
                     check @ (Check::NonEmpty(_) | Check::SameLength(..) | Check::Fits { .. }),
-                ) if kernel[inst].op.uses().is_empty() => self.checks.push((check.clone(), site)),
-                Op::Check(_) => return refuse(site, "this operation"),
+                ) if kernel[inst].op.uses().is_empty() => {
+                    self.checks.push((check.clone(), kernel[inst].site));
+                }
+                Op::Check(_) | Op::For { .. } | Op::If { .. } | Op::Parallel { .. } => return None,
                 _ => {}
             }
         }
-        Ok(())
+        Some(())
     }
 
-    fn whole(&mut self, route: &Route) -> Found<Kind> {
-        let (kernel, site) = (self.kernel, self.kernel[route.inst].site);
-        Ok(match &kernel[route.inst].op {
-            &Op::Gather { tile, index, .. } => {
+    fn whole(&mut self, route: &Route) -> Option<Kind> {
+        let kernel = self.kernel;
+        Some(match kernel[route.inst].op {
+            Op::Gather { tile, index, .. } => {
                 self.input(Tensor::X, tile, VALUES)?;
                 self.input(Tensor::Index, index, INDICES)?;
                 Kind::Gather
             }
-            &Op::Scatter(Scatter { tile, index, updates, combine, include_self, .. }) => {
+            Op::Scatter(Scatter { tile, index, updates, combine, include_self, .. }) => {
                 self.input(Tensor::X, tile, VALUES)?;
                 self.input(Tensor::Index, index, INDICES)?;
                 let dtypes = [kernel.ty(tile).dtype, kernel.ty(updates).dtype];
@@ -202,7 +160,7 @@ impl<'a> Finder<'a> {
                 self.input(Tensor::Src, src.unwrap_or(updates), &dtypes)?;
                 Kind::Scatter { combine, include_self, alpha }
             }
-            &Op::Repeat { tile, counts, .. } => {
+            Op::Repeat { tile, counts, .. } => {
                 self.input(Tensor::X, tile, VALUES)?;
                 let count = self.number(counts);
                 if count.is_none() {
@@ -210,62 +168,8 @@ impl<'a> Finder<'a> {
                 }
                 Kind::Repeat { count }
             }
-            Op::Reduce(reduce) => {
-                self.input(Tensor::X, reduce.value, VALUES)?;
-                Kind::Arg(reduce.kind)
-            }
-            _ => return refuse(site, "a subscript that is loaded from a tensor here"),
+            _ => return None,
         })
-    }
-
-    /// `for r in parallel(R): y[r, :] = table[ids[r], :]`, which is a gather with a shared index.
-    fn lookup(&mut self, route: &Route, y: Param, at: &[Subscript], stored: Value) -> Found<Kind> {
-        let (kernel, site) = (self.kernel, self.kernel[route.inst].site);
-        let refusal =
-            || refuse(site, "this inside a loop, other than `y[r, :] = table[ids[r], :]`");
-        let mut effects = Vec::new();
-        kernel.walk(kernel.body, &mut |inst| {
-            let op = &kernel[inst].op;
-            if matches!(op, Op::Check(_) | Op::For { .. } | Op::If { .. } | Op::Parallel { .. }) {
-                effects.push(op);
-            }
-        });
-        let (
-            [Op::Parallel { extents, body }, Op::Check(Check::Index { index, size, .. })],
-            Op::Load { tensor: x, at: from },
-        ) = (&effects[..], &kernel[route.inst].op)
-        else {
-            return refusal();
-        };
-        self.require_result(stored, route.inst, false, site)?;
-        let row = Subscript::Point(kernel[*body].params[0].into());
-        let (index, rest) = (self.unwidened(*index), Subscript::whole(&kernel[*x].ty.shape[1..]));
-        let Some(Op::Load { tensor: ids, at: id }) = kernel.definition(index) else {
-            return refusal();
-        };
-        let shape = [&extents[..], &kernel[*x].ty.shape[1..]].concat();
-        let is_lookup = *id == [row.clone()]
-            && kernel[*ids].ty.shape == *extents
-            && kernel[y].ty.shape == shape
-            && *at == [vec![row], rest.clone()].concat()
-            && from[1..] == rest
-            && ![*x, *ids].contains(&y)
-            && *size == kernel[*x].ty.shape[0]
-            && self.counts_from_the_end(&from[0], index);
-        if !is_lookup {
-            return refusal();
-        }
-        self.operand(Tensor::X, *x, VALUES)?;
-        self.operand(Tensor::Index, *ids, INDICES)?;
-        Ok(Kind::Gather)
-    }
-
-    /// Whether `position` is what the front end makes of the checked subscript `index`.
-    fn counts_from_the_end(&self, position: &Subscript, index: Value) -> bool {
-        let Subscript::Point(position) = position else { return false };
-        let Some(&Atom::Value(position)) = position.as_atom() else { return false };
-        matches!(self.kernel.definition(position),
-            Some(Op::Map(Elementwise::Select, args)) if self.unwidened(args[2]) == index)
     }
 
     /// Looks through what changes no value: exact casts, and a length replaced by an equal one.
@@ -298,32 +202,14 @@ impl<'a> Finder<'a> {
         at == Subscript::whole(&lengths) && lengths.iter().zip(shape).all(is_equal)
     }
 
-    /// A position may also be narrowed, since axes are shorter than 2^31, or keep its axis.
-    fn require_result(&self, stored: Value, of: Inst, is_position: bool, site: Site) -> Found<()> {
+    fn is_result(&self, stored: Value, of: Inst) -> bool {
         let kernel = self.kernel;
-        let strip = |value| match kernel.definition(self.unwidened(value)) {
-            Some(Op::Broadcast { value, axes, shape })
-                if is_position
-                    && (0..shape.len()).all(|axis| axes.contains(&axis) || shape[axis].is(1)) =>
-            {
-                self.unwidened(*value)
-            }
-            _ => self.unwidened(value),
-        };
-        let value = match kernel.definition(strip(stored)) {
-            // Either it is back to the dtype that was widened, or the output's dtype is refused.
+        let value = match kernel.definition(self.unwidened(stored)) {
+            // Either it is back to the dtype that was widened, or the output's dtype is not taken.
             Some(Op::Map(Elementwise::Cast(to), args)) if *to == kernel.ty(stored).dtype => args[0],
             _ => stored,
         };
-        match kernel.values[strip(value)].inst == Some(of) {
-            true => Ok(()),
-            false => self.refuse_computation(strip(value), site),
-        }
-    }
-
-    fn refuse_computation<T>(&self, value: Value, otherwise: Site) -> Found<T> {
-        let site = self.kernel.values[value].inst.map_or(otherwise, |inst| self.kernel[inst].site);
-        refuse(site, "other work around an index operation")
+        kernel.values[self.unwidened(value)].inst == Some(of)
     }
 
     /// `src` and `alpha`, if `updates` is their product in a type that the vector unit has.
@@ -340,14 +226,14 @@ impl<'a> Finder<'a> {
         let cast = |scalar| Number::Constant(evaluate(Elementwise::Cast(dtype), &[scalar]));
         match kernel.definition(self.unwidened(value))? {
             Op::Const(scalar) => Some(cast(*scalar)),
-            Op::Arg(param) if Elem::of(kernel[*param].ty.dtype).is_some() => {
+            Op::Arg(param) if [VALUES, INDICES].concat().contains(&kernel[*param].ty.dtype) => {
                 Some(Number::Argument(*param, kernel[*param].ty.dtype))
             }
             _ => None,
         }
     }
 
-    fn input(&mut self, tensor: Tensor, value: Value, dtypes: &[DType]) -> Found<()> {
+    fn input(&mut self, tensor: Tensor, value: Value, dtypes: &[DType]) -> Option<()> {
         let kernel = self.kernel;
         // A widened `x` would combine or round in the wider type.
         let is_exact = tensor != Tensor::X || !self.is_scattered(value);
@@ -360,11 +246,7 @@ impl<'a> Finder<'a> {
             {
                 self.operand(tensor, *param, dtypes)
             }
-            Some(Op::Load { .. }) => {
-                let site = kernel[kernel.values[plain].inst.expect("it has a definition")].site;
-                refuse(site, "an operand that is not a whole input tensor, in its own dtype")
-            }
-            _ => self.refuse_computation(plain, Site::default()),
+            _ => None,
         }
     }
 
@@ -373,18 +255,13 @@ impl<'a> Finder<'a> {
         ops.any(|op| matches!(op, Op::Scatter(scatter) if scatter.tile == value))
     }
 
-    fn operand(&mut self, tensor: Tensor, param: Param, dtypes: &[DType]) -> Found<()> {
+    fn operand(&mut self, tensor: Tensor, param: Param, dtypes: &[DType]) -> Option<()> {
         let data = &self.kernel[param];
         let (dtype, shape) = (data.ty.dtype, data.ty.shape.clone());
-        let Some(elem) = Elem::of(dtype).filter(|_| dtypes.contains(&dtype)) else {
-            let mut names: Vec<_> = dtypes.iter().map(|dtype| dtype.name()).collect();
-            names.dedup();
-            let message = format!("the ascend910b target cannot take `{}` as {dtype}", data.name);
-            return Err(Diagnostic::new(data.site, message)
-                .with_help(format!("here it takes {}", names.join(", "))));
-        };
-        self.operands.push(Operand { tensor, param, dtype, elem, shape });
-        Ok(())
+        let elem = Elem::of(dtype).filter(|_| dtypes.contains(&dtype))?;
+        let (name, role) = (tensor.name(), if tensor == Tensor::Y { Role::Out } else { Role::In });
+        self.operands.push(Operand { tensor, name, param, role, dtype, elem, shape });
+        Some(())
     }
 }
 

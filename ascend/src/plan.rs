@@ -1,11 +1,13 @@
-//! What `tilex plan` shows for this target: the pattern, its modes, and the tiling at one shape.
+//! What `tilex plan` shows for this target: the pattern or the phases, and the tiling at one shape.
 
-use crate::operation::{Kind, Number};
-use crate::tiling::{self, Outcome, UB_BYTES};
-use crate::{Program, TARGET};
+use crate::describe::Tensor;
+use crate::lower::{PhasePlan, VariantPlan};
+use crate::operation::{Kind, Number, Operation};
+use crate::tiling::{self, Outcome};
+use crate::{Program, Route, TARGET};
 use serde::Serialize;
-use std::fmt;
 use tilex_abi::Fault;
+use tilex_planner::npu;
 use tilex_xir::ir::Site;
 
 /// Of the JSON form.
@@ -14,25 +16,68 @@ const VERSION: u32 = 1;
 #[derive(Debug, Serialize)]
 pub struct Plan {
     version: u32,
-    target: &'static str,
-    kernel: String,
-    pub pattern: String,
-    reason: &'static str,
-    axis: usize,
-    cores: i64,
+    pub(crate) target: &'static str,
+    pub(crate) kernel: String,
+    pub(crate) cores: i64,
+    /// These four are for a kernel that is one index operation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reason: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) axis: Option<usize>,
     /// Those that the bound dims leave possible. The first whose condition holds is taken.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub modes: Vec<ModeChoice>,
+    /// Those of any other kernel.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub phases: Vec<PhaseReport>,
     /// The dims that would have to be set for there to be a `tiling`.
-    open_dims: Vec<String>,
-    /// Also `None` where the result is empty.
+    pub(crate) open_dims: Vec<String>,
+    /// Also `None` where an index operation's result is empty.
     pub tiling: Option<Tiled>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PhaseReport {
+    pub(crate) at: String,
+    pub(crate) notes: Vec<String>,
+    /// Those that the bound dims leave possible, in the order in which a launch tries them.
+    pub variants: Vec<VariantReport>,
+    /// The variant that this shape takes. There is none if a dim is open, or if nothing is to be done.
+    pub taken: Option<Factors>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct VariantReport {
+    pub name: String,
+    /// Why this shape passes it over.
+    pub(crate) passed_over: Option<&'static str>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Factors {
+    pub variant: String,
+    pub(crate) programs: i64,
+    pub cores: i64,
+    /// Of each program.
+    pub parts: i64,
+    pub launches: i64,
+    pub(crate) distribution: &'static str,
+    /// One of these two is there.
+    pub batch: Option<i64>,
+    pub chunk: Option<i64>,
+    pub layout: &'static str,
+    pub buffers: i64,
+    pub(crate) temporaries: Vec<String>,
+    pub(crate) hoisted: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct ModeChoice {
     pub mode: i64,
-    when: String,
-    summary: &'static str,
+    pub(crate) when: String,
+    pub(crate) summary: &'static str,
 }
 
 #[derive(Debug, Serialize)]
@@ -82,19 +127,25 @@ impl Program {
             },
             summary: mode.summary,
         };
+        let (operation, phases) = match &self.route {
+            Route::Pattern(operation) => (Some(operation), &[][..]),
+            Route::Planned(phases) => (None, &phases[..]),
+        };
+        let modes = self.tiling.modes.iter().enumerate().filter(|_| operation.is_some());
         Ok(Plan {
             version: VERSION,
             target: TARGET,
             kernel: self.signature.name.clone(),
-            pattern: self.operation.pattern.to_string(),
-            reason: self.operation.reason,
-            axis: self.operation.axis,
             cores,
-            modes: self.tiling.modes.iter().enumerate().map(choice).collect(),
+            pattern: operation.map(|it| it.pattern.to_string()),
+            reason: operation.map(|it| it.reason),
+            axis: operation.map(|it| it.axis),
+            modes: modes.map(choice).collect(),
+            phases: phases.iter().map(|phase| report(phase, tiled.as_ref())).collect(),
             open_dims,
             tiling: tiled.map(|tiled| Tiled {
                 mode: tiled.mode.number,
-                blocks: tiled.mode.launches.iter().map(|(blocks, _)| tiled.value(blocks)).collect(),
+                blocks: tiled.blocks(),
                 fields: tiled.fields().map(|(name, value)| (name.into(), value)).collect(),
                 demands: demands(&tiled),
             }),
@@ -118,8 +169,10 @@ impl Program {
         cores: i64,
     ) -> Result<Option<tiling::Tiled<'_>>, Refusal> {
         let mut inputs = [vec![cores], self.open(dims)].concat();
-        if let Kind::Repeat { count: Some(Number::Argument(..)) } = self.operation.kind {
-            inputs.push(count.unwrap_or_else(|| self.fitting_count(dims)));
+        if let Some(operation) = self.operation()
+            && let Kind::Repeat { count: Some(Number::Argument(..)) } = operation.kind
+        {
+            inputs.push(count.unwrap_or_else(|| self.fitting_count(operation, dims)));
         }
         match self.tiling.evaluate(&inputs) {
             Outcome::Launch(tiled) => Ok(Some(tiled)),
@@ -136,75 +189,63 @@ impl Program {
         }
     }
 
-    fn fitting_count(&self, dims: &[i64]) -> i64 {
-        use crate::describe::Tensor;
+    fn fitting_count(&self, operation: &Operation, dims: &[i64]) -> i64 {
         let length = |tensor| {
-            let len = self.with_bound_dims(
-                &self.declared_shape(&self.operation[tensor])[self.operation.axis],
-            );
-            len.terms.iter().fold(len.constant, |sum, &(dim, by)| {
-                sum.saturating_add(dims[dim].saturating_mul(by))
-            })
+            let len = &self.declared_shape(&operation[tensor])[operation.axis];
+            let value = len.evaluate(&|dim| self.bindings.dims[dim].unwrap_or(dims[dim]));
+            value.and_then(|it| i64::try_from(it).ok()).unwrap_or(0)
         };
         length(Tensor::Y).checked_div(length(Tensor::X)).unwrap_or(0)
     }
 }
 
+fn report(phase: &PhasePlan, tiled: Option<&tiling::Tiled>) -> PhaseReport {
+    let variant = |option: &VariantPlan| {
+        let mut conditions = option.tile.conditions.iter();
+        let failed = tiled.and_then(|tiled| conditions.find(|(holds, _)| tiled.value(holds) == 0));
+        VariantReport { name: option.name.clone(), passed_over: failed.map(|&(_, why)| why) }
+    };
+    let factors = |tiled: &tiling::Tiled| {
+        let taken = phase.options.iter().find(|option| tiled.value(&option.passes) > 0)?;
+        let (size, is_batched) = (tiled.value(&taken.tile.size), taken.kind == npu::Kind::Batched);
+        Some(Factors {
+            variant: taken.name.clone(),
+            programs: tiled.value(&phase.programs),
+            cores: tiled.value(&taken.tile.blocks),
+            parts: tiled.value(&taken.tile.parts),
+            launches: tiled.value(&taken.passes),
+            distribution: if is_batched { "program" } else { "local" },
+            batch: is_batched.then_some(size),
+            chunk: (!is_batched).then_some(size),
+            layout: if taken.layout == npu::Layout::Packed { "packed" } else { "padded" },
+            buffers: tiled.value(&taken.tile.buffers),
+            temporaries: taken.temporaries.clone(),
+            hoisted: taken.hoisted.clone(),
+        })
+    };
+    PhaseReport {
+        at: format!("{}:{}", phase.site.line, phase.site.column),
+        notes: phase.notes.clone(),
+        variants: phase.options.iter().map(variant).collect(),
+        taken: tiled.and_then(factors),
+    }
+}
+
 fn demands(tiled: &tiling::Tiled) -> Vec<Demand> {
     let mut demands: Vec<Demand> = Vec::new();
-    for &(what, ref amount, limit) in &tiled.mode.demands {
+    for (limit, amount) in &tiled.mode.demands {
         let most = tiled.value(amount);
-        match demands.iter_mut().find(|demand| demand.what == what) {
+        match demands.iter_mut().find(|demand| demand.what == limit.what) {
             Some(demand) => demand.most = demand.most.max(most),
-            None => demands.push(Demand { what, most, limit }),
+            None => demands.push(Demand { what: limit.what, most, limit: limit.most }),
         }
     }
+    demands.retain(|demand| demand.most > 0);
     demands
 }
 
 impl Plan {
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("it is plain data")
-    }
-}
-
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kernel, pattern, reason, axis, cores, .. } = self;
-        writeln!(
-            f,
-            "{kernel} for {TARGET}, on {cores} cores with {} KiB of UB each",
-            UB_BYTES >> 10
-        )?;
-        writeln!(f, "{pattern} along axis {axis}: {reason}\n")?;
-        let width = self.modes.iter().map(|choice| choice.when.len()).max().unwrap_or(0);
-        for ModeChoice { mode, when, summary } in &self.modes {
-            let is_taken = self.tiling.as_ref().is_some_and(|tiled| tiled.mode == *mode);
-            writeln!(
-                f,
-                "{} mode {mode}  {when:width$}  {summary}",
-                if is_taken { '*' } else { ' ' }
-            )?;
-        }
-        let Some(Tiled { blocks, fields, demands, .. }) = &self.tiling else {
-            return match &self.open_dims[..] {
-                [] => write!(f, "\nThe result is empty, so nothing is launched."),
-                open => write!(
-                    f,
-                    "\nThe launcher picks the mode. Set {} to see the tiling.",
-                    open.join(", ")
-                ),
-            };
-        };
-        let blocks: Vec<_> = blocks.iter().map(i64::to_string).collect();
-        writeln!(f, "\nblocks  {}", blocks.join(", then "))?;
-        for (at, some) in fields.chunks(6).enumerate() {
-            let some: Vec<_> = some.iter().map(|(name, value)| format!("{name}={value}")).collect();
-            writeln!(f, "{:6}  {}", if at == 0 { "tiling" } else { "" }, some.join(" "))?;
-        }
-        let demands: Vec<_> = (demands.iter())
-            .map(|Demand { what, most, limit }| format!("{most} of {limit} {what}"))
-            .collect();
-        write!(f, "limits  {}", demands.join("; "))
     }
 }

@@ -3,19 +3,16 @@
 //! It is a list of definitions. [`Tiling::evaluate`] runs them for `tilex plan`, and the emitted
 //! host code is the same list, printed.
 
-use crate::describe::{Expr, Kernel, Known, Node, Statement, Vector, int};
+use crate::describe::{Expr, Extent, Kernel, Known, Node, Statement, Vector, int};
 use tilex_abi::FaultKind;
+use tilex_planner::npu::ASCEND_910B;
 use tilex_xir::ir::Site;
 
-/// What a kernel may take of a core's 192 KiB of UB.
-pub const UB_BYTES: i64 = 176 << 10;
-/// The longest piece of a copy that has run on a board. The vendor's own limit is higher.
-pub const PIECE_BYTES: i64 = 65535;
-pub const PIECES: i64 = 4095;
-/// Past this, a `Gather` of 4-byte elements silently does nothing.
-pub const GATHER_COUNT: i64 = 16383;
-/// The vector cores of a 910B3.
-pub const CORES: i64 = 40;
+pub const UB_BYTES: i64 = ASCEND_910B.ub_bytes;
+pub const PIECE_BYTES: i64 = ASCEND_910B.piece_bytes;
+pub const PIECES: i64 = ASCEND_910B.pieces;
+pub const GATHER_COUNT: i64 = ASCEND_910B.gather_count;
+pub const CORES: i64 = ASCEND_910B.cores;
 /// The most blocks that a launch may have.
 pub const MOST_CORES: i64 = 65535;
 
@@ -54,11 +51,53 @@ pub struct Mode {
     pub summary: &'static str,
     pub condition: Expr,
     pub steps: Vec<Step>,
-    /// In order, each with its number of blocks.
-    pub launches: Vec<(Expr, Kernel)>,
-    /// What the kernels ask of the chip, read off their descriptions: each demand, the most that
-    /// it can be, and the most that it may be.
-    pub demands: Vec<(&'static str, Expr, i64)>,
+    /// In order.
+    pub launches: Vec<Launch>,
+    pub demands: Vec<(Limit, Expr)>,
+}
+
+#[derive(Debug)]
+pub struct Launch {
+    pub kernel: Kernel,
+    pub blocks: Expr,
+    /// How often it is launched, with `t.pass` counting from 0.
+    pub passes: Expr,
+}
+
+impl From<(Expr, Kernel)> for Launch {
+    fn from((blocks, kernel): (Expr, Kernel)) -> Self {
+        Self { kernel, blocks, passes: int(1) }
+    }
+}
+
+/// Something that the chip has only so much of.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limit {
+    pub what: &'static str,
+    pub most: i64,
+    /// For a launch that is past it.
+    refusal: &'static str,
+}
+
+macro_rules! limits {
+    ($($name:ident: $most:expr, $what:literal;)*) => {$(
+        const $name: Limit = Limit {
+            what: $what,
+            most: $most,
+            refusal: concat!(
+                "the plan needs more ", $what, " than the chip has; lower `batch`, `chunk` or \
+                 `buffers` if they are forced, and otherwise split the kernel"
+            ),
+        };
+    )*};
+}
+limits! {
+    UB: UB_BYTES, "bytes of UB";
+    PIECE: PIECE_BYTES, "bytes in a piece";
+    COPY: PIECES, "pieces in a copy";
+    GATHER: GATHER_COUNT, "elements in a Gather";
+    REPEATS: ASCEND_910B.repeats, "repeats in an instruction";
+    STRIDE: ASCEND_910B.repeat_stride, "blocks between repeats";
 }
 
 /// The tiling at one shape.
@@ -115,6 +154,12 @@ impl Tiled<'_> {
         value(expr, &self.slots)
     }
 
+    /// Of each launch.
+    pub fn blocks(&self) -> Vec<i64> {
+        let each = |it: &Launch| vec![self.value(&it.blocks); self.value(&it.passes) as usize];
+        self.mode.launches.iter().flat_map(each).collect()
+    }
+
     /// The fields that this mode sets, by their names in the emitted `Tiling`.
     pub fn fields(&self) -> impl Iterator<Item = (&str, i64)> {
         self.tiling.steps.iter().chain(&self.mode.steps).filter_map(|step| match *step {
@@ -124,28 +169,32 @@ impl Tiled<'_> {
     }
 }
 
-fn demands(launches: &[(Expr, Kernel)]) -> Vec<(&'static str, Expr, i64)> {
+/// The most that the kernels can ask of each limit, read off their descriptions.
+fn demands(launches: &[Launch]) -> Vec<(Limit, Expr)> {
     let mut demands = Vec::new();
-    let mut add = |what, amount: Expr, limit| {
-        let demand = (what, amount, limit);
-        if !demands.contains(&demand) {
-            demands.push(demand);
-        }
-    };
-    for (_, kernel) in launches {
-        add("bytes of UB", kernel.ub_bytes(), UB_BYTES);
+    for Launch { kernel, passes, .. } in launches {
+        let mut add = |limit, amount: Expr| {
+            let demand = (limit, passes.greater(0).select(amount, 0));
+            if !demands.contains(&demand) {
+                demands.push(demand);
+            }
+        };
+        add(UB, kernel.ub_bytes());
         kernel.walk(&mut |statement| match statement {
             Statement::Transfer(copy) => {
-                add(
-                    "bytes in a piece",
-                    bound(&copy.pieces.len) * copy.local.elem.size(),
-                    PIECE_BYTES,
-                );
-                add("pieces in a copy", bound(&copy.pieces.rows), PIECES);
+                add(PIECE, bound(&copy.pieces.len) * copy.local.elem.size());
+                add(COPY, bound(&copy.pieces.rows));
             }
-            Statement::Vector(instruction) if instruction.op == Vector::Gather => {
-                add("elements in a Gather", bound(&instruction.count), GATHER_COUNT);
-            }
+            Statement::Vector(instruction) => match &instruction.extent {
+                Extent::Count(count) if instruction.op == Vector::Gather => {
+                    add(GATHER, bound(count))
+                }
+                Extent::Count(_) => {}
+                Extent::Repeats { repeats, strides, .. } => {
+                    add(REPEATS, bound(repeats));
+                    strides.iter().for_each(|[_, stride]| add(STRIDE, bound(stride)));
+                }
+            },
             _ => {}
         });
     }
@@ -159,7 +208,8 @@ fn bound(count: &Expr) -> Expr {
 /// Writes a [`Tiling`] down.
 pub struct Tiler {
     tiling: Tiling,
-    site: Site,
+    /// Where a limit is reported.
+    pub site: Site,
     /// Whether the bound dims make an earlier mode certain.
     is_decided: bool,
     pub cores: Expr,
@@ -198,13 +248,20 @@ impl Tiler {
         self.known(name, constant)
     }
 
+    /// A field that is defined later.
+    pub fn field(&mut self, name: &str) -> Expr {
+        self.known(format!("t.{name}"), None)
+    }
+
     /// As `define`, but an extent that is always 1 stays a literal, so that arithmetic on it folds.
     pub fn extent(&mut self, name: &str, value: Expr) -> Expr {
         if value.literal() == Some(1) { value } else { self.define(name, value) }
     }
 
     pub fn require(&mut self, requirement: Requirement) {
-        if requirement.holds.constant() != Some(1) {
+        let is_new =
+            |step: &Step| !matches!(step, Step::Require(it) if it.holds == requirement.holds);
+        if requirement.holds.constant() != Some(1) && self.tiling.steps.iter().all(is_new) {
             self.tiling.steps.push(Step::Require(requirement));
         }
     }
@@ -225,39 +282,41 @@ impl Tiler {
     }
 
     /// Adds a mode, unless the bound dims rule it out.
-    pub fn mode(
+    pub fn mode<L: Into<Launch>>(
         &mut self,
         (number, summary): (i64, &'static str),
         condition: Expr,
-        build: impl FnOnce(&mut Self) -> Vec<(Expr, Kernel)>,
+        build: impl FnOnce(&mut Self) -> Vec<L>,
     ) {
         if self.is_decided || condition.constant() == Some(0) {
             return;
         }
         self.is_decided = condition.constant().is_some();
         let common = std::mem::take(&mut self.tiling.steps);
-        let launches = build(self);
+        let launches: Vec<Launch> = build(self).into_iter().map(Into::into).collect();
         self.limit_gaps(&launches);
-        let steps = std::mem::replace(&mut self.tiling.steps, common);
         let demands = demands(&launches);
+        for (limit, amount) in &demands {
+            let holds = amount.at_most(limit.most);
+            // What is within the limit where it is launched is within it anyway.
+            let is_safe = matches!(amount.node(), Node::Select(_, it, _)
+                if it.constant().is_some_and(|it| it <= limit.most));
+            self.limit(if is_safe { int(1) } else { holds }, limit.refusal);
+        }
+        let steps = std::mem::replace(&mut self.tiling.steps, common);
         self.tiling.modes.push(Mode { number, summary, condition, steps, launches, demands });
     }
 
     /// A copy keeps the gap between its pieces in 32 bits.
-    fn limit_gaps(&mut self, launches: &[(Expr, Kernel)]) {
-        let mut limits = Vec::new();
-        for (_, kernel) in launches {
+    fn limit_gaps(&mut self, launches: &[Launch]) {
+        for Launch { kernel, passes, .. } in launches {
             kernel.walk(&mut |statement| {
                 let Statement::Transfer(copy) = statement else { return };
+                let is_single = passes.equals(0).or(bound(&copy.pieces.rows).at_most(1));
                 let bytes = bound(&copy.pieces.stride) * copy.local.elem.size();
-                let holds = bound(&copy.pieces.rows).at_most(1).or(bytes.less(1 << 32));
-                if !limits.contains(&holds) {
-                    limits.push(holds);
-                }
+                let message = "rows that one copy moves must lie less than 4 GiB apart";
+                self.limit(is_single.or(bytes.less(1 << 32)), message);
             });
-        }
-        for holds in limits {
-            self.limit(holds, "rows that one copy moves must lie less than 4 GiB apart");
         }
     }
 

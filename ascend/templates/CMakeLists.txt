@@ -23,6 +23,8 @@ option(WITH_TORCH "Build the PyTorch binding too" ON)
 set(CMAKE_CXX_STANDARD 17)
 add_library(@namespace@ SHARED @namespace@_kernels.asc @namespace@.cpp)
 target_compile_options(@namespace@ PRIVATE $<$<COMPILE_LANGUAGE:ASC>:--npu-arch=${CMAKE_ASC_ARCHITECTURES}>)
+# The language's integers wrap.
+target_compile_options(@namespace@ PRIVATE -fwrapv)
 target_include_directories(@namespace@ PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE $ENV{ASCEND_HOME_PATH}/include)
 target_link_directories(@namespace@ PRIVATE $ENV{ASCEND_HOME_PATH}/lib64)
 target_link_libraries(@namespace@ PRIVATE ascendcl)

@@ -3,6 +3,7 @@
 #include "acl/acl.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define RETURN_IF_FAILED(call)                                  \
     if (const Error failure = (call); failure.code != kOk) {    \
@@ -36,13 +37,25 @@ Error TileHere(const Arguments& a, Tiling& t) {
     return host::Tile(a, cores, t);
 }
 
-Error CheckInput(const void* input, int64_t bytes, const void* y, int64_t yBytes) {
-    const uintptr_t from = reinterpret_cast<uintptr_t>(input), to = reinterpret_cast<uintptr_t>(y);
-    if (y == nullptr || (input == nullptr && bytes > 0)) {
-        return {kUnsupported, "a tensor's pointer is null"};
-    }
-    if (bytes > 0 && from < to + yBytes && to < from + bytes) {
-        return {kUnsupported, "the result overlaps an input"};
+Error CheckTensors(const Arguments& a, const Tiling& t) {
+    const struct {
+        const void* pointer;
+        int64_t bytes;
+        bool isWritten;
+    } spans[] = {
+@spans@
+    };
+    for (const auto& one : spans) {
+        if (one.pointer == nullptr && one.bytes > 0) {
+            return {kUnsupported, "a tensor's pointer is null"};
+        }
+        for (const auto& other : spans) {
+            const uintptr_t from = reinterpret_cast<uintptr_t>(one.pointer), to = reinterpret_cast<uintptr_t>(other.pointer);
+            const bool meet = one.bytes > 0 && other.bytes > 0 && from < to + other.bytes && to < from + one.bytes;
+            if (meet && one.isWritten && &one != &other) {
+                return {kUnsupported, "a result overlaps another tensor"};
+            }
+        }
     }
     return {};
 }
@@ -66,8 +79,35 @@ template <class T> struct HostCopy {
 };
 
 @end
+@if status
+// A word of 64 B for each core, and for each phase that can fail. Each launch ends by copying them to the host.
+struct Status {
+    void* device;
+    int64_t* host;
+    size_t bytes;
+};
+constexpr size_t kWordFields = 8, kWordsOfACore = @words@;
+
+// The first that is not all zeros, if there is one.
+const int64_t* FailedWord(const Status& status) {
+    const volatile int64_t* fields = status.host;
+    for (size_t at = 0; at < status.bytes / sizeof(int64_t); ++at) {
+        if (fields[at] != 0) return status.host + at / kWordFields * kWordFields;
+    }
+    return nullptr;
+}
+
+@end
+@if records
+const char* Message(Code code) {
+    switch (code) {
+@messages@
+        default: return "a kernel has failed";
+    }
+}
+
+@end
 @if indices
-constexpr int64_t kStatusBytes = 64;
 constexpr Error kSomeBadIndex = {kIndexOutOfRange, "a launch since the last check met an index out of range"};
 
 // Only after a failure, since it waits for the stream and reads the whole index back.
@@ -122,53 +162,64 @@ Error WorkspaceBytes(const Arguments& a, size_t* bytes) {
     Tiling t;
     const Error error = TileHere(a, t);
     *bytes = error.code == kOk ? t.workspaceBytes : 0;
+@if indices
     // Launch says more about a bad index.
-    return error.code == kIndexOutOfRange ? Error{} : error;
+    if (error.code == kIndexOutOfRange) return {};
+@end
+    return error;
 }
 
-@if indices
+@if status
 Error CreateStatus(void** status) {
     int64_t cores = 0;
     RETURN_IF_FAILED(CoreCount(cores));
-    RETURN_IF_ACL_FAILED(aclrtMalloc(status, cores * kStatusBytes, ACL_MEM_MALLOC_HUGE_FIRST));
-    RETURN_IF_ACL_FAILED(aclrtMemset(*status, cores * kStatusBytes, 0, cores * kStatusBytes));
+    Status words = {nullptr, nullptr, cores * kWordsOfACore * kWordFields * sizeof(int64_t)};
+    RETURN_IF_ACL_FAILED(aclrtMalloc(&words.device, words.bytes, ACL_MEM_MALLOC_HUGE_FIRST));
+    RETURN_IF_ACL_FAILED(aclrtMemset(words.device, words.bytes, 0, words.bytes));
+    RETURN_IF_ACL_FAILED(aclrtMallocHost(reinterpret_cast<void**>(&words.host), words.bytes));
+    memset(words.host, 0, words.bytes);
+    *status = new Status(words);
     return {};
 }
 
-Error Check(const Arguments* a, void* status, void* stream) {
-    int64_t cores = 0;
-    RETURN_IF_FAILED(CoreCount(cores));
-    HostCopy<uint8_t> words;
-    RETURN_IF_FAILED(words.Read(status, cores * kStatusBytes, stream));
-    uint8_t any = 0;
-    for (int64_t at = 0; at < cores * kStatusBytes; ++at) {
-        any |= words.data[at];
-    }
-    if (any == 0) {
+bool HasFailed(const void* status) { return FailedWord(*static_cast<const Status*>(status)) != nullptr; }
+
+Error Check([[maybe_unused]] const Arguments* a, void* status, void* stream) {
+    const Status& words = *static_cast<Status*>(status);
+    RETURN_IF_ACL_FAILED(aclrtSynchronizeStream(stream));
+    const int64_t* word = FailedWord(words);
+    if (word == nullptr) {
         return {};
     }
-    RETURN_IF_ACL_FAILED(aclrtMemset(status, cores * kStatusBytes, 0, cores * kStatusBytes));
+@if records
+    const Code code = static_cast<Code>(word[0]);
+    const Error error = {code, Message(code), word[3], word[4], word[5], int32_t(word[1]), int32_t(word[2])};
+@else
     Tiling t;
     const bool hasLaunched = a != nullptr && TileHere(*a, t).code == kOk && t.mode >= 0;
-    return hasLaunched ? FindBadIndex(*a, t, stream) : kSomeBadIndex;
+    const Error error = hasLaunched ? FindBadIndex(*a, t, stream) : kSomeBadIndex;
+@end
+    memset(words.host, 0, words.bytes);
+    RETURN_IF_ACL_FAILED(aclrtMemset(words.device, words.bytes, 0, words.bytes));
+    return error;
 }
 
 Error Launch(const Arguments& a, void* workspace, void* status, void* stream) {
+@else
+Error Launch(const Arguments& a, void* workspace, void* stream) {
+@end
     Tiling t;
     const Error error = TileHere(a, t);
+@if indices
     if (error.code == kIndexOutOfRange) {
         // No index is in range for an empty axis.
         return FindBadIndex(a, t, stream);
     }
-@else
-Error Launch(const Arguments& a, void* workspace, void* stream) {
-    Tiling t;
-    const Error error = TileHere(a, t);
 @end
     if (error.code != kOk || t.mode < 0) {
         return error;
     }
-@input_checks@
+    RETURN_IF_FAILED(CheckTensors(a, t));
     if (t.workspaceBytes > 0 && (workspace == nullptr || reinterpret_cast<uintptr_t>(workspace) % 64 != 0)) {
         return {kUnsupported, "this shape needs a workspace that is aligned to 64 bytes"};
     }
@@ -176,10 +227,14 @@ Error Launch(const Arguments& a, void* workspace, void* stream) {
     if (@owns_lines@reinterpret_cast<uintptr_t>(a.y) % 64 != 0) {
         return {kUnsupported, "cores own whole lines of the result, so it must be aligned to 64 bytes"};
     }
+@end
+@if status
     if (status == nullptr) {
         return {kUnsupported, "the status words are null: get them from CreateStatus"};
     }
-    Enqueue(a, t, workspace, status, stream);
+    const Status& words = *static_cast<Status*>(status);
+    Enqueue(a, t, workspace, words.device, stream);
+    RETURN_IF_ACL_FAILED(aclrtMemcpyAsync(words.host, words.bytes, words.device, words.bytes, ACL_MEMCPY_DEVICE_TO_HOST, stream));
 @else
 @if counts
     RETURN_IF_FAILED(ShareRuns(a, t, stream));

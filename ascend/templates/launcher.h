@@ -5,7 +5,7 @@
 
 namespace @namespace@ {
 
-// Tensors are dense and row-major, in device memory. The result must not overlap an input.
+// Tensors are dense and row-major, in device memory. One that is written must overlap no other.
 struct Arguments {
 @arguments@
 };
@@ -13,11 +13,16 @@ struct Arguments {
 enum Code : int32_t {
     kOk = 0,
     kIndexOutOfRange = 1,  // `value`, at `position` in the index, is outside -limit to limit - 1.
+    kZeroDivisor = 2,
     kEmptyReduction = 3,
     kLengthMismatch = 4,   // The lengths `value` and `limit` differ.
+    kZeroStep = 5,
     kNegativeCount = 6,    // The count `value`, at `position`.
     kCountMismatch = 7,    // The counts add up to `value`, and not to `limit`.
     kIndexTooLong = 8,     // On the axis `position`, the index has `value` and x only `limit`.
+    kAssertion = 9,
+    kShapeMismatch = 10,   // There are `value` elements, for a shape of `limit`.
+    kBadCount = 11,
     kUnsupported = 100,
     kRuntime = 101,        // `value` is an aclError.
 };
@@ -33,16 +38,19 @@ struct Error {
 // What a launch needs as its workspace on the current device. It is often 0.
 Error WorkspaceBytes(const Arguments& a, size_t* bytes);
 
-@if indices
-// Allocates the words in which kernels note bad indices. Keep one set for each stream.
+@if status
+// Allocates the words in which kernels note faults. Keep one set for each stream.
 Error CreateStatus(void** status);
 
-// Queues the work on an aclrtStream of the current device, and does not wait for it. A bad index is
-// clamped, so that nothing is accessed out of range, and is noted in `status`.
+// Queues the work on an aclrtStream of the current device, and does not wait for it. A fault such as a
+// bad index is noted in `status`. Nothing is then accessed out of range, but the results are not valid.
 Error Launch(const Arguments& a, void* workspace, void* status, void* stream);
 
-// Waits for the stream, and reports whether any launch since the last check met a bad index. With
-// the latest launch's arguments as `a`, it also finds the first. `a` may be null.
+// Whether a launch that has finished met a fault. It does not wait, and costs next to nothing.
+bool HasFailed(const void* status);
+
+// Waits for the stream, and reports whether any launch since the last check met a fault. The latest
+// launch's arguments as `a` help it to say which. `a` may be null.
 Error Check(const Arguments* a, void* status, void* stream);
 @else
 // Queues the work on an aclrtStream of the current device, and does not wait for it.

@@ -12,10 +12,16 @@ void ModelMain(uint8_t* const* tensors, const int64_t* numbers) {
     void* workspace = nullptr;
     Error error = WorkspaceBytes(a, &bytes);
     if (bytes > 0) aclrtMalloc(&workspace, bytes, ACL_MEM_MALLOC_HUGE_FIRST);
-@if indices
+@if status
     void* status = nullptr;
     if (error.code == kOk) error = CreateStatus(&status);
     if (error.code == kOk) error = Launch(a, workspace, status, nullptr);
+    if (error.code == kOk) {
+        // The stream is left to finish by itself, as it would be between two calls.
+        Note("failedAtOnce", HasFailed(status));
+        aclrtSynchronizeStream(nullptr);
+        Note("failedLater", HasFailed(status));
+    }
     if (error.code == kOk) error = Check(&a, status, nullptr);
 @else
     if (error.code == kOk) error = Launch(a, workspace, nullptr);

@@ -13,13 +13,13 @@ struct Tiling {
 };
 
 // Queues the kernels of the tiling's mode.
-void Enqueue(const Arguments& a, const Tiling& t, void* workspace, void* status, void* stream);
+void Enqueue(const Arguments& a, Tiling t, void* workspace, void* status, void* stream);
 
 namespace host {
 
 @functions@
 
-inline Error Tile(const Arguments& a, int64_t cores, Tiling& t) {
+inline Error Tile([[maybe_unused]] const Arguments& a, int64_t cores, Tiling& t) {
     t = Tiling{};
     t.mode = -1;
 @body@

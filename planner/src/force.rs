@@ -1,7 +1,7 @@
 //! Factors that the user has fixed.
 
 use crate::nest::{Lanes, Tiling};
-use crate::{Layout, Packet, PlanError, Policy, Transform};
+use crate::{Layout, Packet, PlanError, Policy, Transform, npu};
 use std::collections::BTreeSet;
 use std::str::FromStr;
 use tilex_abi::limits;
@@ -27,6 +27,7 @@ pub struct Forced {
     pub non_temporal_stores: Option<bool>,
     pub skips_transforms: bool,
     pub product: ForcedTiling,
+    pub npu: npu::Forced,
 }
 
 /// Parts of a [`Tiling`](crate::nest::Tiling).
@@ -41,7 +42,7 @@ pub struct ForcedTiling {
     pub packs: Option<[bool; 2]>,
 }
 
-const KEYS: &str = "distribution, local_lanes, layout, materialise, width, grain, unroll, pipeline, prefetch, stores, transforms, product_lanes, tile, block_rows, pack and dot";
+const KEYS: &str = "distribution, local_lanes, layout, materialise, width, grain, unroll, pipeline, prefetch, stores, transforms, product_lanes, tile, block_rows, pack and dot, and on the 910B also cores, parts, batch, chunk and buffers";
 
 impl Forced {
     /// Those that partitioning may apply.
@@ -72,13 +73,29 @@ impl Forced {
         let one_of = |allowed: &[usize], wanted: &str| {
             value.parse().ok().filter(|number| allowed.contains(number)).ok_or_else(|| bad(wanted))
         };
+        let up_to = |most: i64| {
+            let number = value.parse().ok().filter(|number| (1..=most).contains(number));
+            number.ok_or_else(|| bad(&format!("1 to {most}")))
+        };
         match (key, value) {
             ("distribution", "program") => self.distribution = Some(Distribution::Program),
             ("distribution", "local") => self.distribution = Some(Distribution::Local),
             ("distribution", _) => return Err(bad("`program` or `local`")),
             ("layout", "aos") => self.layout = Some(Layout::Aos),
             ("layout", "soa") => self.layout = Some(Layout::Soa),
-            ("layout", _) => return Err(bad("`aos` or `soa`")),
+            ("layout", "packed") => self.npu.layout = Some(npu::Layout::Packed),
+            ("layout", "padded") => self.npu.layout = Some(npu::Layout::Padded),
+            ("layout", _) => {
+                return Err(bad("`aos` or `soa`, or on the 910B `packed` or `padded`"));
+            }
+            ("cores", _) => self.npu.cores = Some(up_to(65535)?),
+            ("parts", _) => self.npu.parts = Some(up_to(256)?),
+            ("batch", _) => self.npu.batch = Some(up_to(65535)?),
+            ("buffers", _) => self.npu.buffers = Some(up_to(2)?),
+            ("chunk", _) => {
+                let chunk = up_to(65535).ok().filter(|chunk| chunk % npu::CHUNK_UNIT == 0);
+                self.npu.chunk = Some(chunk.ok_or_else(|| bad("a multiple of 128 below 65536"))?);
+            }
             ("materialise", "snapshot") => self.materialise = Some(Policy::Snapshot),
             ("materialise", "stream") => self.materialise = Some(Policy::Inline),
             ("materialise", _) => return Err(bad("`snapshot` or `stream`")),

@@ -2,14 +2,14 @@
 
 use crate::partition::has_product;
 use crate::schedule::{Access, Hazard, Place, Schedule, Sink, Step};
-use crate::{Packet, Phase, Problem};
+use crate::{Analysed, Packet, Phase};
 use tilex_abi::limits;
 use tilex_xir::analysis::Independence;
 use tilex_xir::ir::{Op, Product, Reshape, Subscript, Type};
 use tilex_xir::sym::Sym;
 
 /// Why the programs must run in order, if they must.
-pub fn why_ordered(problem: &Problem, phase: &Phase) -> Option<String> {
+pub fn why_ordered(problem: &Analysed, phase: &Phase) -> Option<String> {
     match phase.independence {
         Independence::Proven => None,
         Independence::Unknown { tensor, site, .. }
@@ -21,7 +21,7 @@ pub fn why_ordered(problem: &Problem, phase: &Phase) -> Option<String> {
 }
 
 /// Why a packet cannot hold several programs, if it cannot.
-pub fn why_one_program(problem: &Problem, phase: &Phase) -> Option<String> {
+pub fn why_one_program(problem: &Analysed, phase: &Phase) -> Option<String> {
     if phase.extents.is_empty() {
         return Some("the phase has only one program".into());
     }
@@ -59,13 +59,13 @@ pub fn why_one_program(problem: &Problem, phase: &Phase) -> Option<String> {
 }
 
 /// Why a packet is too narrow, if it is.
-pub fn why_too_narrow(problem: &Problem, phase: &Phase, packet: Packet) -> Option<String> {
+pub fn why_too_narrow(problem: &Analysed, phase: &Phase, packet: Packet) -> Option<String> {
     (packet.width < Product::STRIPES && has_product(problem.kernel, phase.body))
         .then(|| format!("a product needs a width of at least {}", Product::STRIPES))
 }
 
 /// Why a value cannot be inlined.
-pub fn explain_hazard(problem: &Problem, hazard: Hazard) -> String {
+pub fn explain_hazard(problem: &Analysed, hazard: Hazard) -> String {
     let (value, site) = (problem.describe(hazard.value), hazard.site);
     format!(
         "{value} cannot stream, because {}:{} may overwrite what it reads",
@@ -74,7 +74,7 @@ pub fn explain_hazard(problem: &Problem, hazard: Hazard) -> String {
 }
 
 /// Why the temporaries are too large, if that is certain before the launch.
-pub fn why_too_large(problem: &Problem, schedule: &Schedule, packet: Packet) -> Option<String> {
+pub fn why_too_large(problem: &Analysed, schedule: &Schedule, packet: Packet) -> Option<String> {
     let sizes =
         schedule.temps.values().filter_map(|temp| Some((temp.fixed_bytes(packet)?, temp.origin)));
     let total: f64 = sizes.clone().map(|(bytes, _)| bytes).sum();
@@ -90,7 +90,7 @@ pub fn why_too_large(problem: &Problem, schedule: &Schedule, packet: Packet) -> 
 }
 
 /// Whether all programs together are one element-wise loop, which may be cut anywhere.
-pub fn can_collapse(problem: &Problem, phase: &Phase, schedule: &Schedule) -> bool {
+pub fn can_collapse(problem: &Analysed, phase: &Phase, schedule: &Schedule) -> bool {
     let kernel = problem.kernel;
     let counters = &kernel[phase.body].params;
     let Some((Step::Stage(stage), scalars)) = schedule.steps.split_last() else { return false };

@@ -2,7 +2,7 @@
 
 use crate::operations::operation_count;
 use crate::schedule::{self, Hazard, Place, Schedule, Stage, Step, Unschedulable, can_inline};
-use crate::{Forced, Phase, Problem};
+use crate::{Analysed, Forced, Phase};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fmt;
 use tilex_xir::analysis::{Threshold, User};
@@ -63,9 +63,18 @@ pub struct Materialised {
     pub schedule: Schedule,
 }
 
-fn materialise(problem: &Problem, phase: &Phase, policy: Policy) -> Option<Materialised> {
-    let fuse = policy != Policy::Snapshot;
-    let (mut snapshots, mut hazards) = (choose(problem, phase, policy), Vec::new());
+fn materialise(problem: &Analysed, phase: &Phase, policy: Policy) -> Option<Materialised> {
+    materialise_from(problem, phase, policy, choose(problem, phase, policy))
+}
+
+/// Starts from `snapshots`, in place of all that the policy [chooses](choose).
+pub(crate) fn materialise_from(
+    problem: &Analysed,
+    phase: &Phase,
+    policy: Policy,
+    mut snapshots: FxHashSet<Value>,
+) -> Option<Materialised> {
+    let (fuse, mut hazards) = (policy != Policy::Snapshot, Vec::new());
     let mut schedule = loop {
         match schedule::build(problem, phase, &snapshots, fuse) {
             Ok(schedule) => break schedule,
@@ -100,7 +109,7 @@ fn materialise(problem: &Problem, phase: &Phase, policy: Policy) -> Option<Mater
 }
 
 /// The distinct ways to materialise that `forced` allows.
-pub fn materialisations(problem: &Problem, phase: &Phase, forced: &Forced) -> Vec<Materialised> {
+pub fn materialisations(problem: &Analysed, phase: &Phase, forced: &Forced) -> Vec<Materialised> {
     let mut found: Vec<Materialised> = Vec::new();
     // A product makes its own copies, in blocks that fit the caches.
     let packs = crate::partition::has_product(problem.kernel, phase.body);
@@ -125,7 +134,7 @@ enum Context {
     Many,
 }
 
-fn choose(problem: &Problem, phase: &Phase, policy: Policy) -> FxHashSet<Value> {
+pub(crate) fn choose(problem: &Analysed, phase: &Phase, policy: Policy) -> FxHashSet<Value> {
     let (kernel, uses) = (problem.kernel, &problem.uses);
     let mut tiles = Vec::new();
     let mut weights: FxHashMap<Value, u32> = FxHashMap::default();

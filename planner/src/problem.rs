@@ -3,18 +3,25 @@
 use crate::Machine;
 use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::FxHashMap;
+use std::ops::Deref;
 use tilex_abi::{Addressing, Strides};
 use tilex_xir::analysis::{Facts, Independence, Uses, Varying, independence};
 use tilex_xir::ir::{Block, Inst, Kernel, Op, Param, Site, Value};
 use tilex_xir::sym::Sym;
 
+/// An analysed kernel, and the CPU to plan it for.
 pub struct Problem<'a> {
-    /// In the form that [`crate::partition::phases`] gives.
-    pub kernel: &'a Kernel,
-    pub addressing: &'a Addressing,
+    pub analysed: Analysed<'a>,
     pub machine: &'a Machine,
     /// Whether a stage may take its axes in another order than the source's.
     pub interchanges: bool,
+}
+
+/// What the plans for every target start from.
+pub struct Analysed<'a> {
+    /// In the form that [`crate::partition::phases`] gives.
+    pub kernel: &'a Kernel,
+    pub addressing: &'a Addressing,
     pub facts: Facts,
     pub uses: Uses,
     pub phases: Vec<Phase>,
@@ -55,6 +62,20 @@ impl<'a> Problem<'a> {
         machine: &'a Machine,
         interchanges: bool,
     ) -> Self {
+        Self { analysed: Analysed::new(kernel, addressing), machine, interchanges }
+    }
+}
+
+impl<'a> Deref for Problem<'a> {
+    type Target = Analysed<'a>;
+
+    fn deref(&self) -> &Analysed<'a> {
+        &self.analysed
+    }
+}
+
+impl<'a> Analysed<'a> {
+    pub fn new(kernel: &'a Kernel, addressing: &'a Addressing) -> Self {
         let (facts, uses) = (Facts::of(kernel), Uses::of(kernel));
         let (mut phases, mut keys, mut phase_ordinals) =
             (Vec::new(), SecondaryMap::new(), Ordinals::default());
@@ -77,7 +98,7 @@ impl<'a> Problem<'a> {
                 independence: independence(kernel, &facts, inst),
             });
         }
-        Self { kernel, addressing, machine, interchanges, facts, uses, phases, keys }
+        Self { kernel, addressing, facts, uses, phases, keys }
     }
 
     /// What plans call a tile that an instruction gives.

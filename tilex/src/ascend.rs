@@ -1,34 +1,41 @@
 //! A kernel on the Ascend 910B: its program, its tiling, and runs on the model of the chip.
 
-use crate::compile::pass;
+use crate::compile::{Planning, pass};
 use crate::interpret::with_dense_copies;
 use crate::typed::Typed;
 use crate::{Error, ErrorKind, Result, Source};
 use tilex_ascend::model::{self, Counters, EngineCache, Simulator, Toolchain};
 use tilex_ascend::{CORES, Plan, Program, Refusal};
+use tilex_planner::Forced;
 use tilex_runtime::cache::{Cache, Key};
 use tilex_runtime::{self as runtime, Launch};
 use tilex_xir::Diagnostic;
 
 /// `name` must be [plain](tilex_ascend::is_plain_name).
-pub fn program(typed: &Typed, name: &str) -> Result<Program> {
+pub fn program(typed: &Typed, planning: &Planning, name: &str) -> Result<Program> {
     let (xir, origin) = (typed.xir()?, &typed.origin);
-    pass("the Ascend emitter", || Program::new(xir, &origin.signature, &typed.bindings, name))?
-        .map_err(|diagnostic| origin.source.render(ErrorKind::Unsupported, &diagnostic))
+    let forced = match planning {
+        Planning::Search(forced) => forced,
+        Planning::Given(_) => &Forced::default(),
+    };
+    pass("the Ascend emitter", || {
+        Program::new(xir, &origin.signature, &typed.bindings, name, forced)
+    })?
+    .map_err(|diagnostic| origin.source.render(ErrorKind::Unsupported, &diagnostic))
 }
 
 /// For where the program's name never shows.
-pub fn nameless_program(typed: &Typed) -> Result<Program> {
-    program(typed, "kernel")
+fn nameless_program(typed: &Typed, planning: &Planning) -> Result<Program> {
+    program(typed, planning, "kernel")
 }
 
-pub fn plan(typed: &Typed, dims: &[Option<i64>]) -> Result<Plan> {
-    let program = nameless_program(typed)?;
+pub fn plan(typed: &Typed, planning: &Planning, dims: &[Option<i64>]) -> Result<Plan> {
+    let program = nameless_program(typed, planning)?;
     pass("the Ascend tiling", || program.plan(dims, CORES))?
         .map_err(|refusal| refused(&typed.origin.source, refusal))
 }
 
-pub fn simulate(typed: &Typed, launch: &Launch) -> Result<Counters> {
+pub fn simulate(typed: &Typed, planning: &Planning, launch: &Launch) -> Result<Counters> {
     let failed = |error| match error {
         model::Error::Refused(refusal) => refused(&typed.origin.source, refusal),
         model::Error::Host(message) => Error::new(ErrorKind::Unsupported, message),
@@ -37,7 +44,7 @@ pub fn simulate(typed: &Typed, launch: &Launch) -> Result<Counters> {
         }
     };
     let simulator = typed.simulator.get_or_try_init(|| {
-        let program = nameless_program(typed)?;
+        let program = nameless_program(typed, planning)?;
         let cache = typed.origin.disk.open()?;
         let toolchain = Toolchain::new(&Engines(cache)).map_err(failed)?;
         Simulator::new(program, &toolchain).map(Box::new).map_err(failed)

@@ -40,7 +40,7 @@ pub struct Kernel {
     doc: Option<String>,
     parameters: Vec<Parameter>,
     bindings: Bindings,
-    planning: Planning,
+    pub(crate) planning: Planning,
     backend: Backend,
     pub(crate) is_for_ascend: bool,
     /// An error where tilex cannot compile for this machine.
@@ -192,7 +192,9 @@ impl Kernel {
         }
         let typed = self.typed_by_default()?;
         match self.backend {
-            _ if self.is_for_ascend => ascend::plan(typed, &typed.bindings.dims).map(drop),
+            _ if self.is_for_ascend => {
+                ascend::plan(typed, &self.planning, &typed.bindings.dims).map(drop)
+            }
             Backend::Interp => Ok(()),
             _ => self.inspect(typed, &self.assumed, |_| Ok(())),
         }
@@ -301,7 +303,9 @@ impl Kernel {
         match self.backend {
             _ if launch.is_empty() => check_sizes(self.source(), typed.xir()?, &launch)?,
             Backend::Interp => interpret(self.source(), typed.xir()?, &launch)?,
-            Backend::AscendSim => *counters = Some(ascend::simulate(typed, &launch)?),
+            Backend::AscendSim => {
+                *counters = Some(ascend::simulate(typed, &self.planning, &launch)?)
+            }
             Backend::Llvm | Backend::Cranelift => self.run_compiled(typed, &launch)?,
         }
         Ok(launch.into_outputs().into_iter().map(Tensor).collect())

@@ -62,8 +62,7 @@ pub enum Backend {
     Cranelift,
     /// The reference interpreter: slow, on one thread, and with no use for a plan.
     Interp,
-    /// AscendC for the Ascend 910B, run on a model of that chip. It takes index kernels only, and
-    /// needs a C++ compiler.
+    /// AscendC for the Ascend 910B, run on a model of that chip. It needs a C++ compiler.
     AscendSim,
 }
 

@@ -6,6 +6,8 @@ namespace ascend_model {
 
 constexpr uint32_t kMostPieces = 4095, kMostPieceBytes = 2097151;
 
+inline int64_t MovedBytes(Pieces pieces) { return pieces.count * RoundUp(pieces.bytes, kTransferBytes); }
+
 // Whether there is anything to copy.
 inline bool CheckPieces(Local local, Type type, Pieces pieces) {
     if (pieces.count > kMostPieces) Reject("count-limit", "a copy has %u pieces, and may have %u", pieces.count, kMostPieces);
@@ -14,7 +16,8 @@ inline bool CheckPieces(Local local, Type type, Pieces pieces) {
     }
     if (pieces.bytes % SizeOf(type) != 0) Reject("misaligned", "a piece of %u bytes is not whole elements", pieces.bytes);
     RequireAligned(local);
-    work.bytes += int64_t{pieces.count} * pieces.bytes;
+    totals.asked += int64_t{pieces.count} * pieces.bytes;
+    work.bytes += MovedBytes(pieces);
     return pieces.count != 0 && pieces.bytes != 0;
 }
 
@@ -24,10 +27,14 @@ Pieces WholeBlocks(uint64_t bytes, int line) {
     return {1, bytes > UINT32_MAX ? UINT32_MAX : uint32_t(bytes), 0, 0};
 }
 
-inline void Pad(Local place, int64_t bytes, int64_t size, const Padding& padding) {
-    if (!padding.hasValue) return Touch<Access::Spoil>(kMte2, place, bytes);
+inline void Arrive(Local place, int64_t bytes, bool isKnown) {
     Touch<Access::Write>(kMte2, place, bytes);
-    for (int64_t at = 0; at < bytes; at += size) memcpy(place.at + at, padding.value, size);
+    memset(UnknownAt(place.at), isKnown ? 0 : 0xff, bytes);
+}
+
+inline void Pad(Local place, int64_t bytes, int64_t size, const Padding& padding) {
+    Arrive(place, bytes, padding.hasValue);
+    for (int64_t at = 0; at < bytes && padding.hasValue; at += size) memcpy(place.at + at, padding.value, size);
 }
 
 void Load(Local to, Global from, Type type, Pieces pieces, Padding padding, int line) {
@@ -42,14 +49,14 @@ void Load(Local to, Global from, Type type, Pieces pieces, Padding padding, int 
     for (uint32_t piece = 0; piece < pieces.count; ++piece) {
         TouchGlobal(kMte2, from, pieces.bytes, false);
         Pad(to, left, size, padding);
-        Touch<Access::Write>(kMte2, {to.at + left, to.end}, pieces.bytes);
+        Arrive({to.at + left, to.end}, pieces.bytes, true);
         memcpy(to.at + left, from.at, pieces.bytes);
         Pad({to.at + data, to.end}, right, size, padding);
-        Touch<Access::Spoil>(kMte2, {to.at + padded, to.end}, whole - padded);
+        Arrive({to.at + padded, to.end}, whole - padded, false);
         from.at += int64_t{pieces.bytes} + pieces.sourceGap;
         to.at += whole + pieces.destinationGap * kBlockBytes;
     }
-    totals.loaded += int64_t{pieces.count} * pieces.bytes;
+    totals.loaded += MovedBytes(pieces);
 }
 
 void Store(Global to, Local from, Type type, Pieces pieces, int line) {
@@ -57,12 +64,13 @@ void Store(Global to, Local from, Type type, Pieces pieces, int line) {
     if (!CheckPieces(from, type, pieces)) return;
     for (uint32_t piece = 0; piece < pieces.count; ++piece) {
         Touch<Access::Read>(kMte3, from, pieces.bytes);
+        RequireKnown(kMte3, from.at, pieces.bytes);
         TouchGlobal(kMte3, to, pieces.bytes, true);
         memcpy(to.at, from.at, pieces.bytes);
         from.at += RoundUp(pieces.bytes, kBlockBytes) + pieces.sourceGap * kBlockBytes;
         to.at += int64_t{pieces.bytes} + pieces.destinationGap;
     }
-    totals.stored += int64_t{pieces.count} * pieces.bytes;
+    totals.stored += MovedBytes(pieces);
 }
 
 }  // namespace ascend_model

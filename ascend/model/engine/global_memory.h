@@ -21,12 +21,14 @@ struct Tensor {
     GmLine* lines;
 };
 
-inline Tensor tensors[32];
+constexpr int kMostTensors = 1024;
+inline Tensor tensors[kMostTensors];
 inline int tensorCount;
 // The line of the running block's latest load and store, for messages.
 inline int copyLines[2];
 
 inline Tensor& NewTensor(int64_t bytes, bool isWritable) {
+    if (tensorCount == kMostTensors) Reject("count-limit", "the model holds %d tensors", kMostTensors);
     Tensor& tensor = tensors[tensorCount++];
     tensor = {Reserve(bytes + 2 * kNeighbourhood) + kNeighbourhood, bytes, nullptr};
     if (isWritable) tensor.lines = reinterpret_cast<GmLine*>(Reserve((bytes / kLineBytes + 1) * sizeof(GmLine)));
@@ -104,10 +106,12 @@ inline void TouchGlobalScalar(Global place, uint32_t bytes, bool writes) {
     const uint64_t address = reinterpret_cast<uint64_t>(place.at), line = address / kLineBytes;
     if (address % bytes != 0) Reject("misaligned", "a scalar of %u bytes is not aligned to its size", bytes);
     // By offset, so that the count does not depend on where the host put the tensor.
-    const uint64_t slot = (place.at - TensorNear(place.origin)->data) / kLineBytes;
+    const Tensor* tensor = TensorNear(place.origin);
+    const uint64_t slot = (place.at - tensor->data) / kLineBytes + 97 * (tensor - tensors);
     uint64_t& cached = cachedLines[slot % (sizeof cachedLines / sizeof cachedLines[0])];
     if (cached != line) {
         (writes ? totals.stored : totals.loaded) += kLineBytes;
+        totals.asked += kLineBytes;
         work.bytes += kLineBytes;
         cached = line;
     }
@@ -119,6 +123,10 @@ void ScalarGlobal(Global place, void* value, uint32_t bytes, bool writes, int li
     currentLine = line;
     TouchGlobalScalar(place, bytes, writes);
     writes ? memcpy(place.at, value, bytes) : memcpy(value, place.at, bytes);
+}
+
+inline void MarkWritten(const Tensor& tensor, int64_t start, int64_t bytes) {
+    ForEachUnit<kLineBytes>(start, bytes, [&](uint64_t at, uint64_t mask) { tensor.lines[at].defined |= mask; });
 }
 
 inline void RequireWritten(const Tensor& tensor, int64_t start, int64_t bytes) {

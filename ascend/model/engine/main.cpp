@@ -1,10 +1,10 @@
 // The model's program: launches, the runtime calls, raw pointers, and talking to the driver.
 //
-// Usage: PROGRAM CORES DROPPED_LINE [iBYTES | oBYTES | nNUMBER]...
-// Inputs (i) come on standard input. Standard output gets lines of figures, an empty line, and the
-// outputs (o). A rejection goes to standard error as rule, line, core and message, with status 3.
+// Usage: PROGRAM CORES DROPPED_LINE [iBYTES | oBYTES | uBYTES | nNUMBER]...
+// Inputs (i, u) come on standard input. Standard output gets lines of figures, an empty line, and the
+// outputs (o, u). A rejection goes to standard error as rule, line, core and message, with status 3.
 #include "../acl/acl.h"
-#include "vector.h"
+#include "repeats.h"
 
 namespace ascend_model {
 
@@ -93,7 +93,8 @@ static Tensor& HostAccess(const void* pointer, size_t bytes) {
 static void Report() {
 #define MODEL_NOTE(name) Note(#name, totals.name)
     MODEL_NOTE(launches), MODEL_NOTE(blocks), MODEL_NOTE(loaded), MODEL_NOTE(stored), MODEL_NOTE(copies);
-    MODEL_NOTE(vectorInstructions), MODEL_NOTE(flags), MODEL_NOTE(barriers), MODEL_NOTE(drains);
+    MODEL_NOTE(asked), MODEL_NOTE(vectorCycles), MODEL_NOTE(vectorInstructions);
+    MODEL_NOTE(flags), MODEL_NOTE(barriers), MODEL_NOTE(drains);
     MODEL_NOTE(scalarSteps), MODEL_NOTE(scalarGlobalReads), MODEL_NOTE(sharedLines), MODEL_NOTE(ubBytes);
     MODEL_NOTE(busiest.bytes), MODEL_NOTE(busiest.scalarSteps);
     puts("");
@@ -136,12 +137,28 @@ aclError aclrtMalloc(void** pointer, size_t bytes, aclrtMemMallocPolicy) {
     return *pointer = WatchedTensor(bytes, true).data, ACL_SUCCESS;
 }
 
-aclError aclrtSynchronizeStream(aclrtStream) { return isStreamBusy = false, ACL_SUCCESS; }
+aclError aclrtMallocHost(void** pointer, size_t bytes) { return *pointer = malloc(bytes), ACL_SUCCESS; }
+
+// A copy that is queued behind the launches, and so lands only once the stream has finished.
+static struct {
+    void* to;
+    const void* from;
+    size_t room, bytes;
+} queued;
+
+aclError aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t bytes, aclrtMemcpyKind, aclrtStream) {
+    return queued = {to, from, room, bytes}, ACL_SUCCESS;
+}
+
+aclError aclrtSynchronizeStream(aclrtStream) {
+    isStreamBusy = false;
+    if (queued.to != nullptr) aclrtMemcpy(queued.to, queued.room, queued.from, queued.bytes, ACL_MEMCPY_DEVICE_TO_HOST);
+    return queued = {}, ACL_SUCCESS;
+}
 
 aclError aclrtMemset(void* pointer, size_t, int32_t value, size_t bytes) {
-    Tensor& tensor = HostAccess(pointer, bytes);
-    ForEachUnit<kLineBytes>(static_cast<uint8_t*>(pointer) - tensor.data, bytes,
-                            [&](uint64_t at, uint64_t mask) { tensor.lines[at].defined |= mask; });
+    const Tensor& tensor = HostAccess(pointer, bytes);
+    MarkWritten(tensor, static_cast<uint8_t*>(pointer) - tensor.data, bytes);
     return memset(pointer, value, bytes), ACL_SUCCESS;
 }
 
@@ -156,7 +173,7 @@ int main(int count, char** words) {
     cores = atol(words[1]);
     droppedLine = atoi(words[2]);
     coreWork = reinterpret_cast<Work*>(Reserve(cores * sizeof(Work)));
-    uint8_t* pointers[sizeof tensors / sizeof tensors[0]];
+    uint8_t* pointers[kMostTensors];
     int64_t* numbers = reinterpret_cast<int64_t*>(Reserve(count * sizeof(int64_t)));
     int given = 0, numberCount = 0;
     for (char** word = words + 3; word < words + count; ++word) {
@@ -165,8 +182,10 @@ int main(int count, char** words) {
             numbers[numberCount++] = value;
             continue;
         }
-        pointers[given++] = WatchedTensor(value, **word == 'o').data;
-        if (**word == 'i' && fread(pointers[given - 1], 1, value, stdin) != size_t(value)) return 1;
+        const Tensor& tensor = WatchedTensor(value, **word != 'i');
+        pointers[given++] = tensor.data;
+        if (**word == 'u') MarkWritten(tensor, 0, value);
+        if (**word != 'o' && fread(tensor.data, 1, value, stdin) != size_t(value)) return 1;
     }
 
     ModelMain(pointers, numbers);

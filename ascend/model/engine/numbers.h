@@ -45,6 +45,8 @@ inline void SetFloat(Type type, void* base, int64_t lane, float value) {
 
 inline int64_t IntegerAt(Type type, const void* base, int64_t lane) {
     switch (type) {
+        case Type::I8: return Lane<int8_t>(base, lane);
+        case Type::U8: return Lane<uint8_t>(base, lane);
         case Type::I16: return Lane<int16_t>(base, lane);
         case Type::U16: return Lane<uint16_t>(base, lane);
         case Type::I32: return Lane<int32_t>(base, lane);
@@ -56,6 +58,7 @@ inline int64_t IntegerAt(Type type, const void* base, int64_t lane) {
 // Wraps.
 inline void SetInteger(Type type, void* base, int64_t lane, int64_t value) {
     switch (SizeOf(type)) {
+        case 1: Lane<uint8_t>(base, lane) = uint8_t(value); break;
         case 2: Lane<uint16_t>(base, lane) = uint16_t(value); break;
         case 4: Lane<uint32_t>(base, lane) = uint32_t(value); break;
         default: Lane<int64_t>(base, lane) = value;
@@ -71,6 +74,28 @@ inline float Divide(float a, float b) {
     if (hash > 1 || double(quotient) * double(b) == double(a)) return quotient;
     const float neighbour = nextafterf(quotient, hash == 0 ? -INFINITY : INFINITY);
     return isnormal(quotient) && isnormal(neighbour) ? neighbour : quotient;
+}
+
+float SquareRoot(float value) { return sqrtf(value); }
+
+// The vendor states no bound for Sqrt, Exp or Ln. So half of their inexact results move by up to `ulps`,
+// as a hash of the operand picks, and no test can rely on their last bits.
+inline float Nudge(float operand, double exact, int ulps) {
+    const float rounded = float(exact);
+    const uint64_t hash = (uint64_t{Bits<uint32_t>(operand)} + 1) * 0x9e3779b97f4a7c15 >> 61;
+    if (hash > 3 || rounded == exact || !isnormal(rounded)) return rounded;
+    const int by = (hash % 2 == 0 ? 1 : -1) * (hash < 2 ? 1 : ulps);
+    const float moved = Bits<float>(Bits<int32_t>(rounded) + by);
+    return isnormal(moved) ? moved : rounded;
+}
+
+inline float Apply(Operation operation, float a) {
+    switch (operation) {
+        case Operation::Sqrt: return Nudge(a, ::sqrt(double(a)), 1);
+        case Operation::Exp: return Nudge(a, exp(double(a)), 2);
+        case Operation::Ln: return Nudge(a, log(double(a)), 2);
+        default: return fabsf(a);
+    }
 }
 
 inline float Apply(Operation operation, float a, float b) {
@@ -102,6 +127,7 @@ void ApplyToIntegers(Operation operation, void* to, const void* a, const void* b
         case Operation::Min: return each([](int64_t x, int64_t y) { return x < y ? x : y; });
         case Operation::And: return each([](int64_t x, int64_t y) { return x & y; });
         case Operation::Or: return each([](int64_t x, int64_t y) { return x | y; });
+        case Operation::Not: return each([](int64_t x, int64_t) { return ~x; });
         default: return each([](int64_t x, int64_t y) { return x >> y; });
     }
 }

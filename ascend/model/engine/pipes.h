@@ -81,7 +81,7 @@ int8_t FreeEvent(Pipe from, Pipe to, bool reserve, int line) {
 void ReleaseEvent(Pipe from, Pipe to, int id) { FlagOf(from, to, id).isReserved = false; }
 
 void Set(Pipe from, Pipe to, int id, int line) {
-    if ((currentLine = line) == droppedLine) return;
+    currentLine = line;
     Flag& flag = FlagOf(from, to, id);
     if (flag.isSet) {
         Reject("unbalanced-flag", "%s_%s is set again, with no wait since line %d", kPipeNames[from],
@@ -89,18 +89,19 @@ void Set(Pipe from, Pipe to, int id, int line) {
     }
     flag = {true, flag.isReserved, line, pipes.knows[from]};
     flag.carries.of[from] = pipes.stamp.of[from];
+    if (line == droppedLine) flag.carries = {};
     if (from == kS) ++pipes.stamp.of[kS];
     ++totals.flags;
 }
 
 void Wait(Pipe from, Pipe to, int id, int line) {
-    if ((currentLine = line) == droppedLine) return;
+    currentLine = line;
     Flag& flag = FlagOf(from, to, id);
     if (!flag.isSet) {
         Reject("unbalanced-flag", "%s_%s is waited for but not set", kPipeNames[from], kPipeNames[to]);
     }
     flag.isSet = false;
-    Learn(to, flag.carries);
+    if (line != droppedLine) Learn(to, flag.carries);
 }
 
 void Barrier(Pipe pipe, int line) {

@@ -13,6 +13,8 @@
 namespace ascend_model {
 
 constexpr int64_t kBlockBytes = 32, kLineBytes = 64, kRepeatBytes = 256;
+// The chip rounds each piece of a copy up to a multiple of this.
+constexpr int64_t kTransferBytes = 128;
 constexpr int kRejected = 3;
 constexpr const char* kPipeNames[] = {"S", "V", "MTE2", "MTE3"};
 
@@ -22,7 +24,7 @@ struct Work {
 };
 
 struct Totals {
-    int64_t launches, blocks, loaded, stored, copies, vectorInstructions, flags, barriers, drains;
+    int64_t launches, blocks, loaded, stored, asked, copies, vectorInstructions, vectorCycles, flags, barriers, drains;
     int64_t scalarSteps, scalarGlobalReads, sharedLines, ubBytes;
     // Summed over launches: the most that any one core did.
     Work busiest;
@@ -35,7 +37,7 @@ inline int64_t cores;
 inline int64_t block = -1;
 // The line of the latest call. A raw pointer has no line of its own.
 inline int currentLine;
-// Flags and barriers on this line do nothing.
+// Flags and barriers on this line give no order.
 inline int droppedLine;
 
 [[noreturn, gnu::cold, gnu::format(printf, 2, 3)]]
@@ -62,7 +64,7 @@ inline uint8_t* Reserve(uint64_t bytes) {
 constexpr int64_t RoundUp(int64_t value, int64_t unit) { return (value + unit - 1) / unit * unit; }
 
 constexpr int64_t SizeOf(Type type) {
-    constexpr int64_t sizes[] = {1, 2, 2, 4, 4, 8, 2, 2, 4};
+    constexpr int64_t sizes[] = {1, 1, 2, 2, 4, 4, 8, 2, 2, 4};
     return sizes[static_cast<int>(type)];
 }
 

@@ -1,4 +1,4 @@
-// A core's UB: its buffers, which bytes hold a value, and who last touched them.
+// A core's UB: its buffers, which bits hold a value, and who last touched them.
 #pragma once
 #include "pipes.h"
 
@@ -22,7 +22,6 @@ struct Mark {
 struct UbBlock {
     // By pipe, then by whether it wrote.
     Mark marks[kPipes][2];
-    uint32_t defined;
     bool isAllocated;
     int lines[kPipes][2];
 };
@@ -30,6 +29,9 @@ struct UbBlock {
 struct UnifiedBuffer {
     uint8_t* data = Reserve(kUbSpan + 2 * kNeighbourhood) + kNeighbourhood;
     UbBlock* blocks = reinterpret_cast<UbBlock*>(Reserve(kUbSpan / kBlockBytes * sizeof(UbBlock)));
+    // Set for each bit of `data` that holds no value. An instruction passes that on to its result's lane,
+    // so it may run over padding, but nothing may store such a lane or read it as a scalar.
+    uint8_t* unknown = Reserve(kUbSpan);
     int64_t used = 0, buffers = 0;
     bool hasPipe = false;
 
@@ -37,6 +39,14 @@ struct UnifiedBuffer {
 };
 
 inline UnifiedBuffer ub;
+
+inline uint8_t* UnknownAt(const uint8_t* at) { return ub.unknown + (at - ub.data); }
+
+inline void RequireKnown(Pipe pipe, const uint8_t* at, int64_t bytes) {
+    uint8_t any = 0;
+    for (const uint8_t *bits = UnknownAt(at), *end = bits + bytes; bits < end; ++bits) any |= *bits;
+    if (any != 0) Reject("uninitialised-read", "%s uses UB that holds no value: it is fresh, padding or made from those", kPipeNames[pipe]);
+}
 
 void OpenPipe() {
     if (ub.hasPipe) Reject("ub-overflow", "two TPipes are alive at once");
@@ -61,11 +71,12 @@ Local Allocate(uint32_t requested, int line) {
     ++ub.buffers;
     totals.ubBytes = ub.used > totals.ubBytes ? ub.used : totals.ubBytes;
     ForEachUnit<kBlockBytes>(start, bytes, [](uint64_t at, uint64_t) { ub.blocks[at].isAllocated = true; });
+    memset(ub.unknown + start, 0xff, bytes);
     return {ub.data + start, ub.data + start + bytes};
 }
 
-// `Spoil` writes a value that nothing may depend on. `Probe` only checks that a write would be safe.
-enum class Access { Read, Write, Spoil, Probe };
+// `Probe` only checks that a write would be safe.
+enum class Access { Read, Write, Probe };
 
 template <Access kAccess> [[gnu::always_inline]] inline void TouchBlock(Pipe pipe, UbBlock& at, uint32_t bytes) {
     constexpr bool writes = kAccess != Access::Read;
@@ -78,11 +89,6 @@ template <Access kAccess> [[gnu::always_inline]] inline void TouchBlock(Pipe pip
         }
     }
     if (kAccess == Access::Probe) return;
-    if (!writes && (at.defined & bytes) != bytes) {
-        Reject("uninitialised-read", "%s reads UB that holds no value: it is fresh, padding or scratch", kPipeNames[pipe]);
-    }
-    if (kAccess == Access::Write) at.defined |= bytes;
-    if (kAccess == Access::Spoil) at.defined &= ~bytes;
     Mark& mine = at.marks[pipe][writes];
     mine = {pipes.stamp.of[pipe], mine.bytes | bytes};
     at.lines[pipe][writes] = currentLine;
@@ -115,6 +121,8 @@ template <Access kAccess> [[gnu::always_inline]] inline void TouchScalar(int64_t
     }
     if ((offset & (bytes - 1)) != 0) Reject("misaligned", "a scalar of %u bytes is not aligned to its size", bytes);
     TouchBlock<kAccess>(kS, ub.blocks[offset / kBlockBytes], ((1u << bytes) - 1) << offset % kBlockBytes);
+    if (kAccess == Access::Read) RequireKnown(kS, ub.data + offset, bytes);
+    else memset(ub.unknown + offset, 0, bytes);
     ++work.scalarSteps;
 }
 

@@ -1,13 +1,36 @@
-// The vector instructions.
+// The vector instructions that take a count.
 #pragma once
 #include "copies.h"
 #include "numbers.h"
 
 namespace ascend_model {
 
-inline void BeginVector(int64_t count, int line) {
+// The cycles of one repeat, from the vendor's peak rates: 64 floats a cycle, or 32, or 5 for Gather.
+inline double CyclesOf(Operation operation) {
+    const bool isSlow = operation == Operation::Div || operation >= Operation::Sqrt;
+    return isSlow ? 2 : 1;
+}
+constexpr double kGatherCycles = 64.0 / 5;
+
+// For `count` lanes of `size` bytes.
+inline void BeginVector(int64_t count, int64_t size, double cycles, int line) {
     Begin(kV, line);
     if (count < 0) Reject("count-limit", "a count of %ld is negative", count);
+    totals.vectorCycles += int64_t(ceil(RoundUp(count * size, kRepeatBytes) / kRepeatBytes * cycles));
+}
+
+inline bool IsUnknown(const uint8_t* base, int64_t size, int64_t lane) {
+    const uint8_t* bits = UnknownAt(base);
+    switch (size) {
+        case 1: return bits[lane] != 0;
+        case 2: return Lane<uint16_t>(bits, lane) != 0;
+        case 4: return Lane<uint32_t>(bits, lane) != 0;
+        default: return Lane<uint64_t>(bits, lane) != 0;
+    }
+}
+
+inline void SetUnknown(Type type, uint8_t* base, int64_t lane, bool isUnknown) {
+    SetInteger(type, UnknownAt(base), lane, -int64_t{isUnknown});
 }
 
 template <Access kAccess> void Operand(Local place, int64_t bytes) {
@@ -29,29 +52,51 @@ inline void Source(Local from, int64_t fromBytes, Local to, int64_t toBytes) {
     if (from.at != to.at || fromBytes != toBytes) RequireApart(to, toBytes, from, fromBytes);
 }
 
-inline void Compute(Operation operation, Type type, Local to, Local a, const void* b, int64_t step, int64_t count) {
-    Source(a, count * SizeOf(type), to, count * SizeOf(type));
-    Operand<Access::Write>(to, count * SizeOf(type));
+// `b` is a scalar if `step` is 0.
+inline void ComputeLanes(Operation operation, Type type, uint8_t* to, const uint8_t* a, const void* b, int64_t step, int64_t count) {
+    const int64_t size = SizeOf(type);
+    const uint8_t* other = step == 0 ? a : static_cast<const uint8_t*>(b);
+    if (operation == Operation::And || operation == Operation::Or || operation == Operation::Not) {
+        // A mask has a bit for each lane.
+        ApplyToIntegers<uint8_t>(Operation::Or, UnknownAt(to), UnknownAt(a), UnknownAt(other), 1, count * size);
+    } else {
+        for (int64_t lane = 0; lane < count; ++lane) {
+            SetUnknown(type, to, lane, IsUnknown(a, size, lane) || IsUnknown(other, size, lane));
+        }
+    }
     switch (type) {
-        case Type::I16: return ApplyToIntegers<int16_t>(operation, to.at, a.at, b, step, count);
-        case Type::U16: return ApplyToIntegers<uint16_t>(operation, to.at, a.at, b, step, count);
-        case Type::I32: return ApplyToIntegers<int32_t>(operation, to.at, a.at, b, step, count);
-        case Type::U32: return ApplyToIntegers<uint32_t>(operation, to.at, a.at, b, step, count);
+        case Type::I16: return ApplyToIntegers<int16_t>(operation, to, a, b, step, count);
+        case Type::U16: return ApplyToIntegers<uint16_t>(operation, to, a, b, step, count);
+        case Type::I32: return ApplyToIntegers<int32_t>(operation, to, a, b, step, count);
+        case Type::U32: return ApplyToIntegers<uint32_t>(operation, to, a, b, step, count);
         default: break;
     }
     for (int64_t lane = 0; lane < count; ++lane) {
-        SetFloat(type, to.at, lane, Apply(operation, FloatAt(type, a.at, lane), FloatAt(type, b, lane * step)));
+        const float first = FloatAt(type, a, lane);
+        const bool isUnary = operation >= Operation::Abs;
+        SetFloat(type, to, lane, isUnary ? Apply(operation, first) : Apply(operation, first, FloatAt(type, b, lane * step)));
     }
 }
 
+inline void Compute(Operation operation, Type type, Local to, Local a, const void* b, int64_t step, int64_t count) {
+    Source(a, count * SizeOf(type), to, count * SizeOf(type));
+    Operand<Access::Write>(to, count * SizeOf(type));
+    ComputeLanes(operation, type, to.at, a.at, b, step, count);
+}
+
 void Binary(Operation operation, Type type, Local to, Local a, Local b, int64_t count, int line) {
-    BeginVector(count, line);
+    BeginVector(count, SizeOf(type), CyclesOf(operation), line);
     Source(b, count * SizeOf(type), to, count * SizeOf(type));
     Compute(operation, type, to, a, b.at, 1, count);
 }
 
+void Unary(Operation operation, Type type, Local to, Local from, int64_t count, int line) {
+    BeginVector(count, SizeOf(type), CyclesOf(operation), line);
+    Compute(operation, type, to, from, from.at, 1, count);
+}
+
 void WithScalar(Operation operation, Type type, Local to, Local a, const void* b, int64_t count, int line) {
-    BeginVector(count, line);
+    BeginVector(count, SizeOf(type), 1, line);
     if (operation == Operation::ShiftRight && uint64_t(IntegerAt(type, b, 0)) > uint64_t(8 * SizeOf(type))) {
         Reject("count-limit", "a shift must be from 0 to the type's width");
     }
@@ -59,11 +104,12 @@ void WithScalar(Operation operation, Type type, Local to, Local a, const void* b
 }
 
 void Move(Local to, Local from, uint64_t bytes, int line) {
-    BeginVector(WholeBlocks(bytes, line).bytes, line);
+    BeginVector(WholeBlocks(bytes, line).bytes, 1, 1, line);
     Operand<Access::Read>(from, bytes);
     RequireApart(to, bytes, from, bytes);
     Operand<Access::Write>(to, bytes);
     memcpy(to.at, from.at, bytes);
+    memcpy(UnknownAt(to.at), UnknownAt(from.at), bytes);
 }
 
 inline void CopyLane(Type type, void* to, int64_t toLane, const void* from, int64_t fromLane) {
@@ -72,60 +118,71 @@ inline void CopyLane(Type type, void* to, int64_t toLane, const void* from, int6
 }
 
 void Fill(Type type, Local to, const void* value, int64_t count, int line) {
-    BeginVector(count, line);
+    BeginVector(count, SizeOf(type), 1, line);
     Operand<Access::Write>(to, count * SizeOf(type));
     for (int64_t lane = 0; lane < count; ++lane) CopyLane(type, to.at, lane, value, 0);
+    memset(UnknownAt(to.at), 0, count * SizeOf(type));
 }
 
-// The chip has more pairs and modes than these. A float result is only modelled to nearest even.
+// The chip has more pairs and modes than these. A narrower float is only modelled to nearest even.
 inline bool IsCastModelled(Type to, Type from, Rounding rounding) {
     const bool isPlain = rounding == Rounding::None, isNearest = rounding == Rounding::Nearest;
     switch (from) {
         case Type::F32:
             if (to == Type::F16) return isPlain || isNearest;
             if (to == Type::BF16) return isNearest;
-            return !isPlain && (to == Type::I16 || to == Type::I32);
+            return !isPlain && (to == Type::I16 || to == Type::I32 || to == Type::I64 || to == Type::F32);
         case Type::F16:
+            if (to == Type::U8) return isPlain || isNearest;
+            [[fallthrough]];
         case Type::BF16: return to == Type::F32 ? isPlain : to == Type::I32 && !isPlain;
+        case Type::I8:
+        case Type::U8: return to == Type::F16 && isPlain;
         case Type::I32: return to == Type::F32 ? isPlain || isNearest : isPlain && (to == Type::I16 || to == Type::I64);
-        case Type::I64: return to == Type::I32 && isPlain;
+        case Type::I64: return to == Type::I32 ? isPlain : to == Type::F32 && isNearest;
         default: return false;
     }
 }
 
+// Integers saturate.
+inline void ConvertLane(Type toType, uint8_t* to, Type fromType, const uint8_t* from, Rounding rounding, int64_t lane) {
+    const int64_t most = toType == Type::U8 ? 255 : INT64_MAX >> (64 - 8 * SizeOf(toType));
+    const int64_t least = toType == Type::U8 ? 0 : -most - 1;
+    if (!IsFloat(fromType)) {
+        const int64_t value = IntegerAt(fromType, from, lane);
+        if (IsFloat(toType)) return SetFloat(toType, to, lane, float(value));
+        return SetInteger(toType, to, lane, value > most ? most : value < least ? least : value);
+    }
+    const float value = FloatAt(fromType, from, lane);
+    if (IsFloat(toType) && toType != fromType) return SetFloat(toType, to, lane, value);
+    const float whole = RoundToWhole(rounding, value);
+    // Rounding a float to a float turns -0 into 0.
+    if (IsFloat(toType)) return SetFloat(toType, to, lane, whole + 0.0f);
+    SetInteger(toType, to, lane, whole != whole ? 0 : whole >= double(most) ? most : whole <= double(least) ? least : int64_t(whole));
+}
+
 void Convert(Type toType, Local to, Type fromType, Local from, Rounding rounding, int64_t count, int line) {
-    BeginVector(count, line);
+    const int64_t toSize = SizeOf(toType), fromSize = SizeOf(fromType);
+    BeginVector(count, toSize > fromSize ? toSize : fromSize, 1, line);
     if (!IsCastModelled(toType, fromType, rounding)) Reject("dtype", "Cast has no such pair of dtypes and rounding mode");
-    Source(from, count * SizeOf(fromType), to, count * SizeOf(toType));
-    Operand<Access::Write>(to, count * SizeOf(toType));
-    const int64_t most = INT64_MAX >> (64 - 8 * SizeOf(toType)), least = -most - 1;
-    if (IsFloat(toType)) {
-        for (int64_t lane = 0; lane < count; ++lane) {
-            const float value = IsFloat(fromType) ? FloatAt(fromType, from.at, lane) : float(Lane<int32_t>(from.at, lane));
-            SetFloat(toType, to.at, lane, value);
-        }
-    } else if (IsFloat(fromType)) {
-        for (int64_t lane = 0; lane < count; ++lane) {
-            const double whole = RoundToWhole(rounding, FloatAt(fromType, from.at, lane));
-            SetInteger(toType, to.at, lane, whole != whole ? 0 : int64_t(fmin(fmax(whole, least), most)));
-        }
-    } else {
-        for (int64_t lane = 0; lane < count; ++lane) {
-            const int64_t value = IntegerAt(fromType, from.at, lane);
-            SetInteger(toType, to.at, lane, value > most ? most : value < least ? least : value);
-        }
+    Source(from, count * fromSize, to, count * toSize);
+    Operand<Access::Write>(to, count * toSize);
+    for (int64_t lane = 0; lane < count; ++lane) {
+        SetUnknown(toType, to.at, lane, IsUnknown(from.at, fromSize, lane));
+        ConvertLane(toType, to.at, fromType, from.at, rounding, lane);
     }
 }
 
 // The scalar pipe writes the first block, by way of float.
 void Count(Type type, Local to, const void* first, int64_t count, int line) {
-    BeginVector(count, line);
+    BeginVector(count, SizeOf(type), 1, line);
     const double start = IsFloat(type) ? FloatAt(type, first, 0) : double(IntegerAt(type, first, 0));
     if (fabs(start) + count > 0x1p24) Reject("count-limit", "CreateVecIndex is wrong above 2^24");
     const int64_t bytes = count * SizeOf(type);
     RequireFreeFlag(kS, kV, "CreateVecIndex");
     Touch<Access::Probe>(kS, to, bytes < kBlockBytes ? bytes : kBlockBytes);
     Operand<Access::Write>(to, bytes);
+    memset(UnknownAt(to.at), 0, bytes);
     for (int64_t lane = 0; lane < count; ++lane) {
         if (IsFloat(type)) SetFloat(type, to.at, lane, float(start + lane));
         else SetInteger(type, to.at, lane, int64_t(start) + lane);
@@ -133,7 +190,7 @@ void Count(Type type, Local to, const void* first, int64_t count, int line) {
 }
 
 void Pick(Type type, Local to, Local from, Local offsets, uint32_t base, int64_t count, int line) {
-    BeginVector(count, line);
+    BeginVector(count, 4, kGatherCycles, line);
     const int64_t size = SizeOf(type), lanes = kRepeatBytes / size, room = from.end - from.at;
     // The library keeps the number of whole repeats in a byte.
     if (count / lanes > UINT8_MAX) Reject("count-limit", "Gather takes %ld elements, not %ld", 256 * lanes - 1, count);
@@ -141,6 +198,7 @@ void Pick(Type type, Local to, Local from, Local offsets, uint32_t base, int64_t
     if (room < wanted) Reject("ub-overflow", "the vendor's checks want a Gather source of %ld bytes, not %ld", wanted, room);
     RequireAligned(from);
     Operand<Access::Read>(offsets, count * 4);
+    RequireKnown(kV, offsets.at, count * 4);
     RequireApart(to, count * size, from, room);
     RequireApart(to, count * size, offsets, count * 4);
     Operand<Access::Write>(to, count * size);
@@ -150,65 +208,46 @@ void Pick(Type type, Local to, Local from, Local offsets, uint32_t base, int64_t
         if ((offset & (size - 1)) != 0) Reject("misaligned", "Gather offset %ld is not a whole element", offset);
         TouchBlock<Access::Read>(kV, ub.blocks[at / kBlockBytes], ((1u << size) - 1) << at % kBlockBytes);
         CopyLane(type, to.at, lane, from.at + offset, 0);
+        CopyLane(type, UnknownAt(to.at), lane, ub.unknown + at, 0);
     }
 }
 
-void Test(Type type, Local mask, Local a, Local b, Comparison comparison, int64_t count, int line) {
-    BeginVector(count, line);
-    const int64_t bytes = count * SizeOf(type);
+inline bool BitAt(const uint8_t* mask, int64_t lane) { return (mask[lane / 8] >> lane % 8 & 1) != 0; }
+
+void Test(Type type, Local mask, Local a, Local b, const void* scalar, Comparison comparison, int64_t count, int line) {
+    const int64_t size = SizeOf(type), bytes = count * size, step = scalar == nullptr;
+    BeginVector(count, size, 1, line);
     if (bytes % kRepeatBytes != 0) Reject("misaligned", "Compare would drop all past a multiple of 256 bytes");
     if (type == Type::I32 && comparison != Comparison::Eq) Reject("dtype", "int32 can only be compared with EQ");
     Source(a, bytes, mask, count / 8);
-    Source(b, bytes, mask, count / 8);
+    if (scalar == nullptr) Source(b, bytes, mask, count / 8);
     Operand<Access::Write>(mask, count / 8);
     memset(mask.at, 0, count / 8);
+    memset(UnknownAt(mask.at), 0, count / 8);
+    const void* second = scalar == nullptr ? b.at : scalar;
     for (int64_t lane = 0; lane < count; ++lane) {
-        const bool holds = type == Type::I32 ? Lane<int32_t>(a.at, lane) == Lane<int32_t>(b.at, lane)
-                                             : Holds(comparison, FloatAt(type, a.at, lane), FloatAt(type, b.at, lane));
+        const bool holds = type == Type::I32 ? Lane<int32_t>(a.at, lane) == Lane<int32_t>(second, lane * step)
+                                             : Holds(comparison, FloatAt(type, a.at, lane), FloatAt(type, second, lane * step));
+        const bool isUnknown = IsUnknown(a.at, size, lane) || (scalar == nullptr && IsUnknown(b.at, size, lane));
         mask.at[lane / 8] |= uint8_t(holds << lane % 8);
+        UnknownAt(mask.at)[lane / 8] |= uint8_t(isUnknown << lane % 8);
     }
 }
 
-void Choose(Type type, Local to, Local mask, Local a, Local b, int64_t count, int line) {
-    BeginVector(count, line);
-    const int64_t bytes = count * SizeOf(type);
+void Choose(Type type, Local to, Local mask, Local a, Local b, const void* scalar, int64_t count, int line) {
+    const int64_t size = SizeOf(type), bytes = count * size;
+    BeginVector(count, size, 1, line);
     Source(mask, (count + 7) / 8, to, bytes);
     Source(a, bytes, to, bytes);
-    Source(b, bytes, to, bytes);
+    if (scalar == nullptr) Source(b, bytes, to, bytes);
     Operand<Access::Write>(to, bytes);
     for (int64_t lane = 0; lane < count; ++lane) {
-        CopyLane(type, to.at, lane, (mask.at[lane / 8] >> lane % 8 & 1) != 0 ? a.at : b.at, lane);
+        const uint8_t* chosen = BitAt(mask.at, lane) ? a.at : b.at;
+        const bool isUnknown = BitAt(UnknownAt(mask.at), lane) || (chosen != nullptr && IsUnknown(chosen, size, lane));
+        SetUnknown(type, to.at, lane, isUnknown);
+        if (chosen == nullptr) CopyLane(type, to.at, lane, scalar, 0);
+        else CopyLane(type, to.at, lane, chosen, lane);
     }
-}
-
-inline int64_t ReductionScratchBytes(int64_t size, int64_t count, bool withIndex) {
-    const int64_t lanes = kRepeatBytes / size, first = 2 * (count < lanes ? 1 : (count + lanes - 1) / lanes);
-    const int64_t second = 2 * ((first + lanes - 1) / lanes), third = 2 * ((second + lanes - 1) / lanes);
-    const auto bytes = [&](int64_t elements) { return RoundUp(elements * size, kBlockBytes); };
-    return bytes(first) + (withIndex ? bytes(second) + (second > 2 ? bytes(third) : 0) : 0);
-}
-
-void Extreme(Operation operation, Type type, Local to, Local from, Local scratch, int64_t count, bool withIndex, int line) {
-    BeginVector(count, line);
-    const int64_t size = SizeOf(type), scratchBytes = ReductionScratchBytes(size, count, withIndex);
-    if (count == 0 || (size == 2 && withIndex && count > 65536)) Reject("count-limit", "a reduction cannot take %ld elements", count);
-    RequireFreeFlag(kV, kS, "a reduction");
-    RequireFreeFlag(kS, kV, "a reduction");
-    RequireFreeFlag(kS, kMte3, "a reduction");
-    Operand<Access::Read>(from, count * size);
-    RequireApart(scratch, scratchBytes, from, count * size);
-    Operand<Access::Spoil>(scratch, scratchBytes);
-    RequireAligned(to, 2 * size);
-    Touch<Access::Write>(kV, to, 2 * size);
-
-    float best = FloatAt(type, from.at, 0);
-    for (int64_t lane = 1; lane < count; ++lane) best = Apply(operation, best, FloatAt(type, from.at, lane));
-    int64_t position = 0;
-    while (best == best && FloatAt(type, from.at, position) != best) ++position;
-    SetFloat(type, to.at, 0, best);
-    SetInteger(type, to.at, 1, position);
-    // Nothing documents the index of a NaN, or of a tie between zeros.
-    if (!withIndex || best != best || best == 0) Touch<Access::Spoil>(kV, {to.at + size, to.end}, size);
 }
 
 }  // namespace ascend_model

@@ -1,42 +1,55 @@
 //! Builds a kernel's buffers, variables and control flow.
 
 use super::expr::Variable;
-use super::{Buffer, Elem, Expr, Head, Kernel, Node, Statement, View, flags, int};
+use super::{
+    Buffer, Elem, Expr, Head, Kernel, Node, Statement, Tensor, View, allocate, flags, int,
+};
 use std::sync::Arc;
 
 #[derive(Default)]
 pub struct Builder {
     buffers: Vec<Arc<Buffer>>,
+    prologue: Vec<Statement>,
     block: Vec<Statement>,
+    /// How many loops are open.
+    depth: usize,
+    watched: Vec<Tensor>,
 }
 
 fn named(name: &str, bound: Option<Expr>, comes_from_ub: bool) -> Expr {
-    Node::Variable(Variable { name: name.into(), bound, comes_from_ub }).into()
+    Node::Variable(Variable { name: name.into(), bound, comes_from_ub, is_mutable: false }).into()
 }
 
 impl Builder {
-    pub fn kernel(name: &'static str, build: impl FnOnce(&mut Self)) -> Kernel {
+    pub fn kernel(name: &str, build: impl FnOnce(&mut Self)) -> Kernel {
         let mut builder = Self::default();
         build(&mut builder);
-        let body = flags::derive(builder.block, &builder.buffers);
-        Kernel { name, buffers: builder.buffers, body }
+        builder.finish(name, int(1))
     }
 
-    pub(super) fn push(&mut self, statement: Statement) {
+    /// `sides` is 1 or 2, for the buffers of alternating loops.
+    pub fn finish(self, name: &str, sides: Expr) -> Kernel {
+        let mut body = [self.prologue, self.block].concat();
+        let slots = allocate::allocate(&mut body, &self.buffers);
+        let (body, handovers) = flags::derive(body, &slots, &self.watched);
+        Kernel { name: name.into(), slots, sides, handovers, body }
+    }
+
+    pub fn push(&mut self, statement: Statement) {
         self.block.push(statement);
     }
 
-    fn nested(&mut self, build: impl FnOnce(&mut Self)) -> Vec<Statement> {
-        let outer = std::mem::take(&mut self.block);
-        build(self);
-        std::mem::replace(&mut self.block, outer)
-    }
-
-    pub fn buffer(&mut self, name: &'static str, elem: Elem, len: impl Into<Expr>) -> View {
-        let bytes = len.into() * elem.size();
-        let buffer = Arc::new(Buffer { number: self.buffers.len(), name, elem, bytes });
+    pub fn buffer(&mut self, name: &str, elem: Elem, len: impl Into<Expr>) -> View {
+        let (number, bytes, depth) = (self.buffers.len(), len.into() * elem.size(), self.depth);
+        let alias = Default::default();
+        let buffer = Arc::new(Buffer { number, name: name.into(), elem, bytes, depth, alias });
         self.buffers.push(buffer.clone());
         View { buffer, elem, offset: int(0) }
+    }
+
+    /// Says that the kernel's copies may touch an element of `tensor` twice, and so need an order.
+    pub fn watch(&mut self, tensor: Tensor) {
+        self.watched.push(tensor);
     }
 
     /// This core's number, and how many the launch has.
@@ -44,9 +57,9 @@ impl Builder {
         (named("GetBlockIdx()", None, false), named("GetBlockNum()", None, false))
     }
 
-    /// The factor of a scatter's updates, where it is an argument.
-    pub fn alpha(&self) -> Expr {
-        named("t.alpha", None, false)
+    /// A scalar argument of the launcher.
+    pub fn argument(&self, name: &str) -> Expr {
+        named(&format!("t.{name}"), None, false)
     }
 
     pub fn comment(&mut self, text: &'static str) {
@@ -74,16 +87,12 @@ impl Builder {
 
     pub fn variable_as(&mut self, name: &str, elem: Elem, value: Expr) -> Expr {
         self.push(Statement::Let { name: name.into(), elem, value, is_mutable: true });
-        named(name, None, false)
+        let (name, bound) = (name.into(), None);
+        Node::Variable(Variable { name, bound, comes_from_ub: false, is_mutable: true }).into()
     }
 
     pub fn assign(&mut self, target: &Expr, value: impl Into<Expr>) {
         self.push(Statement::Assign { target: target.clone(), value: value.into() });
-    }
-
-    fn repeat(&mut self, head: Head, build: impl FnOnce(&mut Self)) {
-        let body = self.nested(build);
-        self.push(Statement::Loop { head, may_be_empty: false, body });
     }
 
     /// Says that the loop just built may make no trip. Any other makes at least one.
@@ -94,19 +103,71 @@ impl Builder {
         *may_be_empty = true;
     }
 
-    pub fn steps(
+    /// Gives the loop just built double buffers. It must be in no other such loop.
+    pub fn alternate(&mut self) {
+        let Some(Statement::Loop { alternates, .. }) = self.block.last_mut() else {
+            panic!("the last statement is not a loop")
+        };
+        *alternates = true;
+    }
+
+    /// This core's run of `0..total`, in whole `unit`s. Runs differ by at most one unit.
+    pub fn share(&mut self, total: Expr, unit: i64) -> [Expr; 2] {
+        let (core, cores) = self.core();
+        let total = self.define("total", total);
+        let units =
+            if unit == 1 { total.clone() } else { self.define("units", total.div_up(unit)) };
+        let end = &units * (&core + 1) / &cores * unit;
+        let begin = self.define("begin", units * core / cores * unit);
+        [begin, self.define("end", if unit == 1 { end } else { end.least(total) })]
+    }
+}
+
+impl Control for Builder {
+    fn k(&mut self) -> &mut Builder {
+        self
+    }
+}
+
+/// Control flow, for a builder or for whatever holds one.
+pub trait Control: Sized {
+    fn k(&mut self) -> &mut Builder;
+
+    fn nested(&mut self, build: impl FnOnce(&mut Self)) -> Vec<Statement> {
+        let outer = std::mem::take(&mut self.k().block);
+        build(self);
+        std::mem::replace(&mut self.k().block, outer)
+    }
+
+    /// Builds what runs once, before everything else.
+    fn at_start(&mut self, build: impl FnOnce(&mut Self)) {
+        let depth = std::mem::take(&mut self.k().depth);
+        let statements = self.nested(build);
+        self.k().prologue.extend(statements);
+        self.k().depth = depth;
+    }
+
+    fn repeat(&mut self, head: Head, build: impl FnOnce(&mut Self)) {
+        self.k().depth += 1;
+        let body = self.nested(build);
+        self.k().depth -= 1;
+        self.k().push(Statement::Loop { head, may_be_empty: false, alternates: false, body });
+    }
+
+    fn steps(
         &mut self,
-        name: &'static str,
+        name: &str,
         [start, end, step]: [&Expr; 3],
         build: impl FnOnce(&mut Self, &Expr),
     ) {
-        let head = Head::For { name, start: start.clone(), end: end.clone(), step: step.clone() };
+        let [start, end, step] = [start, end, step].map(Expr::clone);
+        let head = Head::For { name: name.into(), start, end, step };
         self.repeat(head, |k| build(k, &named(name, None, false)));
     }
 
-    pub fn each(
+    fn each(
         &mut self,
-        name: &'static str,
+        name: &str,
         start: impl Into<Expr>,
         end: impl Into<Expr>,
         build: impl FnOnce(&mut Self, &Expr),
@@ -119,37 +180,32 @@ impl Builder {
     }
 
     /// From `count - 1` down to 0.
-    pub fn backwards(
-        &mut self,
-        name: &'static str,
-        count: &Expr,
-        build: impl FnOnce(&mut Self, &Expr),
-    ) {
+    fn backwards(&mut self, name: &str, count: &Expr, build: impl FnOnce(&mut Self, &Expr)) {
         self.steps(name, [&(count - 1), &int(0), &int(-1)], build);
     }
 
     /// Cuts a range into chunks, and gives each one's start and length under these `names`.
-    pub fn chunks(
+    fn chunks(
         &mut self,
-        names: [&'static str; 2],
+        names: [&str; 2],
         range @ [_, end, step]: [&Expr; 3],
         build: impl FnOnce(&mut Self, &Expr, &Expr),
     ) {
-        self.steps(names[0], range, |k, start| {
-            let len = k.define(names[1], step.least(end - start));
-            build(k, start, &len);
+        self.steps(names[0], range, |this, start| {
+            let len = this.k().define(names[1], step.least(end - start));
+            build(this, start, &len);
         });
     }
 
-    pub fn repeat_while(&mut self, condition: Expr, build: impl FnOnce(&mut Self)) {
+    fn repeat_while(&mut self, condition: Expr, build: impl FnOnce(&mut Self)) {
         self.repeat(Head::While(condition), build);
     }
 
-    pub fn when(&mut self, condition: Expr, build: impl FnOnce(&mut Self)) {
+    fn when(&mut self, condition: Expr, build: impl FnOnce(&mut Self)) {
         self.either(condition, build, |_| {});
     }
 
-    pub fn either(
+    fn either(
         &mut self,
         condition: Expr,
         then: impl FnOnce(&mut Self),
@@ -160,13 +216,13 @@ impl Builder {
             Some(_) => then(self),
             None => {
                 let (then, otherwise) = (self.nested(then), self.nested(otherwise));
-                self.push(Statement::If { condition, then, otherwise });
+                self.k().push(Statement::If { condition, then, otherwise });
             }
         }
     }
 
-    pub fn disjoint(&mut self, build: impl FnOnce(&mut Self)) {
+    fn disjoint(&mut self, build: impl FnOnce(&mut Self)) {
         let body = self.nested(build);
-        self.push(Statement::Disjoint(body));
+        self.k().push(Statement::Disjoint(body));
     }
 }

@@ -41,6 +41,7 @@ pub struct Variable {
     /// See [`Expr::upper_bound`].
     pub bound: Option<Expr>,
     pub comes_from_ub: bool,
+    pub is_mutable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +59,9 @@ pub enum Operator {
     Differs,
     And,
     Or,
+    BitAnd,
+    BitOr,
+    BitXor,
 }
 
 /// A small function that the emitted file defines, or that the vendor does.
@@ -72,13 +76,26 @@ pub enum Function {
     Times,
     /// Whether `0 <= a < b`, for an `a` that fits 32 bits.
     Within,
+    /// For a positive divisor.
     FloorDiv,
-    /// The language's `maximum` and `minimum` of two floats.
+    /// The language's operations on integers.
+    Quotient,
+    Modulo,
+    Power,
+    ShiftUp,
+    ShiftDown,
+    Random,
+    /// Those on floats.
     Maximum,
     Minimum,
-    /// Whether the first float displaces the second in an `argmax`, or in an `argmin`.
-    Exceeds,
-    Undercuts,
+    FloatQuotient,
+    FloatModulo,
+    /// From the bits of a large float, an angle from -pi to pi with the same sine and cosine.
+    Wrapped,
+    /// The vendor's.
+    Sqrt,
+    ToFloat,
+    ToBfloat16,
 }
 
 impl Operator {
@@ -97,6 +114,9 @@ impl Operator {
             Self::Differs => (a != b).into(),
             Self::And => (a != 0 && b != 0).into(),
             Self::Or => (a != 0 || b != 0).into(),
+            Self::BitAnd => a & b,
+            Self::BitOr => a | b,
+            Self::BitXor => a ^ b,
         })
     }
 }
@@ -111,15 +131,24 @@ impl Function {
             Self::RoundUp => div_up()?.checked_mul(b),
             Self::RoundDown => Some(a.checked_div(b)? * b),
             Self::Times => Some(a.saturating_mul(b)),
+            Self::FloorDiv => a.checked_div_euclid(b),
             _ => None,
         }
+    }
+
+    pub fn of_one(self, a: Expr) -> Expr {
+        Node::Call(self, vec![a]).into()
     }
 
     pub fn of(self, a: impl Into<Expr>, b: impl Into<Expr>) -> Expr {
         let (a, b) = (a.into(), b.into());
         match (self, a.literal(), b.literal()) {
             (_, Some(x), Some(y)) if let Some(value) = self.apply(x, y) => value.into(),
-            (Self::DivUp | Self::RoundUp | Self::RoundDown | Self::Times, _, Some(1)) => a,
+            (
+                Self::DivUp | Self::RoundUp | Self::RoundDown | Self::Times | Self::FloorDiv,
+                _,
+                Some(1),
+            ) => a,
             (Self::Times, Some(1), _) => b,
             (Self::Least | Self::Most, ..) if a == b => a,
             _ => Node::Call(self, vec![a, b]).into(),
@@ -142,7 +171,8 @@ impl Expr {
     methods!(least => Least, most => Most, div_up => DivUp, round_up => RoundUp,
         round_down => RoundDown, within => Within;
         less => Less, at_most => AtMost, greater => Greater, at_least => AtLeast, equals => Equal,
-        differs => Differs, and => And, or => Or);
+        differs => Differs, and => And, or => Or, bit_and => BitAnd, bit_or => BitOr,
+        bit_xor => BitXor);
 
     pub fn node(&self) -> &Node {
         &self.0
@@ -192,6 +222,12 @@ impl Expr {
         if let Node::Int(value) = *self.0 { Some(value) } else { None }
     }
 
+    /// Whether it is a name or a literal.
+    pub fn is_simple(&self) -> bool {
+        matches!(*self.0, Node::Int(_) | Node::Known(_))
+            || matches!(&*self.0, Node::Variable(variable) if !variable.is_mutable)
+    }
+
     /// The value, if the bound dims decide it.
     pub fn constant(&self) -> Option<i64> {
         self.compute(&|known| known.constant)
@@ -215,7 +251,7 @@ impl Expr {
                 if test.compute(value_of)? != 0 { a } else { b }.compute(value_of)
             }
             Node::Call(function, args) => {
-                function.apply(args[0].compute(value_of)?, args[1].compute(value_of)?)
+                function.apply(args[0].compute(value_of)?, args.get(1)?.compute(value_of)?)
             }
             _ => None,
         }
@@ -228,6 +264,9 @@ impl Expr {
         }
         match self.node() {
             Node::Variable(variable) => variable.bound.clone(),
+            Node::Binary(Operator::Div, a, b) if b.literal().is_some() => {
+                Some(a.upper_bound()? / b)
+            }
             Node::Binary(Operator::Sub | Operator::Div, a, _) => a.upper_bound(),
             Node::Binary(operator @ (Operator::Add | Operator::Mul), a, b) => {
                 Some(Self::binary(*operator, a.upper_bound()?, b.upper_bound()?))
@@ -236,10 +275,29 @@ impl Expr {
             Node::Call(Function::Least, args) => {
                 args.iter().filter_map(Self::upper_bound).reduce(|a, b| a.least(b))
             }
-            Node::Call(Function::RoundUp, args) if args[1].is_known() => {
-                Some(args[0].upper_bound()?.round_up(&args[1]))
+            Node::Call(function @ (Function::RoundUp | Function::DivUp), args)
+                if args[1].is_known() =>
+            {
+                Some(function.of(args[0].upper_bound()?, &args[1]))
             }
             _ => None,
+        }
+    }
+
+    /// `[a, b]` such that this is `a + b * field`, for a field that only sums and products hold.
+    pub fn linear_in(&self, field: &Expr) -> [Expr; 2] {
+        let mentions = |part: &Expr| part.any(&|node| node == field.node());
+        match self.node() {
+            _ if !mentions(self) => [self.clone(), int(0)],
+            Node::Binary(Operator::Add, a, b) => {
+                let ([a0, a1], [b0, b1]) = (a.linear_in(field), b.linear_in(field));
+                [a0 + b0, a1 + b1]
+            }
+            Node::Binary(Operator::Mul, a, b) if !mentions(b) => {
+                a.linear_in(field).map(|it| it * b)
+            }
+            Node::Known(_) => [int(0), int(1)],
+            _ => panic!("`{self}` is not linear in `{field}`"),
         }
     }
 

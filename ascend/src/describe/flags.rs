@@ -1,58 +1,157 @@
 //! Derives a kernel's flags and barriers from its dependences.
 //!
-//! A forward analysis keeps, for the latest read and write of each buffer by each pipe, the set of
+//! A forward analysis keeps, for the latest read and write of each slot by each pipe, the set of
 //! pipes that have been made to wait for it. Each access that finds its pipe missing from such a set
 //! gets a flag or a barrier just before it, as late as can be, so that pipes overlap. Then each one
 //! is moved out of its loop if that is enough, and dropped if the others imply it.
+//!
+//! With double buffers, trip `i + 2` reuses the slots of trip `i`. A flag just before its load would
+//! also wait for trip `i + 1`. So such a dependence gets a *handover*: a flag for each side, which
+//! is set as a trip ends and waited for as the next on that side begins.
 
-use super::{Buffer, Node, Pipe, Statement};
-use std::sync::Arc;
+use super::{Pipe, Slot, Statement, Tensor};
+use rustc_hash::FxHashMap;
 
 const PIPES: [Pipe; 4] = [Pipe::S, Pipe::V, Pipe::Mte2, Pipe::Mte3];
-/// A stand-in buffer for values that scalar code has read from UB. The vendor's samples put a flag
+/// A stand-in slot for values that scalar code has read from UB. The vendor's samples put a flag
 /// between such a read and a vector instruction that takes the value.
 const SCALAR_OPERAND: &str = "a scalar operand";
 
-pub fn derive(mut body: Vec<Statement>, buffers: &[Arc<Buffer>]) -> Vec<Statement> {
-    let mut names: Vec<_> = buffers.iter().map(|buffer| buffer.name).collect();
-    names.push(SCALAR_OPERAND);
-    let first_hazard = |body: &[Statement]| {
-        let mut waits = Waits(vec![[[EVERY_PIPE; 2]; 4]; names.len()]);
-        waits.block(body, &mut Vec::new()).err()
-    };
+type Handovers = Vec<(Pipe, Pipe)>;
+
+/// The kernel may touch an element of a `watched` tensor twice.
+pub fn derive(
+    mut body: Vec<Statement>,
+    slots: &[Slot],
+    watched: &[Tensor],
+) -> (Vec<Statement>, Handovers) {
+    let places = &Places::new(slots, watched);
+    let mut handovers = Handovers::new();
+    places.add_evident_barriers(&mut body);
 
     let mut last = None;
-    while let Some(hazard) = first_hazard(&body) {
-        let Hazard { path, from, to, .. } = &hazard;
-        let order = Statement::Order { from: *from, to: *to, guards: "" };
+    while let Some(hazard) = places.first_hazard(&body, &handovers) {
+        let Hazard { path, from, to, place, .. } = hazard;
+        if hazard.spans_turns && from != to && from != Pipe::S && !handovers.contains(&(from, to)) {
+            handovers.push((from, to));
+            continue;
+        }
         // A loop's condition can only be guarded from outside, which is no use against its body.
-        assert_ne!(last.as_ref(), Some(&(path.len(), *from, *to, hazard.buffer, hazard.at_head)));
-        last = hazard.at_head.then_some((path.len(), *from, *to, hazard.buffer, true));
-        insert(&mut body, path, order);
+        assert_ne!(last.as_ref(), Some(&(path.len(), from, to, place, hazard.at_head)));
+        last = hazard.at_head.then_some((path.len(), from, to, place, true));
+        insert(&mut body, &path, Statement::Order { from, to, guards: "?".into() });
     }
 
-    // The deepest first: those run most often.
+    // A change shifts the paths after it, so they go backwards, and a move starts the round again.
     'improve: loop {
         for path in orders(&body) {
-            let mut trial = body.clone();
-            let order = remove(&mut trial, &path);
-            let Some(hazard) = first_hazard(&trial) else {
-                body = trial;
-                continue 'improve;
-            };
-            let (block, at) = locate(&mut body, &path);
-            if let Statement::Order { guards, .. } = &mut block[at] {
-                *guards = names[hazard.buffer];
+            let mut order = remove(&mut body, &path);
+            let Some(hazard) = places.first_hazard(&body, &handovers) else { continue };
+            if let Statement::Order { guards, .. } = &mut order {
+                guards.clone_from(&places.names[hazard.place]);
             }
-            if let Some(outer) = enclosing_loop(&mut trial, &path) {
-                insert(&mut trial, &outer, order);
-                if first_hazard(&trial).is_none() {
-                    body = trial;
+            if let Some(outer) = enclosing_loop(&mut body, &path) {
+                insert(&mut body, &outer, order);
+                if places.first_hazard(&body, &handovers).is_none() {
                     continue 'improve;
                 }
+                order = remove(&mut body, &outer);
             }
+            insert(&mut body, &path, order);
         }
-        return body;
+        break;
+    }
+    for at in (0..handovers.len()).rev() {
+        let handover = handovers.remove(at);
+        if places.first_hazard(&body, &handovers).is_some() {
+            handovers.insert(at, handover);
+        }
+    }
+    (body, handovers)
+}
+
+/// What the analysis follows: the slots, the watched tensors, and scalar operands.
+struct Places<'a> {
+    slots: &'a [Slot],
+    by_buffer: FxHashMap<usize, usize>,
+    watched: &'a [Tensor],
+    names: Vec<String>,
+}
+
+impl<'a> Places<'a> {
+    fn new(slots: &'a [Slot], watched: &'a [Tensor]) -> Self {
+        let by_buffer = slots.iter().enumerate().map(|(at, slot)| (slot.buffer.number, at));
+        let names = (slots.iter().map(|slot| slot.buffer.name.clone()))
+            .chain(watched.iter().map(|tensor| tensor.name() + "Gm"))
+            .chain([SCALAR_OPERAND.into()]);
+        Self { slots, by_buffer: by_buffer.collect(), watched, names: names.collect() }
+    }
+
+    fn of_tensor(&self, tensor: Tensor) -> Option<usize> {
+        self.watched.iter().position(|&each| each == tensor).map(|at| self.slots.len() + at)
+    }
+
+    fn scalar_operand(&self) -> usize {
+        self.names.len() - 1
+    }
+
+    /// The launch decides whether buffers have one side or two, so both must be safe.
+    fn first_hazard(&self, body: &[Statement], handovers: &[(Pipe, Pipe)]) -> Option<Hazard> {
+        let has_sides = self.slots.iter().any(|slot| slot.alternates);
+        [true, false].into_iter().skip(usize::from(!has_sides)).find_map(|is_double| {
+            let mut waits = Waits(vec![[[SETTLED; 2]; 4]; 2 * self.names.len()]);
+            let analysis = Analysis { places: self, handovers, is_double };
+            analysis.block(&mut waits, body, &mut Vec::new()).err()
+        })
+    }
+
+    fn accesses(&self, statement: &Statement) -> Vec<Access> {
+        let mut accesses = Vec::new();
+        let mut list = |statement: &Statement| {
+            let mut add = |place, pipe, writes| accesses.push(Access { place, pipe, writes });
+            statement.touches(&mut |view, pipe, writes| {
+                add(self.by_buffer[&view.resolved().buffer.number], pipe, writes);
+            });
+            match statement {
+                Statement::Transfer(copy)
+                    if let Some(place) = self.of_tensor(copy.global.tensor) =>
+                {
+                    add(place, copy.pipe(), !copy.is_load);
+                }
+                Statement::Vector(each)
+                    if each.scalar.as_ref().is_some_and(|it| it.comes_from_ub()) =>
+                {
+                    add(self.scalar_operand(), Pipe::V, false);
+                }
+                _ => {}
+            }
+        };
+        match statement {
+            Statement::Disjoint(_) => statement.walk(&mut list),
+            _ => list(statement),
+        }
+        accesses
+    }
+
+    /// Most barriers stand between two neighbouring instructions, and need no search.
+    fn add_evident_barriers(&self, block: &mut Vec<Statement>) {
+        let mut earlier = Vec::new();
+        for mut statement in std::mem::take(block) {
+            let own = self.accesses(&statement);
+            let depends = |a: &Access| {
+                let conflicts = |b: &Access| a.place == b.place && (a.writes || b.writes);
+                earlier.iter().any(conflicts)
+            };
+            let is_vector = own.iter().all(|access| access.pipe == Pipe::V);
+            if is_vector && own.iter().any(depends) {
+                block.push(Statement::Order { from: Pipe::V, to: Pipe::V, guards: String::new() });
+            }
+            if !matches!(statement, Statement::Disjoint(_)) {
+                statement.blocks_mut().into_iter().for_each(|each| self.add_evident_barriers(each));
+            }
+            earlier = if is_vector { own } else { Vec::new() };
+            block.push(statement);
+        }
     }
 }
 
@@ -85,17 +184,18 @@ fn enclosing_loop(body: &mut Vec<Statement>, path: &[usize]) -> Option<Path> {
     })
 }
 
+/// Those that are not evident, from the last to the first.
 fn orders(body: &[Statement]) -> Vec<Path> {
     let mut paths = Vec::new();
     for (at, statement) in body.iter().enumerate() {
-        if matches!(statement, Statement::Order { .. }) {
+        if matches!(statement, Statement::Order { guards, .. } if !guards.is_empty()) {
             paths.push(vec![at]);
         }
         for (which, block) in statement.blocks().into_iter().enumerate() {
             paths.extend(orders(block).into_iter().map(|rest| [vec![at, which], rest].concat()));
         }
     }
-    paths.sort_by_key(|path| std::cmp::Reverse(path.len()));
+    paths.sort_by(|a, b| b.cmp(a));
     paths
 }
 
@@ -103,31 +203,44 @@ struct Hazard {
     path: Path,
     from: Pipe,
     to: Pipe,
-    buffer: usize,
+    place: usize,
     /// In a loop's condition, on a later trip.
     at_head: bool,
+    /// Whether the earlier access was in an earlier trip, to a slot that alternates.
+    spans_turns: bool,
 }
 
 #[derive(Clone, Copy)]
-struct BufferUse {
-    buffer: usize,
+struct Access {
+    place: usize,
     pipe: Pipe,
     writes: bool,
 }
 
-const EVERY_PIPE: u8 = 0b1111;
+/// What comes after an access: a bit for each pipe, one for the end of its trip, and for each
+/// handover one for the flag of this side and one for that of the other.
+type Followers = u32;
 
-fn bit(pipe: Pipe) -> u8 {
+const SETTLED: Followers = !0;
+const TURN_ENDED: Followers = 1 << 4;
+const THIS_SIDE: Followers = 0x5555_5500;
+
+fn bit(pipe: Pipe) -> Followers {
     1 << pipe as u8
 }
 
-/// By buffer, pipe and whether it wrote: the pipes that wait for the latest such access.
+fn flag_bit(handover: usize) -> Followers {
+    1 << (8 + 2 * handover)
+}
+
+/// By place, pipe and whether it wrote: the followers of the latest such access. The second half is
+/// for the other side of each slot.
 #[derive(Clone, PartialEq)]
-struct Waits(Vec<[[u8; 2]; 4]>);
+struct Waits(Vec<[[Followers; 2]; 4]>);
 
 impl Waits {
-    fn sets(&mut self) -> impl Iterator<Item = (Pipe, &mut u8)> {
-        let by_pipe = self.0.iter_mut().flat_map(|buffer| PIPES.into_iter().zip(buffer));
+    fn sets(&mut self) -> impl Iterator<Item = (Pipe, &mut Followers)> {
+        let by_pipe = self.0.iter_mut().flat_map(|place| PIPES.into_iter().zip(place));
         by_pipe.flat_map(|(pipe, sets)| sets.iter_mut().map(move |set| (pipe, set)))
     }
 
@@ -135,50 +248,74 @@ impl Waits {
         self.sets().zip(other.sets()).for_each(|((_, mine), (_, theirs))| *mine &= *theirs);
     }
 
-    fn block(&mut self, block: &[Statement], path: &mut Path) -> Result<(), Hazard> {
+    /// `follower` comes after all that `from` has done or waited for.
+    fn follow(&mut self, from: Pipe, follower: Followers) {
+        let reached = self.sets().filter(|(pipe, set)| *pipe == from || **set & bit(from) != 0);
+        reached.for_each(|(_, set)| *set |= follower);
+    }
+}
+
+struct Analysis<'a> {
+    places: &'a Places<'a>,
+    handovers: &'a [(Pipe, Pipe)],
+    is_double: bool,
+}
+
+type Safe = Result<(), Hazard>;
+
+impl Analysis<'_> {
+    fn block(&self, waits: &mut Waits, block: &[Statement], path: &mut Path) -> Safe {
         for (at, statement) in block.iter().enumerate() {
             path.push(at);
-            self.statement(statement, path)?;
+            self.statement(waits, statement, path)?;
             path.pop();
         }
         Ok(())
     }
 
-    fn inner(&mut self, which: usize, block: &[Statement], path: &mut Path) -> Result<(), Hazard> {
+    fn inner(&self, waits: &mut Waits, which: usize, block: &[Statement], path: &mut Path) -> Safe {
         path.push(which);
-        self.block(block, path)?;
+        self.block(waits, block, path)?;
         path.pop();
         Ok(())
     }
 
-    fn statement(&mut self, statement: &Statement, path: &mut Path) -> Result<(), Hazard> {
-        self.perform(statement, path)?;
+    fn statement(&self, waits: &mut Waits, statement: &Statement, path: &mut Path) -> Safe {
+        self.perform(waits, statement, path)?;
         match statement {
-            &Statement::Order { from, to, .. } => {
-                let is_before = |pipe, set: u8| pipe == from || set & bit(from) != 0;
-                let reached = self.sets().filter(|(pipe, set)| is_before(*pipe, **set));
-                reached.for_each(|(_, set)| *set |= bit(to));
+            &Statement::Order { from, to, .. } => waits.follow(from, bit(to)),
+            Statement::Return => waits.0.fill([[SETTLED; 2]; 4]),
+            Statement::Apart(tensors) => {
+                let places = tensors.iter().filter_map(|&tensor| self.places.of_tensor(tensor));
+                places.for_each(|place| waits.0[place] = [[SETTLED; 2]; 4]);
             }
             Statement::If { then, otherwise, .. } => {
-                let mut other = self.clone();
-                self.inner(0, then, path)?;
-                other.inner(1, otherwise, path)?;
-                self.meet(other);
+                let mut other = waits.clone();
+                self.inner(waits, 0, then, path)?;
+                self.inner(&mut other, 1, otherwise, path)?;
+                waits.meet(other);
             }
-            Statement::Loop { may_be_empty, body, .. } => {
-                let mut entry = self.clone();
+            &Statement::Loop { may_be_empty, alternates, ref body, .. } => {
+                let mut entry = waits.clone();
                 loop {
-                    self.inner(0, body, path)?;
-                    self.perform(statement, path).map_err(|h| Hazard { at_head: true, ..h })?;
+                    if alternates {
+                        self.begin_turn(waits);
+                    }
+                    self.inner(waits, 0, body, path)?;
+                    if alternates {
+                        self.end_turn(waits);
+                    }
+                    self.perform(waits, statement, path)
+                        .map_err(|h| Hazard { at_head: true, ..h })?;
                     let mut next = entry.clone();
-                    next.meet(self.clone());
+                    next.meet(waits.clone());
                     if next == entry {
                         break;
                     }
-                    (entry, *self) = (next.clone(), next);
+                    (entry, *waits) = (next.clone(), next);
                 }
-                if *may_be_empty {
-                    *self = entry;
+                if may_be_empty {
+                    *waits = entry;
                 }
             }
             _ => {}
@@ -186,60 +323,51 @@ impl Waits {
         Ok(())
     }
 
-    fn perform(&mut self, statement: &Statement, path: &Path) -> Result<(), Hazard> {
-        let operands = self.0.len() - 1;
-        let mut accesses = Vec::new();
-        match statement {
-            Statement::Disjoint(_) => {
-                statement.walk(&mut |each| list(each, operands, &mut accesses))
-            }
-            _ => list(statement, operands, &mut accesses),
+    fn begin_turn(&self, waits: &mut Waits) {
+        for (at, &(_, to)) in self.handovers.iter().enumerate() {
+            let reached = waits.sets().filter(|(_, set)| **set & flag_bit(at) != 0);
+            reached.for_each(|(_, set)| *set |= bit(to));
         }
-        for &BufferUse { buffer, pipe: to, writes } in &accesses {
-            for from in PIPES {
-                let [read, written] = self.0[buffer][from as usize].map(|set| set & bit(to) == 0);
-                if written || read && writes {
-                    return Err(Hazard { path: path.clone(), from, to, buffer, at_head: false });
+    }
+
+    fn end_turn(&self, waits: &mut Waits) {
+        for (at, &(from, _)) in self.handovers.iter().enumerate() {
+            waits.follow(from, flag_bit(at));
+        }
+        waits.sets().for_each(|(_, set)| *set |= TURN_ENDED);
+        if !self.is_double {
+            return;
+        }
+        for (_, set) in waits.sets() {
+            let (own, other) = (*set & THIS_SIDE, *set & THIS_SIDE << 1);
+            *set = *set ^ own ^ other | own << 1 | other >> 1;
+        }
+        let other_side = self.places.names.len();
+        for (place, _) in self.places.slots.iter().enumerate().filter(|(_, slot)| slot.alternates) {
+            waits.0.swap(place, other_side + place);
+        }
+    }
+
+    fn perform(&self, waits: &mut Waits, statement: &Statement, path: &Path) -> Safe {
+        let accesses = self.places.accesses(statement);
+        for &Access { place, pipe: to, writes } in &accesses {
+            // A wait for another pipe often makes a barrier needless, so the own pipe comes last.
+            for from in PIPES.into_iter().filter(|&from| from != to).chain([to]) {
+                let conflicting = &waits.0[place][from as usize][usize::from(!writes)..];
+                if let Some(set) = conflicting.iter().find(|&set| set & bit(to) == 0) {
+                    let alternates = self.places.slots.get(place).is_some_and(|it| it.alternates);
+                    let (path, spans_turns) = (path.clone(), alternates && set & TURN_ENDED != 0);
+                    return Err(Hazard { path, from, to, place, at_head: false, spans_turns });
                 }
             }
         }
-        for BufferUse { buffer, pipe, writes } in accesses {
+        for Access { place, pipe, writes } in accesses {
             // Only the scalar pipe orders itself.
-            self.0[buffer][pipe as usize][usize::from(writes)] = bit(pipe) & bit(Pipe::S);
+            waits.0[place][pipe as usize][usize::from(writes)] = bit(pipe) & bit(Pipe::S);
             if pipe == Pipe::S && !writes {
-                self.0[operands][pipe as usize][1] = bit(Pipe::S);
+                waits.0[self.places.scalar_operand()][pipe as usize][1] = bit(Pipe::S);
             }
         }
         Ok(())
-    }
-}
-
-fn list(statement: &Statement, operands: usize, accesses: &mut Vec<BufferUse>) {
-    let mut add = |buffer, pipe, writes| accesses.push(BufferUse { buffer, pipe, writes });
-    let assigned = match statement {
-        Statement::Assign { target, .. } => Some(target.node()),
-        _ => None,
-    };
-    for scalar in statement.scalars() {
-        scalar.walk(&mut |node| {
-            if let Node::Local(view) = node {
-                add(view.buffer.number, Pipe::S, assigned == Some(node));
-            }
-        });
-    }
-    match statement {
-        Statement::Transfer(copy) => {
-            let pipe = if copy.is_load { Pipe::Mte2 } else { Pipe::Mte3 };
-            add(copy.local.buffer.number, pipe, copy.is_load);
-        }
-        Statement::Vector(instruction) => {
-            instruction.sources.iter().for_each(|view| add(view.buffer.number, Pipe::V, false));
-            let written = instruction.scratch.iter().chain([&instruction.to]);
-            written.for_each(|view| add(view.buffer.number, Pipe::V, true));
-            if instruction.scalar.as_ref().is_some_and(|scalar| scalar.comes_from_ub()) {
-                add(operands, Pipe::V, false);
-            }
-        }
-        _ => {}
     }
 }

@@ -1,7 +1,8 @@
 //! Builds copies and vector instructions, and holds them to the chip's dtypes.
 
 use super::{
-    Builder, Elem, Expr, Global, Instruction, Pieces, Rounding, Statement, Transfer, Vector, View,
+    Builder, Comparison, Elem, Expr, Extent, Global, Instruction, Pieces, Rounding, Statement,
+    Transfer, Vector, View,
 };
 
 impl Builder {
@@ -18,7 +19,7 @@ impl Builder {
         self.push(Statement::Transfer(Transfer { is_load, local: local.clone(), global, pieces }));
     }
 
-    fn vector(
+    pub fn vector(
         &mut self,
         op: Vector,
         to: &View,
@@ -27,13 +28,25 @@ impl Builder {
         count: &Expr,
     ) {
         let sources = sources.iter().map(|&view| view.clone()).collect();
-        let (to, count) = (to.clone(), count.clone());
-        self.push(Statement::Vector(Instruction { op, to, sources, scratch: None, scalar, count }));
+        let (to, extent) = (to.clone(), Extent::Count(count.clone()));
+        self.push(Statement::Vector(Instruction { op, to, sources, scalar, extent }));
+    }
+
+    /// Each operand, the result first, comes with its two [strides](Extent::Repeats).
+    pub fn repeated(
+        &mut self,
+        op: Vector,
+        operands: &[(View, [Expr; 2])],
+        [mask, repeats]: [Expr; 2],
+    ) {
+        let (mut sources, strides): (Vec<_>, _) = operands.iter().cloned().unzip();
+        let (to, extent) = (sources.remove(0), Extent::Repeats { mask, repeats, strides });
+        self.push(Statement::Vector(Instruction { op, to, sources, scalar: None, extent }));
     }
 
     pub fn binary(&mut self, op: Vector, to: &View, [a, b]: [&View; 2], count: &Expr) {
         let takes = match op {
-            Vector::Or => to.elem == Elem::I16,
+            Vector::And | Vector::Or => to.elem == Elem::I16,
             Vector::Div => to.elem == Elem::F32,
             _ => matches!(to.elem, Elem::F32 | Elem::I32),
         };
@@ -58,17 +71,30 @@ impl Builder {
         self.vector(Vector::Duplicate, to, &[], Some(scalar_for(to, value.into())), count);
     }
 
-    /// `0, 1, 2, ...` as floats. The scalar pipe writes the start, so the buffer must be fresh.
+    /// `0, 1, 2, ...`, which is exact up to 2^24.
     pub fn count_up(&mut self, to: &View, count: &Expr) {
-        assert_eq!(to.elem, Elem::F32);
-        self.vector(Vector::CreateVecIndex, to, &[], Some(0.0.into()), count);
+        let first = if to.elem == Elem::F32 { 0.0.into() } else { scalar_for(to, 0.into()) };
+        self.vector(Vector::CreateVecIndex, to, &[], Some(first), count);
+    }
+
+    /// Sets `to[j]` to `(j + shift) / divisor`, from `counting[j] = j` as floats.
+    ///
+    /// The vector unit cannot divide integers. Below 2^20, the product with a reciprocal is off by less
+    /// than the half that is added first, so its floor is exact.
+    pub fn quotients(&mut self, to: &View, counting: &View, [shift, divisor, count]: [&Expr; 3]) {
+        let floats = &to.view(Elem::F32);
+        let half = Expr::from(0.5);
+        let shift = if shift.literal() == Some(0) { half } else { shift.to_float() + half };
+        self.with_scalar(Vector::Adds, floats, counting, shift, count);
+        self.with_scalar(Vector::Muls, floats, floats, Expr::from(1.0) / divisor.to_float(), count);
+        self.convert(to, floats, count);
     }
 
     /// Floats round to nearest even, and to an integer they round down. Integers saturate.
     pub fn convert(&mut self, to: &View, from: &View, count: &Expr) {
         let rounding = match (from.elem, to.elem) {
             (a, b) if a == b => return assert_eq!(to, from, "nothing to convert"),
-            (Elem::F32, Elem::BF16) => Rounding::Nearest,
+            (Elem::F32, Elem::BF16) | (Elem::I64, Elem::F32) => Rounding::Nearest,
             (Elem::F32, Elem::I32) => Rounding::Floor,
             _ => Rounding::None,
         };
@@ -87,10 +113,10 @@ impl Builder {
         self.vector(Vector::Gather, to, &[from, &offsets.view(Elem::U32)], Some(base), count);
     }
 
-    /// `count` must be a multiple of 64.
+    /// For equality. `count` must be a multiple of 64.
     pub fn compare(&mut self, mask: &View, [a, b]: [&View; 2], count: &Expr) {
         assert!(mask.elem == Elem::U8 && a.elem == b.elem && a.elem.size() == 4);
-        self.vector(Vector::Compare, mask, &[a, b], None, count);
+        self.vector(Vector::Compare(Comparison::Eq), mask, &[a, b], None, count);
     }
 
     /// `a` where the mask is set, else `b`. Any type goes through a float of its size.
@@ -100,22 +126,9 @@ impl Builder {
         let [to, a, b] = [to, a, b].map(|view| view.view(float));
         self.vector(Vector::Select, &to, &[mask, &a, &b], None, count);
     }
-
-    /// Leaves the extreme and its position in the first two elements of `to`.
-    pub fn reduce(&mut self, op: Vector, to: &View, [from, scratch]: [&View; 2], count: &Expr) {
-        assert!([to, from, scratch].iter().all(|view| view.elem == Elem::F32));
-        self.push(Statement::Vector(Instruction {
-            op,
-            to: to.clone(),
-            sources: vec![from.clone()],
-            scratch: Some(scratch.clone()),
-            scalar: None,
-            count: count.clone(),
-        }));
-    }
 }
 
-fn scalar_for(tensor: &View, value: Expr) -> Expr {
+pub fn scalar_for(tensor: &View, value: Expr) -> Expr {
     match tensor.elem {
         Elem::F32 => value,
         Elem::I32 if value.literal().is_some_and(|value| value.abs() <= i32::MAX.into()) => value,

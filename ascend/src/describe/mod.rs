@@ -1,16 +1,23 @@
 //! A typed description of one device kernel: buffers, copies, vector instructions and loops.
 //!
-//! A pattern builds one with no synchronisation in it. [`flags`] derives that from the dependences.
+//! A pattern, or the lowering of a plan, builds one with a buffer for each value and no
+//! synchronisation. [`allocate`] then lays the buffers out in UB, and [`flags`] orders the pipes.
 
+mod allocate;
 mod builder;
 mod expr;
 mod flags;
 mod instructions;
+mod statement;
 
-pub use builder::Builder;
+pub use builder::{Builder, Control};
 pub use expr::{Expr, Function, Known, Node, Operator, int};
+pub use instructions::scalar_for;
+pub use statement::{
+    Comparison, Extent, Head, Instruction, Pieces, Pipe, Rounding, Statement, Transfer, Vector,
+};
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use tilex_abi::DType;
 
 pub const BLOCK_BYTES: i64 = 32;
@@ -19,6 +26,7 @@ pub const LINE_BYTES: i64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Elem {
+    I8,
     U8,
     I16,
     U16,
@@ -33,6 +41,11 @@ pub enum Elem {
 impl Elem {
     pub fn of(dtype: DType) -> Option<Self> {
         Some(match dtype {
+            DType::I8 => Self::I8,
+            DType::U8 | DType::Bool => Self::U8,
+            DType::I16 => Self::I16,
+            DType::U16 => Self::U16,
+            DType::U32 => Self::U32,
             DType::I32 => Self::I32,
             DType::I64 => Self::I64,
             DType::F16 => Self::F16,
@@ -44,7 +57,7 @@ impl Elem {
 
     pub fn size(self) -> i64 {
         match self {
-            Self::U8 => 1,
+            Self::I8 | Self::U8 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 => 8,
@@ -77,13 +90,21 @@ pub enum Tensor {
     Index,
     Src,
     Y,
+    /// A parameter of a planned kernel, by its position.
+    Argument(u32),
+    /// A part of the workspace.
+    Scratch(u32),
     Workspace,
     Status,
 }
 
 impl Tensor {
-    pub fn name(self) -> &'static str {
-        ["x", "index", "src", "y", "workspace", "status"][self as usize]
+    pub fn name(self) -> String {
+        match self {
+            Self::Argument(number) => format!("tensor{number}"),
+            Self::Scratch(number) => format!("scratch{number}"),
+            _ => format!("{self:?}").to_lowercase(),
+        }
     }
 
     pub fn at(self, elem: Elem, offset: impl Into<Expr>) -> Global {
@@ -98,12 +119,22 @@ pub struct Global {
     pub offset: Expr,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Buffer {
     pub number: usize,
-    pub name: &'static str,
+    pub name: String,
     pub elem: Elem,
     pub bytes: Expr,
+    /// How many loops are around its declaration. Its values outlast no trip of those.
+    depth: usize,
+    /// Where the allocator has put it, unless it has storage of its own.
+    alias: OnceLock<View>,
+}
+
+impl PartialEq for Buffer {
+    fn eq(&self, other: &Self) -> bool {
+        self.number == other.number
+    }
 }
 
 /// A buffer from some element on.
@@ -125,185 +156,37 @@ impl View {
         Self { elem, ..self.clone() }
     }
 
+    /// The same place, in a buffer that has storage of its own.
+    pub fn resolved(&self) -> Self {
+        match self.buffer.alias.get() {
+            Some(alias) => alias.resolved().view(self.elem).from(&self.offset),
+            None => self.clone(),
+        }
+    }
+
     /// One element, for scalar code to read or assign.
     pub fn get(&self, offset: impl Into<Expr>) -> Expr {
         Node::Local(self.from(offset)).into()
     }
 }
 
-/// What one copy moves: `rows` pieces of `len` elements. A load pads each with zeros to 32 B.
-#[derive(Clone, Debug)]
-pub struct Pieces {
-    pub len: Expr,
-    pub rows: Expr,
-    /// Elements from the start of one piece to the next, in GM.
-    pub stride: Expr,
-    /// The same in UB, where it is more than the padded piece.
-    pub pitch: Option<Expr>,
-}
-
-impl Pieces {
-    pub fn one(len: impl Into<Expr>) -> Self {
-        let len = len.into();
-        Self { rows: int(1), stride: len.clone(), len, pitch: None }
-    }
-
-    pub fn rows(rows: &Expr, len: &Expr, stride: impl Into<Expr>) -> Self {
-        Self { len: len.clone(), rows: rows.clone(), stride: stride.into(), pitch: None }
-    }
-
-    pub fn pitched(self, pitch: &Expr) -> Self {
-        Self { pitch: Some(pitch.clone()), ..self }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Transfer {
-    pub is_load: bool,
-    pub local: View,
-    pub global: Global,
-    pub pieces: Pieces,
-}
-
-/// Named as the vendor names them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Vector {
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Max,
-    Min,
-    Or,
-    Adds,
-    Muls,
-    Maxs,
-    Mins,
-    ShiftRight,
-    Duplicate,
-    CreateVecIndex,
-    Cast(Rounding),
-    DataCopy,
-    Gather,
-    /// For equality.
-    Compare,
-    Select,
-    ReduceMax,
-    ReduceMin,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rounding {
-    None,
-    Nearest,
-    Floor,
-}
-
-/// The operands are in the vendor's order.
-#[derive(Clone, Debug)]
-pub struct Instruction {
-    pub op: Vector,
-    pub to: View,
-    pub sources: Vec<View>,
-    pub scratch: Option<View>,
-    pub scalar: Option<Expr>,
-    pub count: Expr,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pipe {
-    S,
-    V,
-    Mte2,
-    Mte3,
-}
-
-#[derive(Clone, Debug)]
-pub enum Statement {
-    Comment(&'static str),
-    Let {
-        name: String,
-        elem: Elem,
-        value: Expr,
-        is_mutable: bool,
-    },
-    Assign {
-        target: Expr,
-        value: Expr,
-    },
-    Loop {
-        head: Head,
-        may_be_empty: bool,
-        body: Vec<Statement>,
-    },
-    If {
-        condition: Expr,
-        then: Vec<Statement>,
-        otherwise: Vec<Statement>,
-    },
-    /// Work whose parts write disjoint bytes, and so needs no order inside. The model checks that.
-    Disjoint(Vec<Statement>),
-    Transfer(Transfer),
-    Vector(Instruction),
-    /// A flag from one pipe to another, or a barrier if they are the same.
-    Order {
-        from: Pipe,
-        to: Pipe,
-        guards: &'static str,
-    },
-}
-
-#[derive(Clone, Debug)]
-pub enum Head {
-    /// A negative step counts down, and `end` is then the last value.
-    For {
-        name: &'static str,
-        start: Expr,
-        end: Expr,
-        step: Expr,
-    },
-    While(Expr),
-}
-
-impl Statement {
-    pub fn blocks(&self) -> Vec<&Vec<Statement>> {
-        match self {
-            Self::Loop { body, .. } | Self::Disjoint(body) => vec![body],
-            Self::If { then, otherwise, .. } => vec![then, otherwise],
-            _ => Vec::new(),
-        }
-    }
-
-    pub fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Statement)) {
-        visit(self);
-        self.blocks().into_iter().flatten().for_each(|inner| inner.walk(visit));
-    }
-
-    /// What the scalar pipe evaluates for the statement itself, apart from its blocks.
-    pub fn scalars(&self) -> Vec<&Expr> {
-        match self {
-            Self::Comment(_) | Self::Disjoint(_) | Self::Order { .. } => Vec::new(),
-            Self::Let { value, .. } | Self::If { condition: value, .. } => vec![value],
-            Self::Assign { target, value } => vec![target, value],
-            Self::Loop { head: Head::While(condition), .. } => vec![condition],
-            Self::Loop { head: Head::For { start, end, step, .. }, .. } => vec![start, end, step],
-            Self::Transfer(Transfer { local, global, pieces, .. }) => {
-                let all =
-                    [&local.offset, &global.offset, &pieces.len, &pieces.rows, &pieces.stride];
-                all.into_iter().chain(&pieces.pitch).collect()
-            }
-            Self::Vector(Instruction { to, sources, scalar, count, .. }) => {
-                let offsets = sources.iter().chain([to]).map(|view| &view.offset);
-                offsets.chain(scalar).chain([count]).collect()
-            }
-        }
-    }
+/// A buffer with storage of its own.
+#[derive(Debug)]
+pub struct Slot {
+    pub buffer: Arc<Buffer>,
+    /// Whether it has two sides, which the trips of alternating loops use in turn.
+    pub alternates: bool,
 }
 
 #[derive(Debug)]
 pub struct Kernel {
-    pub name: &'static str,
-    pub buffers: Vec<Arc<Buffer>>,
+    pub name: String,
+    pub slots: Vec<Slot>,
+    /// How many sides there are: 1 or 2.
+    pub sides: Expr,
+    /// Each trip of an alternating loop ends by setting these flags, and the next trip on the same
+    /// side starts by waiting for them.
+    pub handovers: Vec<(Pipe, Pipe)>,
     pub body: Vec<Statement>,
 }
 
@@ -334,6 +217,10 @@ impl Kernel {
     }
 
     pub fn ub_bytes(&self) -> Expr {
-        self.buffers.iter().fold(int(0), |sum, buffer| sum + buffer.bytes.round_up(BLOCK_BYTES))
+        let one = int(1);
+        let bytes = |Slot { buffer, alternates }: &Slot| {
+            buffer.bytes.round_up(BLOCK_BYTES) * if *alternates { &self.sides } else { &one }
+        };
+        self.slots.iter().fold(int(0), |sum, slot| sum + bytes(slot))
     }
 }

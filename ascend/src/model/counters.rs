@@ -23,6 +23,7 @@ impl Counters {
         self.figures.get(name).copied()
     }
 
+    /// As the chip moves them: each piece of a copy is rounded up to 128 B.
     pub fn bytes_moved(&self) -> i64 {
         self["loaded"] + self["stored"]
     }
@@ -60,13 +61,13 @@ impl fmt::Display for Counters {
         )?;
         writeln!(
             f,
-            "bytes moved       {} in, {} out, by {} copies",
-            self["loaded"], self["stored"], self["copies"]
+            "bytes moved       {} in, {} out, by {} copies that asked for {}",
+            self["loaded"], self["stored"], self["copies"], self["asked"]
         )?;
         writeln!(
             f,
-            "vector work       {} instructions, in {} bytes of UB",
-            self["vectorInstructions"], self["ubBytes"]
+            "vector work       {} instructions of {} cycles in all, in {} bytes of UB",
+            self["vectorInstructions"], self["vectorCycles"], self["ubBytes"]
         )?;
         writeln!(f, "synchronisations  {} flags, {} barriers", self["flags"], self["barriers"])?;
         writeln!(

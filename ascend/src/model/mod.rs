@@ -56,6 +56,8 @@ impl fmt::Display for Rejection {
 pub enum Word<'a> {
     Input(&'a [u8]),
     Output(&'a mut [u8]),
+    /// Both at once.
+    Update(&'a mut [u8]),
     Number(i64),
 }
 
@@ -72,6 +74,7 @@ impl Executable {
         let argument = |word: &Word| match word {
             Word::Input(bytes) => format!("i{}", bytes.len()),
             Word::Output(bytes) => format!("o{}", bytes.len()),
+            Word::Update(bytes) => format!("u{}", bytes.len()),
             Word::Number(number) => format!("n{number}"),
         };
         let failed = |cause| Error::Host(format!("cannot run the model of the 910B: {cause}"));
@@ -87,6 +90,7 @@ impl Executable {
         let mut input = child.stdin.take().expect("it is piped");
         let _ = words.iter().try_for_each(|word| match word {
             Word::Input(bytes) => input.write_all(bytes),
+            Word::Update(bytes) => input.write_all(bytes),
             _ => Ok(()),
         });
         drop(input);
@@ -113,7 +117,7 @@ impl Executable {
 
         let mut rest = &output.stdout[..];
         for word in words.iter_mut().rev() {
-            if let Word::Output(bytes) = word {
+            if let Word::Output(bytes) | Word::Update(bytes) = word {
                 let (before, own) = rest.split_at(rest.len() - bytes.len());
                 bytes.copy_from_slice(own);
                 rest = before;

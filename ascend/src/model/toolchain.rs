@@ -23,11 +23,12 @@ const SOURCES: &[(&str, &str)] = sources![
     "engine/copies.h",
     "engine/numbers.h",
     "engine/vector.h",
+    "engine/repeats.h",
     "engine/main.cpp"
 ];
 
 const COMMON: &[&str] =
-    &["-std=c++17", "-fno-exceptions", "-fno-strict-aliasing", "-ffp-contract=off"];
+    &["-std=c++17", "-fno-exceptions", "-fno-strict-aliasing", "-ffp-contract=off", "-fwrapv"];
 const FOR_ENGINE: &[&str] = &["-O2", "-c", "engine/main.cpp", "-o", "engine.o"];
 /// The sanitiser only supplies calls before loads and stores, and the engine answers them.
 const FOR_KERNEL: &[&str] = &[

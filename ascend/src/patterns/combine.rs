@@ -1,6 +1,6 @@
 //! How a scatter's updates meet the part of the result that a core holds in UB.
 
-use crate::describe::{Builder, Elem, Expr, Function, Tensor, Vector, View, int};
+use crate::describe::{Builder, Control, Elem, Expr, Function, Tensor, Vector, View, int};
 use crate::operation::{Kind, Number, Operation};
 use tilex_xir::ir::Combine;
 
@@ -74,7 +74,7 @@ impl Rule {
         k.convert(&b.updates, &b.src, count);
         let alpha = match self.alpha {
             None => return,
-            Some(Number::Argument(..)) => k.alpha(),
+            Some(Number::Argument(..)) => k.argument("alpha"),
             Some(Number::Constant(alpha)) if self.update.is_float() => {
                 (alpha.as_f64() as f32).into()
             }

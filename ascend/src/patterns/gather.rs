@@ -2,9 +2,9 @@
 
 use super::geometry::Geometry;
 use super::indices::{self, Indices, ROOM};
-use super::offsets::{SOURCE_SLACK, gather_source, quotients};
-use super::parts::{GRAIN, column_tile, even_part, longest_piece, share, share_lines, unless_held};
-use crate::describe::{Builder, Elem, Expr, Kernel, Node, Pieces, Tensor, Vector, int};
+use super::offsets::{SOURCE_SLACK, gather_source};
+use super::parts::{GRAIN, column_tile, even_part, longest_piece, share_lines, unless_held};
+use crate::describe::{Builder, Control, Elem, Expr, Kernel, Node, Pieces, Tensor, Vector, int};
 use crate::operation::Operation;
 use crate::tiling::{GATHER_COUNT, PIECES, Tiler};
 
@@ -14,7 +14,8 @@ const WHOLE_ROW: i64 = 8192;
 pub const SLICED_ROW: i64 = 131_072;
 /// The same for tiles of columns, of whose rows a slice holds fewer.
 const SLICED_COLUMN: i64 = 24_576;
-const SLICE_BYTES: i64 = 96 << 10;
+/// A slice of a tile of columns. It leaves UB room for about a thousand indices.
+const SLICE_BYTES: i64 = 128 << 10;
 
 pub const SLICED: &str = "slices of a row pass through UB, and a mask merges what each gives";
 pub const SCALAR: &str = "scalar code reads each element from GM, and the result is staged in UB";
@@ -54,11 +55,11 @@ fn whole_rows(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, 
         let bases = &k.buffer("bases", Elem::I32, chunk);
         k.comment("For each element of a batch, the byte at which its row of x starts.");
         k.count_up(&bases.view(Elem::F32), chunk);
-        quotients(k, bases, &bases.view(Elem::F32), [&int(0), len, chunk]);
+        k.quotients(bases, &bases.view(Elem::F32), [&int(0), len, chunk]);
         k.with_scalar(Vector::Muls, bases, bases, pitch * elem.size(), chunk);
         Indices::with(k, index_elem, [chunk, axis], |k, indices| {
             let (index, y) = (&indices.index, &indices.scratch.view(elem));
-            let [begin, end] = &share(k, rows, 1);
+            let [begin, end] = &k.share(rows, 1);
             k.chunks(["r0", "rows"], [begin, end, batch], |k, r0, rows| {
                 let n = &k.define("n", rows * len);
                 k.disjoint(|k| {
@@ -106,7 +107,7 @@ pub fn sliced(
         let fitting = (int(SLICE_BYTES / size) / axis).round_down(block);
         let pitch = t.define("pitch", fitting.held(block, wanted.round_up(block).least(512)));
         let tiles = t.define("tiles", last.index.div_up(&pitch));
-        let slice = even_part(axis, (int(SLICE_BYTES / size) / &pitch).least(PIECES), 1);
+        let slice = even_part(axis, int(SLICE_BYTES / size) / &pitch, 1);
         let lines = g.outer.index() * middle.index() * &tiles;
         (pitch, tiles, t.define("slice", slice), lines)
     } else {
@@ -131,10 +132,11 @@ pub fn sliced(
         let (offsets, mask) =
             (&k.buffer("offsets", Elem::I32, lanes), &k.buffer("mask", Elem::U8, lanes / 8));
         let columns = is_strided.then(|| {
+            k.watch(Tensor::Y);
             let columns = k.buffer("columns", Elem::I32, lanes);
             k.comment("For each lane, the byte of its column in a row of the tile.");
             k.count_up(&columns.view(Elem::F32), lanes);
-            quotients(k, offsets, &columns.view(Elem::F32), [&int(0), pitch, lanes]);
+            k.quotients(offsets, &columns.view(Elem::F32), [&int(0), pitch, lanes]);
             k.with_scalar(Vector::Muls, offsets, offsets, pitch, lanes);
             k.convert(&columns, &columns.view(Elem::F32), lanes);
             k.binary(Vector::Sub, &columns, [&columns, offsets], lanes);
@@ -143,11 +145,6 @@ pub fn sliced(
         });
         Indices::with(k, index_elem, [lanes, axis], |k, indices| {
             let (index, relative) = (&indices.index, &indices.scratch);
-            k.comment("Compare reads on to a multiple of 64 lanes.");
-            k.fill(relative, 0, lanes);
-            if !is_strided {
-                k.fill(offsets, 0, lanes);
-            }
             let held = &k.variable("held", -1);
             share_lines(k, [lines, len], 1, |k, line, [from, to]| {
                 let (x_at, y_at, width) = &if is_strided {
@@ -170,19 +167,38 @@ pub fn sliced(
                     true => Pieces::rows(steps, width, stride).pitched(pitch),
                     false => Pieces::one(steps),
                 };
-                k.chunks(["k0", "steps"], [from, to, chunk], |k, k0, steps| {
-                    let n = &if is_strided { k.define("n", steps * pitch) } else { steps.clone() };
+                let result = |k0: &Expr| Tensor::Y.at(elem, y_at + k0 * y_step);
+                let fetch = |k: &mut Builder, k0: &Expr, steps: &Expr| {
+                    let n = k.define("n", steps * pitch);
                     k.when(width.less(pitch), |k| {
-                        k.fill(&indices.raw.view(Elem::I32), 0, &(n * (index_elem.size() / 4)));
+                        k.fill(&indices.raw.view(Elem::I32), 0, &(&n * (index_elem.size() / 4)));
                     });
                     let index_at = if g.is_shared { k0.clone() } else { y_at + k0 * y_step };
                     indices.load(k, index_at, pieces(steps, y_step));
-                    indices.normalise(k, n);
-                    k.chunks(["a0", "span"], [&int(0), axis, slice], |k, a0, span| {
-                        let slice_at = &k.define("sliceAt", x_at + a0 * x_step);
-                        unless_held(k, held, slice_at, |k| {
-                            k.load(x, Tensor::X.at(elem, slice_at), pieces(span, x_step));
+                    indices.normalise(k, &n);
+                    n
+                };
+                let hold = |k: &mut Builder, a0: &Expr, span: &Expr| {
+                    let slice_at = &k.define("sliceAt", x_at + a0 * x_step);
+                    unless_held(k, held, slice_at, |k| {
+                        if !is_strided {
+                            return k.load(x, Tensor::X.at(elem, slice_at), pieces(span, x_step));
+                        }
+                        k.disjoint(|k| {
+                            k.chunks(
+                                ["p0", "pieces"],
+                                [&int(0), span, &int(PIECES)],
+                                |k, p0, count| {
+                                    let from = Tensor::X.at(elem, slice_at + p0 * x_step);
+                                    k.load(&x.from(p0 * pitch), from, pieces(count, x_step));
+                                },
+                            );
                         });
+                    });
+                };
+                // `resume` brings what earlier slices gave into `y`.
+                let pick =
+                    |k: &mut Builder, [a0, span, n]: [&Expr; 3], resume: &dyn Fn(&mut Builder)| {
                         k.with_scalar(Vector::Adds, relative, index, int(0) - a0, n);
                         k.with_scalar(Vector::Maxs, offsets, relative, 0, n);
                         k.with_scalar(Vector::Mins, offsets, offsets, span - 1, n);
@@ -196,12 +212,30 @@ pub fn sliced(
                             a0.equals(0),
                             |k| k.gather(y, [x, offsets], int(0), n),
                             |k| {
+                                resume(k);
                                 k.gather(part, [x, offsets], int(0), n);
                                 k.choose(y, mask, [part, y], n);
                             },
                         );
+                    };
+                if !is_strided {
+                    return k.chunks(["k0", "steps"], [from, to, chunk], |k, k0, steps| {
+                        let n = &fetch(k, k0, steps);
+                        k.chunks(["a0", "span"], [&int(0), axis, slice], |k, a0, span| {
+                            hold(k, a0, span);
+                            pick(k, [a0, span, n], &|_| {});
+                        });
+                        k.store(result(k0), y, pieces(steps, y_step));
                     });
-                    k.store(Tensor::Y.at(elem, y_at + k0 * y_step), y, pieces(steps, y_step));
+                }
+                k.comment("A slice holds far more than a chunk of the index, so it stays while that passes.");
+                k.chunks(["a0", "span"], [&int(0), axis, slice], |k, a0, span| {
+                    hold(k, a0, span);
+                    k.chunks(["k0", "steps"], [from, to, chunk], |k, k0, steps| {
+                        let n = &fetch(k, k0, steps);
+                        pick(k, [a0, span, n], &|k| k.load(y, result(k0), pieces(steps, y_step)));
+                        k.store(result(k0), y, pieces(steps, y_step));
+                    });
                 });
             });
         });

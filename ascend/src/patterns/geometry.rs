@@ -1,32 +1,11 @@
 //! An operation's shapes as `[outer, axis, inner]`, where the index may be shorter than `x`.
 
 use crate::describe::{Expr, Tensor, int};
+use crate::limits::length;
 use crate::operation::{Kind, Operation};
 use crate::tiling::Tiler;
 use tilex_xir::analysis::Pattern;
-use tilex_xir::sym::{Atom, PairOp, Sym};
-
-/// A length in terms of the open dims.
-pub fn length(sym: &Sym, dims: &[Option<Expr>]) -> Expr {
-    let atom = |atom: &Atom| match atom {
-        Atom::Dim(dim) => dims[dim.as_u32() as usize].clone().expect("a bound dim is folded"),
-        Atom::Pair(op, pair) => {
-            let [a, b] = pair.each_ref().map(|part| length(part, dims));
-            match op {
-                PairOp::Min => a.least(b),
-                PairOp::Max => a.most(b),
-                PairOp::Div => b.equals(0).select(0, a.most(0) / &b),
-            }
-        }
-        Atom::Value(_) => unreachable!("the dims alone give a tensor's shape"),
-    };
-    sym.terms().iter().rev().fold(int(0), |sum, term| {
-        sum + term
-            .atoms
-            .iter()
-            .fold(int(term.coefficient as i64), |product, each| product * atom(each))
-    })
-}
+use tilex_xir::sym::Sym;
 
 /// The length of one axis in `x`, and in the index.
 #[derive(Clone)]
@@ -119,14 +98,13 @@ impl Geometry {
         let is_shared =
             matches!(operation.pattern, Pattern::Take | Pattern::IndexSelect | Pattern::IndexAdd);
         let (index, len) = match operation.kind {
-            Kind::Repeat { .. } => (x, Some(&operation[Tensor::Y].shape[at])),
-            Kind::Arg(_) => (x, None),
-            _ if is_shared => (x, operation[Tensor::Index].shape.first()),
-            _ => (&operation[Tensor::Index].shape, operation[Tensor::Index].shape.get(at)),
+            Kind::Repeat { .. } => (x, &operation[Tensor::Y].shape[at]),
+            _ if is_shared => (x, &operation[Tensor::Index].shape[0]),
+            _ => (&operation[Tensor::Index].shape, &operation[Tensor::Index].shape[at]),
         };
         let outer = Axes::new(t, "outer", &x[..at], &index[..at], dims);
         let axis = t.define("axis", length(&x[at], dims));
-        let len = len.map_or(axis.clone(), |len| t.define("len", length(len, dims)));
+        let len = t.define("len", length(len, dims));
         let inner = Axes::new(t, "inner", &x[at + 1..], &index[at + 1..], dims);
         t.limit(
             axis.most(&len).less(i64::from(i32::MAX)),

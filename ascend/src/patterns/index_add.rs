@@ -2,6 +2,7 @@
 //!
 //! A core holds one slab of the result at a time. It scans the index once for all its slabs, and
 //! threads the hits into one list for each. So its scalar work does not grow with their number.
+//! Hits that outgrow the table go to the workspace, and each slab then scans only those.
 
 use super::combine::{Buffers, Rule};
 use super::geometry::Geometry;
@@ -9,16 +10,23 @@ use super::indices::{self, Indices, ROOM};
 use super::parts::{GRAIN, column_tile, even_part, share_lines, unless_held};
 use super::relay;
 use super::scatter::{self, FLAT};
-use crate::describe::{Builder, Elem, Expr, Function, Kernel, Pieces, Tensor, Vector, View, int};
+use crate::describe::{
+    Builder, Control, Elem, Expr, Function, Kernel, Pieces, Tensor, Vector, View, int,
+};
 use crate::operation::Operation;
 use crate::tiling::{PIECES, Tiler};
 use tilex_xir::ir::Combine;
 
 /// Narrower slabs spread a random index more evenly over the cores, and wider ones copy faster.
 const WIDTH: i64 = 1024;
-const CHUNK: i64 = 2048;
-/// The hits that the table holds. A core with more scans the index for each slab.
+const CHUNK: i64 = 1024;
+/// The hits that the table holds, besides one chunk's.
 const HITS: i64 = 4096;
+/// A core may spill so many times its share of an even index. With more, it scans the index for each slab.
+const SKEW: i64 = 4;
+const UNROLL: i64 = 4;
+/// `at * (RECIPROCAL / slab + 1) / RECIPROCAL` is `at / slab`, as `at * slab` is below this.
+const RECIPROCAL: i64 = 1 << 36;
 /// The slabs that one table serves.
 const LISTS: i64 = 1024;
 
@@ -38,33 +46,52 @@ fn slabs(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, Kerne
     let tiles = &t.define("tiles", inner.div_up(tile));
     let blocks = t.blocks(outer * tiles * axis, int(GRAIN).div_up(tile));
     let chunk = &t.define("chunk", len.held(1, CHUNK));
-    let capacity = &t.define("hits", len.held(1, HITS));
+    let capacity = &t.define("hits", len.least(HITS + CHUNK) + 1);
     let room = int(ROOM - 4 * LISTS) - chunk * indices::bytes_each(index_elem) - capacity * 12;
     let batch = &t.define("batch", (&room / (tile * (4 * update_bytes))).least(capacity).least(64));
     let fitting = (room - batch * tile * update_bytes) / (tile * element_bytes + 4);
     let owned = axis.least((outer * tiles * axis).div_up(&blocks));
     let slab = &t.define("slab", even_part(&owned, fitting.least(PIECES), 1));
+    let reciprocal = &t.define("reciprocal", int(RECIPROCAL) / slab + 1);
+    let likely = Function::Times.of(len.div_up(axis), &owned).least(len) * SKEW + HITS;
+    let spill = &t.define("spill", len.greater(HITS).select(likely.least(len).round_up(16), 0));
+    t.define("workspaceBytes", &blocks * spill * 8);
 
     let kernel = Builder::kernel("slabs", |k| {
         let b = &rule.buffers(k, [slab * tile, slab.clone(), batch * tile]);
+        k.watch(Tensor::Workspace);
         let heads = &k.buffer("heads", Elem::I32, LISTS);
         let table =
             &Table(["sources", "targets", "next"].map(|name| k.buffer(name, Elem::I32, capacity)));
         Indices::with(k, index_elem, [chunk, axis], |k, indices| {
             let chunks = &k.define("chunks", len.div_up(chunk));
-            // Backwards, so that a list that grows at its head is in the order of the index.
-            let scan = |k: &mut Builder,
-                        c: &Expr,
-                        [start, span]: [&Expr; 2],
-                        hit: &dyn Fn(&mut Builder, [&Expr; 2])| {
+            let [sources, targets, next] = &table.0;
+            let (held, found) = (&k.variable("held", -1), &k.variable("found", 0));
+            let spilled = &k.variable("spilled", 0);
+            // Each entry is written, and kept only if it is a hit, so there is no branch to mispredict.
+            let compact = |k: &mut Builder, c: &Expr, [start, span]: [&Expr; 2]| {
                 let n = &k.define("n", chunk.least(len - c * chunk));
                 indices.fetch(k, c * chunk, n);
-                k.backwards("j", n, |k, j| {
-                    let at = &k.define("at", indices.index.get(j) - start);
-                    k.when(at.within(span), |k| hit(k, [&(c * chunk + j), at]));
-                });
+                let several = |k: &mut Builder, j: &Expr, unroll: i64| {
+                    let read = |u| (j + u, k.define(&format!("at{u}"), indices.index.get(j + u)));
+                    for (entry, at) in (0..unroll).map(read).collect::<Vec<_>>() {
+                        k.assign(&sources.get(found), c * chunk + entry);
+                        k.assign(&targets.get(found), &at);
+                        k.assign(found, found + (at - start).within(span));
+                    }
+                };
+                let whole = &k.define("whole", n.round_down(UNROLL));
+                k.steps("j", [&int(0), whole, &int(UNROLL)], |k, j| several(k, j, UNROLL));
+                k.may_be_empty();
+                k.each("j", whole, n, |k, j| several(k, j, 1));
+                k.may_be_empty();
             };
-            let (held, found) = (&k.variable("held", -1), &k.variable("found", 0));
+            // The sources and the targets that a core has spilled, from some entry on.
+            let in_workspace = |k: &Builder, entry: &Expr| {
+                let at =
+                    |half| Tensor::Workspace.at(Elem::I32, (k.core().0 * 2 + half) * spill + entry);
+                [(sources, at(0)), (targets, at(1))]
+            };
             share_lines(k, [&(outer * tiles), axis], 1, |k, line, [from, to]| {
                 let [o, c0, width] = &column_tile(k, line, [inner, tiles, tile]);
                 let pitch = &k.define("pitch", width.round_up(elem.per_block()));
@@ -83,12 +110,26 @@ fn slabs(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, Kerne
                     unless_held(k, held, s0, |k| {
                         k.fill(heads, -1, &int(LISTS));
                         k.assign(found, 0);
-                        k.backwards("c", chunks, |k, c| {
-                            scan(k, c, [s0, served], &|k, [source, at]| {
-                                let head = &heads.get(at / slab);
-                                k.when(found.less(capacity), |k| table.push(k, [found, head], [source, &(s0 + at)]));
-                                k.assign(found, found + 1);
+                        k.assign(spilled, 0);
+                        k.each("c", 0, chunks, |k, c| {
+                            compact(k, c, [s0, served]);
+                            let is_last = spilled.greater(0).and((c + 1).equals(chunks));
+                            k.when(found.greater(HITS).or(is_last), |k| {
+                                k.when(found.greater(0).and((spilled + found).at_most(spill)), |k| {
+                                    let count = k.define("count", capacity.least(found));
+                                    let places = in_workspace(k, spilled);
+                                    k.disjoint(|k| places.into_iter().for_each(|(column, at)| k.store(at, column, Pieces::one(&count))));
+                                });
+                                k.assign(spilled, spilled + found);
+                                k.assign(found, 0);
                             });
+                        });
+                        k.may_be_empty();
+                        k.comment("Backwards, so that a list that grows at its head is in the order of the index.");
+                        k.backwards("j", found, |k, j| {
+                            let list = &k.define("list", (targets.get(j) - s0) * reciprocal / RECIPROCAL);
+                            k.assign(&next.get(j), heads.get(list));
+                            k.assign(&heads.get(list), j);
                         });
                         k.may_be_empty();
                     });
@@ -96,16 +137,27 @@ fn slabs(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, Kerne
                         let (at, pieces) = ((o * axis + a0) * inner + c0, Pieces::rows(span, width, inner));
                         k.load(&b.piece, Tensor::X.at(elem, &at), pieces.clone());
                         rule.begin(k, b, [&(span * pitch), span]);
-                        k.comment("If the table overflowed, each chunk of the index refills it for this slab.");
-                        let fits = &k.define("fits", found.at_most(capacity));
-                        k.each("c", 0, fits.select(1, chunks), |k, c| {
+                        k.comment("What overflowed comes back a table at a time, from the workspace or else from the index.");
+                        let (fits, is_kept) = (&spilled.equals(0), &spilled.at_most(spill));
+                        k.each("c", 0, fits.select(1, is_kept.select(spilled.div_up(HITS), chunks)), |k, c| {
                             let hit = &k.variable("hit", fits.select(heads.get((a0 - s0) / slab), -1));
-                            k.when(fits.equals(0), |k| {
-                                let used = &k.variable("used", 0);
-                                scan(k, c, [a0, span], &|k, [source, at]| {
-                                    table.push(k, [used, hit], [source, &(a0 + at)]);
-                                    k.assign(used, used + 1);
+                            k.when(spilled.greater(0), |k| {
+                                let reload = |k: &mut Builder| {
+                                    let count = k.define("count", int(HITS).least(spilled - c * HITS));
+                                    for (column, at) in in_workspace(k, &(c * HITS)) {
+                                        k.load(column, at, Pieces::one(&count));
+                                    }
+                                    k.assign(found, count);
+                                };
+                                k.either(is_kept.clone(), reload, |k| {
+                                    k.assign(found, 0);
+                                    compact(k, c, [a0, span]);
                                 });
+                                k.backwards("j", found, |k, j| {
+                                    k.assign(&next.get(j), hit);
+                                    k.assign(hit, (targets.get(j) - a0).within(span).select(j, hit));
+                                });
+                                k.may_be_empty();
                             });
                             rows.apply(k, hit, [a0, span]);
                         });
@@ -122,15 +174,6 @@ fn slabs(t: &mut Tiler, operation: &Operation, g: &Geometry) -> Vec<(Expr, Kerne
 
 /// Linked lists of hits: each one's position in the index, its target row, and the next hit or -1.
 struct Table([View; 3]);
-
-impl Table {
-    fn push(&self, k: &mut Builder, [entry, head]: [&Expr; 2], [source, target]: [&Expr; 2]) {
-        for (column, value) in self.0.iter().zip([source, target, head]) {
-            k.assign(&column.get(entry), value);
-        }
-        k.assign(head, entry);
-    }
-}
 
 /// The rows of one tile of columns.
 struct Rows<'a> {

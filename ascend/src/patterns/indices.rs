@@ -1,7 +1,9 @@
 //! Brings indices into UB as `int32_t` positions that are safe to use, and reports bad ones.
 
 use super::parts::{SLACK, longest_piece};
-use crate::describe::{Builder, Elem, Expr, LINE_BYTES, Pieces, Tensor, Vector, View, int};
+use crate::describe::{
+    Builder, Control, Elem, Expr, LINE_BYTES, Pieces, Tensor, Vector, View, int,
+};
 use crate::tiling::UB_BYTES;
 
 /// Lanes in which the evidence of bad indices collects.

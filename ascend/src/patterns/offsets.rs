@@ -1,21 +1,8 @@
-//! Makes byte offsets on the vector unit, and applies them with `Gather`.
+//! Applies byte offsets with `Gather`.
 
 use super::parts::SLACK;
-use crate::describe::{BLOCK_BYTES, Builder, Elem, Expr, Pieces, Tensor, Vector, View, int};
+use crate::describe::{BLOCK_BYTES, Builder, Control, Elem, Expr, Pieces, Tensor, View, int};
 use crate::tiling::{PIECES, Tiler, UB_BYTES};
-
-/// Sets `to[j]` to `(j + shift) / divisor`, from `counting[j] = j` as floats.
-///
-/// The vector unit cannot divide integers. Below 2^20, the product with a reciprocal is off by less
-/// than the half that is added first, so its floor is exact.
-pub fn quotients(k: &mut Builder, to: &View, counting: &View, [shift, divisor, count]: [&Expr; 3]) {
-    let floats = &to.view(Elem::F32);
-    let half = Expr::from(0.5);
-    let shift = if shift.literal() == Some(0) { half } else { shift.to_float() + half };
-    k.with_scalar(Vector::Adds, floats, counting, shift, count);
-    k.with_scalar(Vector::Muls, floats, floats, Expr::from(1.0) / divisor.to_float(), count);
-    k.convert(to, floats, count);
-}
 
 /// Room for `len` elements that a `Gather` of up to `count` reads. The vendor's checks refuse a
 /// source of less than 256 B and 32 B for each further repeat.

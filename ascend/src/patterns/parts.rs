@@ -1,10 +1,10 @@
 //! Cuts work into parts: for the cores, and to fit UB and the copies.
 
-use crate::describe::{BLOCK_BYTES, Builder, Elem, Expr, int};
+use crate::describe::{BLOCK_BYTES, Builder, Control, Elem, Expr, int};
 use crate::tiling::PIECE_BYTES;
+use tilex_planner::npu::ASCEND_910B;
 
-/// A core that would get fewer elements than this is not worth starting.
-pub const GRAIN: i64 = 256;
+pub const GRAIN: i64 = ASCEND_910B.grain;
 /// What rounding each buffer up to whole blocks can add.
 pub const SLACK: i64 = 16 * BLOCK_BYTES;
 
@@ -18,16 +18,6 @@ pub fn even_part(total: &Expr, most: impl Into<Expr>, unit: i64) -> Expr {
     total.div_up(total.div_up(most)).round_up(unit)
 }
 
-/// This core's run of `0..total`, in whole `unit`s. Runs differ by at most one unit.
-pub fn share(k: &mut Builder, total: Expr, unit: i64) -> [Expr; 2] {
-    let (core, cores) = k.core();
-    let total = k.define("total", total);
-    let units = if unit == 1 { total.clone() } else { k.define("units", total.div_up(unit)) };
-    let end = &units * (&core + 1) / &cores * unit;
-    let begin = k.define("begin", units * core / cores * unit);
-    [begin, k.define("end", if unit == 1 { end } else { end.least(total) })]
-}
-
 /// Shares out `count` lines of `len` steps, and visits each line of which this core has some steps.
 pub fn share_lines(
     k: &mut Builder,
@@ -35,7 +25,7 @@ pub fn share_lines(
     unit: i64,
     visit: impl FnOnce(&mut Builder, &Expr, [&Expr; 2]),
 ) {
-    let [begin, end] = &share(k, count * len, unit);
+    let [begin, end] = &k.share(count * len, unit);
     if count.literal() == Some(1) {
         return visit(k, &int(0), [begin, end]);
     }

@@ -18,7 +18,7 @@ use super::combine::{Buffers, Rule};
 use super::geometry::Geometry;
 use super::indices::Indices;
 use super::scatter::{self, UpdateRun};
-use crate::describe::{Builder, Elem, Expr, Global, Kernel, Pieces, Tensor, View, int};
+use crate::describe::{Builder, Control, Elem, Expr, Global, Kernel, Pieces, Tensor, View, int};
 use crate::operation::Operation;
 use crate::tiling::Tiler;
 

@@ -4,10 +4,10 @@
 //! even one long run is shared. For a tensor of counts the host gives each part its first run.
 
 use super::geometry::Geometry;
-use super::offsets::{RowGather, quotients};
+use super::offsets::RowGather;
 use super::parts::{GRAIN, SLACK, even_part, longest_piece, unless_held};
 use crate::describe::{
-    Builder, Elem, Expr, Function, Kernel, Node, Pieces, Tensor, Vector, View, int,
+    Builder, Control, Elem, Expr, Function, Kernel, Node, Pieces, Tensor, Vector, View, int,
 };
 use crate::operation::Operation;
 use crate::tiling::{PIECES, Requirement, Tiler, UB_BYTES};
@@ -169,7 +169,7 @@ impl Repeat<'_> {
                     k.chunks(["p0", "n"], [begin, end, chunk], |k, p0, n| {
                         let a0 = &k.define("a0", p0 / count);
                         let shift = &k.define("shift", (period - (count - p0 % count)).most(0));
-                        quotients(k, offsets, counting, [shift, period, n]);
+                        k.quotients(offsets, counting, [shift, period, n]);
                         k.with_scalar(Vector::Muls, offsets, offsets, elem.size(), n);
                         let sources =
                             &k.define("sources", window.least((p0 + n).div_up(count) - a0));

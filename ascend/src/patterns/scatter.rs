@@ -6,8 +6,8 @@
 use super::combine::{Buffers, Rule};
 use super::geometry::Geometry;
 use super::indices::{self, Indices, ROOM};
-use super::parts::{GRAIN, column_tile, even_part, longest_piece, share, share_lines, unless_held};
-use crate::describe::{Builder, Elem, Expr, Kernel, Pieces, Tensor, View, int};
+use super::parts::{GRAIN, column_tile, even_part, longest_piece, share_lines, unless_held};
+use crate::describe::{Builder, Control, Elem, Expr, Kernel, Pieces, Tensor, View, int};
 use crate::operation::Operation;
 use crate::tiling::{PIECES, Tiler};
 
@@ -216,7 +216,7 @@ fn pack(t: &mut Tiler, elem: Elem, [rows, len, padded]: [&Expr; 3]) -> (Expr, Ke
     let batch = &t.define("packRows", (int(ROOM / elem.size()) / longest).least(PIECES));
     let kernel = Builder::kernel("pack", |k| {
         let staged = &k.buffer("staged", elem, batch * longest);
-        let [begin, end] = &share(k, rows * len, elem.per_line());
+        let [begin, end] = &k.share(rows * len, elem.per_line());
         let at = &k.variable("at", begin);
         k.repeat_while(at.less(end), |k| {
             let column = &k.define("column", at % len);

@@ -5,7 +5,7 @@ use super::geometry::Geometry;
 use super::indices::{self, Indices, ROOM};
 use super::offsets::RowGather;
 use super::parts::{GRAIN, column_tile, even_part, longest_piece, share_lines, unless_held};
-use crate::describe::{Builder, Expr, Kernel, Pieces, Tensor, Vector, int};
+use crate::describe::{Builder, Control, Expr, Kernel, Pieces, Tensor, Vector, int};
 use crate::operation::Operation;
 use crate::tiling::{PIECES, Tiler, UB_BYTES};
 

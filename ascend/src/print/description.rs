@@ -2,22 +2,29 @@
 
 use super::torch::given_dims;
 use crate::Program;
+use crate::interface::Faults;
 use crate::operation::{Kind, Number};
+use crate::samples::samples;
 use serde_json::{Value, json};
-use tilex_abi::{DTypeSpec, ParameterKind, Role, Size};
-use tilex_xir::ir::ReduceKind;
+use tilex_abi::{DTypeSpec, ParameterKind, Role, Signature, Size};
 
 /// Of `kernel.json`.
-const DESCRIPTION_VERSION: u32 = 1;
+const DESCRIPTION_VERSION: u32 = 2;
+
+fn length(signature: &Signature, len: &Size) -> Value {
+    let terms: serde_json::Map<_, _> =
+        len.terms.iter().map(|&(at, by)| (signature.dims[at].name.clone(), by.into())).collect();
+    let compounds = len.compounds.iter().map(|(compound, by)| {
+        let sides = compound.sides.each_ref().map(|side| length(signature, side));
+        json!({ "op": format!("{:?}", compound.op), "sides": sides, "times": by })
+    });
+    json!({ "constant": len.constant, "dims": terms, "compounds": Vec::from_iter(compounds) })
+}
 
 pub fn description(program: &Program) -> String {
-    let Program { signature, operation, bindings, .. } = program;
+    let (Program { signature, interface, bindings, .. }, operation) =
+        (program, program.operation());
     let dim = |dim: usize| &signature.dims[dim].name;
-    let length = |len: &Size| {
-        let terms: serde_json::Map<_, _> =
-            len.terms.iter().map(|&(at, by)| (dim(at).clone(), by.into())).collect();
-        json!({ "constant": len.constant, "dims": terms })
-    };
     let (mut set, mut tensors) = (serde_json::Map::new(), Vec::new());
     for (at, (parameter, &dtype)) in signature.parameters.iter().zip(&program.dtypes).enumerate() {
         if let DTypeSpec::Variable(variable) = parameter.dtype {
@@ -30,15 +37,15 @@ pub fn description(program: &Program) -> String {
             }
             ParameterKind::Tensor { role, shape } => {
                 let used = operation
-                    .operands
                     .iter()
+                    .flat_map(|operation| &operation.operands)
                     .filter(|operand| operand.param.as_u32() as usize == at);
                 tensors.push(json!({
                     "name": parameter.name,
                     "dtype": dtype.name(),
-                    "role": if *role == Role::In { "in" } else { "out" },
+                    "role": match role { Role::In => "in", Role::Out => "out", Role::InOut => "inout" },
                     "serves_as": used.map(|operand| operand.tensor.name()).collect::<Vec<_>>(),
-                    "shape": shape.iter().map(length).collect::<Vec<_>>(),
+                    "shape": shape.iter().map(|len| length(signature, len)).collect::<Vec<_>>(),
                 }));
             }
         }
@@ -54,13 +61,21 @@ pub fn description(program: &Program) -> String {
         }
         None => Value::Null,
     };
-    let (kind, combine, include_self, scalar) = match operation.kind {
-        Kind::Gather => ("gather", None, true, None),
-        Kind::Scatter { combine, include_self, alpha } => ("scatter", combine, include_self, alpha),
-        Kind::Repeat { count } => ("repeat", None, true, count),
-        Kind::Arg(ReduceKind::ArgMax) => ("argmax", None, true, None),
-        Kind::Arg(_) => ("argmin", None, true, None),
+    let (kind, combine, include_self, scalar) = match operation.map(|it| it.kind) {
+        None => ("planned", None, true, None),
+        Some(Kind::Gather) => ("gather", None, true, None),
+        Some(Kind::Scatter { combine, include_self, alpha }) => {
+            ("scatter", combine, include_self, alpha)
+        }
+        Some(Kind::Repeat { count }) => ("repeat", None, true, count),
     };
+    let open = || (0..program.dims.len()).filter(|&at| program.dims[at].is_some());
+    let case = |dims: Vec<i64>| {
+        Vec::from_iter(open().map(|at| format!("{}={}", dim(at), dims[at]))).join(",")
+    };
+    let scalars = interface.scalars.iter().map(|it| {
+        json!({ "name": signature.parameters[it.param.as_u32() as usize].name, "dtype": it.dtype.name() })
+    });
     let description = json!({
         "version": DESCRIPTION_VERSION,
         "tilex": env!("CARGO_PKG_VERSION"),
@@ -68,13 +83,16 @@ pub fn description(program: &Program) -> String {
         "name": program.name,
         "kernel": program.origin.0,
         "operation": kind,
-        "axis": operation.axis,
+        "axis": operation.map(|it| it.axis),
+        "can_fail": interface.faults != Faults::None,
+        "scalars": Vec::from_iter(scalars),
+        "cases": Vec::from_iter(samples(program).into_iter().map(case)),
         "reduce": combine.map(|combine| combine.name()),
         "include_self": include_self,
         "scalar": number(scalar),
         "tensors": tensors,
         "set": set,
-        "open_dims": (0..program.dims.len()).filter(|&at| program.dims[at].is_some()).map(dim).collect::<Vec<_>>(),
+        "open_dims": open().map(dim).collect::<Vec<_>>(),
         "passed_dims": given_dims(program).map(|(at, _)| dim(at)).collect::<Vec<_>>(),
     });
     format!("{description:#}\n")

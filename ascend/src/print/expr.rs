@@ -7,6 +7,7 @@ use std::fmt::{self, Display, Formatter};
 impl Display for Elem {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::I8 => "int8_t",
             Self::U8 => "uint8_t",
             Self::I16 => "int16_t",
             Self::U16 => "uint16_t",
@@ -23,8 +24,12 @@ impl Display for Elem {
 impl View {
     /// The `LocalTensor` that holds the whole buffer in this view's type.
     pub fn tensor_name(&self) -> String {
-        let name = self.buffer.name;
-        if self.elem == self.buffer.elem { name.into() } else { format!("{name}{:?}", self.elem) }
+        let slot = self.resolved().buffer;
+        if self.elem == slot.elem {
+            slot.name.clone()
+        } else {
+            format!("{}{:?}", slot.name, self.elem)
+        }
     }
 
     pub fn pointer_name(&self) -> String {
@@ -34,7 +39,7 @@ impl View {
 
 impl Display for View {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.tensor_name(), Subscript(&self.offset))
+        write!(f, "{}{}", self.tensor_name(), Subscript(&self.resolved().offset))
     }
 }
 
@@ -64,6 +69,9 @@ impl Operator {
             Self::Differs => ("!=", 4),
             Self::And => ("&&", 2),
             Self::Or => ("||", 2),
+            Self::BitAnd => ("&", 2),
+            Self::BitOr => ("|", 2),
+            Self::BitXor => ("^", 2),
         }
     }
 }
@@ -76,6 +84,9 @@ impl Display for Operand<'_> {
         let binds = match self.0.node() {
             Node::Binary(operator, ..) => operator.syntax().1,
             Node::Select(..) => 0,
+            // So that two minus signs never meet.
+            Node::Int(..0) => 6,
+            Node::Float(value) if value.is_sign_negative() => 6,
             _ => u8::MAX,
         };
         if binds < self.1 { write!(f, "({})", self.0) } else { self.0.fmt(f) }
@@ -106,9 +117,16 @@ impl Display for Expr {
             Node::Select(test, a, b) => {
                 write!(f, "{} ? {} : {}", Operand(test, 1), Operand(a, 1), Operand(b, 1))
             }
-            Node::Call(function, args) => write!(f, "{function:?}({}, {})", args[0], args[1]),
+            Node::Call(Function::Sqrt, args) => write!(f, "sqrt({})", args[0]),
+            Node::Call(function, args) => {
+                write!(
+                    f,
+                    "{function:?}({})",
+                    Vec::from_iter(args.iter().map(Expr::to_string)).join(", ")
+                )
+            }
             Node::Cast(elem, value) => write!(f, "static_cast<{elem}>({value})"),
-            Node::Local(view) => write!(f, "{}[{}]", view.pointer_name(), view.offset),
+            Node::Local(view) => write!(f, "{}[{}]", view.pointer_name(), view.resolved().offset),
             Node::Global(global) => {
                 write!(f, "{}Gm.GetValue({})", global.tensor.name(), global.offset)
             }
@@ -127,43 +145,19 @@ pub fn functions<'a>(exprs: impl IntoIterator<Item = &'a Expr>, qualifiers: &str
             }
         });
     }
-    let define = |function: Function| {
-        use Function::*;
-        let (result, operand) = match function {
-            Within => ("bool", "int64_t"),
-            Maximum | Minimum => ("float", "float"),
-            Exceeds | Undercuts => ("bool", "float"),
-            _ => ("int64_t", "int64_t"),
-        };
-        let (remark, value) = match function {
-            Least => ("", "a < b ? a : b"),
-            Most => ("", "a > b ? a : b"),
-            DivUp => ("", "(a + b - 1) / b"),
-            RoundUp => ("", "(a + b - 1) / b * b"),
-            RoundDown => ("", "a / b * b"),
-            Times => ("// Saturates.\n", "b != 0 && a > INT64_MAX / b ? INT64_MAX : a * b"),
-            Within => ("// 0 <= a < b.\n", "static_cast<uint32_t>(a) < static_cast<uint32_t>(b)"),
-            FloorDiv => ("", "a / b - (a % b < 0)"),
-            Maximum => (
-                "// A NaN wins, and 0 is above -0.\n",
-                "a > b ? a : b > a ? b : a == b && a != 0.0f ? a : a + b",
-            ),
-            Minimum => (
-                "// A NaN wins, and -0 is below 0.\n",
-                "a < b ? a : b < a ? b : a == b && a != 0.0f ? a : -(-a - b)",
-            ),
-            Exceeds => (
-                "// A NaN displaces any number, and nothing displaces it.\n",
-                "b == b && !(a <= b)",
-            ),
-            Undercuts => (
-                "// A NaN displaces any number, and nothing displaces it.\n",
-                "b == b && !(a >= b)",
-            ),
-        };
-        format!(
-            "{remark}{qualifiers} {result} {function:?}({operand} a, {operand} b) {{ return {value}; }}"
-        )
-    };
-    called.into_iter().map(define).collect::<Vec<_>>().join("\n")
+    // A function calls only those above it, so one pass from the end finds them all.
+    let (mut names, mut kept) =
+        (Vec::from_iter(called.iter().map(|it| format!("{it:?}("))), Vec::new());
+    for definition in include_str!("../../templates/functions.h").trim_end().rsplit("\n\n") {
+        let (_, rest) = definition.split_once("@inline@ ").expect("it defines a function");
+        let name = rest.split_inclusive('(').next().and_then(|head| head.rsplit(' ').next());
+        if names
+            .iter()
+            .any(|text| name.is_some_and(|name| text == name || text.contains(&format!(" {name}"))))
+        {
+            names.push(definition.into());
+            kept.insert(0, definition.replace("@inline@", qualifiers));
+        }
+    }
+    kept.join("\n")
 }

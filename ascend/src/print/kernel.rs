@@ -3,8 +3,8 @@
 use super::Lines;
 use super::expr::Subscript;
 use crate::describe::{
-    Expr, Head, Instruction, Kernel, Node, Pieces, Pipe, Rounding, Statement, Transfer, Vector,
-    View,
+    Expr, Extent, Head, Instruction, Kernel, Node, Pieces, Pipe, Rounding, Slot, Statement,
+    Transfer, Vector, View,
 };
 use std::collections::BTreeMap;
 
@@ -26,44 +26,59 @@ pub fn kernel(out: &mut Lines, symbol: &str, kernel: &Kernel) {
         out.add("");
         buffers(out, kernel);
         out.add("");
-        block(out, &kernel.body);
+        block(out, kernel, &kernel.body);
     });
     out.add("}");
 }
 
-fn buffers(out: &mut Lines, kernel: &Kernel) {
-    let names: Vec<_> = kernel.buffers.iter().map(|buffer| format!("{}Buf", buffer.name)).collect();
-    out.add("TPipe pipe;");
-    out.add(format_args!("TBuf<TPosition::VECCALC> {};", names.join(", ")));
-    for (buffer, name) in kernel.buffers.iter().zip(&names) {
-        out.add(format_args!("pipe.InitBuffer({name}, {});", buffer.bytes));
-    }
+fn event((from, to): (Pipe, Pipe)) -> String {
+    [from, to].map(|pipe| ["S", "V", "MTE2", "MTE3"][pipe as usize]).join("_")
+}
 
-    // By buffer and type: a view, and whether scalar code wants a pointer to it.
-    let mut views: BTreeMap<_, (&View, bool)> = BTreeMap::new();
-    kernel.walk(&mut |statement| {
-        let mut note = |view, is_scalar: bool| {
-            let &View { ref buffer, elem, .. } = view;
-            views.entry((buffer.number, elem)).or_insert((view, false)).1 |= is_scalar;
-        };
-        match statement {
-            Statement::Transfer(copy) => note(&copy.local, false),
-            Statement::Vector(Instruction { to, sources, scratch, .. }) => {
-                sources.iter().chain(scratch).chain([to]).for_each(|view| note(view, false));
-            }
-            _ => {}
+fn buffers(out: &mut Lines, kernel: &Kernel) {
+    out.add("TPipe pipe;");
+    for Slot { buffer, alternates } in &kernel.slots {
+        let (name, bytes) = (format!("{}Buf", buffer.name), &buffer.bytes);
+        if *alternates {
+            out.add(format_args!("TBuf<TPosition::VECCALC> {name}[2];"));
+            let each = format!("for (int64_t side = 0; side < {}; ++side)", kernel.sides);
+            out.add(format_args!("{each} pipe.InitBuffer({name}[side], {bytes});"));
+        } else {
+            out.add(format_args!("TBuf<TPosition::VECCALC> {name};"));
+            out.add(format_args!("pipe.InitBuffer({name}, {bytes});"));
         }
-        for scalar in statement.scalars() {
-            scalar.walk(&mut |node| {
-                if let Node::Local(view) = node {
-                    note(view, true);
-                }
-            });
+    }
+    views(out, kernel, &kernel.body, false);
+    for &handover in &kernel.handovers {
+        out.add(format_args!("Handover<HardEvent::{0}> handover_{0};", event(handover)));
+    }
+    if kernel.slots.iter().any(|slot| slot.alternates) {
+        out.add("int64_t side = 0;");
+    }
+}
+
+/// Declares the tensors and pointers through which `body` sees the slots that alternate, or the rest.
+fn views(out: &mut Lines, kernel: &Kernel, body: &[Statement], alternates: bool) {
+    // By slot and type: a view, and whether scalar code wants a pointer to it.
+    let mut views: BTreeMap<_, (View, bool)> = BTreeMap::new();
+    let mut note = |view: &View, pipe, _| {
+        let view = view.resolved();
+        if kernel
+            .slots
+            .iter()
+            .any(|slot| slot.buffer == view.buffer && slot.alternates == alternates)
+        {
+            views.entry((view.buffer.number, view.elem)).or_insert((view, false)).1 |=
+                pipe == Pipe::S;
         }
-    });
+    };
+    body.iter().for_each(|each| each.walk(&mut |statement| statement.touches(&mut note)));
+    let side = if alternates { "[side]" } else { "" };
     for (view, _) in views.values() {
-        let (elem, name, buffer) = (view.elem, view.tensor_name(), view.buffer.name);
-        out.add(format_args!("const LocalTensor<{elem}> {name} = {buffer}Buf.Get<{elem}>();"));
+        let (elem, name, buffer) = (view.elem, view.tensor_name(), &view.buffer.name);
+        out.add(format_args!(
+            "const LocalTensor<{elem}> {name} = {buffer}Buf{side}.Get<{elem}>();"
+        ));
     }
     for (view, _) in views.values().filter(|(_, is_scalar)| *is_scalar) {
         let (elem, pointer, name) = (view.elem, view.pointer_name(), view.tensor_name());
@@ -73,22 +88,31 @@ fn buffers(out: &mut Lines, kernel: &Kernel) {
     }
 }
 
-fn block(out: &mut Lines, statements: &[Statement]) {
+/// A trip of an alternating loop.
+fn turn(out: &mut Lines, kernel: &Kernel, body: &[Statement]) {
+    views(out, kernel, body, true);
+    kernel.handovers.iter().for_each(|&each| out.add(format_args!("ACQUIRE({});", event(each))));
+    block(out, kernel, body);
+    kernel.handovers.iter().for_each(|&each| out.add(format_args!("RELEASE({});", event(each))));
+    out.add(format_args!("side = {} - 1 - side;", kernel.sides));
+}
+
+fn block(out: &mut Lines, kernel: &Kernel, statements: &[Statement]) {
     for (at, each) in statements.iter().enumerate() {
         match (each, statements.get(at + 1)) {
             // A remark goes with the work that it is about, and not with the wait before that.
             (Statement::Comment(_), Some(Statement::Order { .. })) => {}
             (Statement::Order { .. }, next) => {
-                statement(out, each);
+                statement(out, kernel, each);
                 let earlier =
                     statements[..at].iter().rfind(|each| !matches!(each, Statement::Order { .. }));
                 if let Some(remark @ Statement::Comment(_)) = earlier
                     && !matches!(next, Some(Statement::Order { .. }))
                 {
-                    statement(out, remark);
+                    statement(out, kernel, remark);
                 }
             }
-            _ => statement(out, each),
+            _ => statement(out, kernel, each),
         }
     }
 }
@@ -104,7 +128,7 @@ fn assignment(target: &Expr, value: &Expr) -> String {
     }
 }
 
-fn statement(out: &mut Lines, statement: &Statement) {
+fn statement(out: &mut Lines, kernel: &Kernel, statement: &Statement) {
     match statement {
         Statement::Comment(text) => out.add(format_args!("// {text}")),
         Statement::Let { name, elem, value, is_mutable } => {
@@ -114,7 +138,7 @@ fn statement(out: &mut Lines, statement: &Statement) {
             ));
         }
         Statement::Assign { target, value } => out.add(assignment(target, value)),
-        Statement::Loop { head, body, .. } => {
+        Statement::Loop { head, body, alternates, .. } => {
             out.add(match head {
                 Head::While(condition) => format!("while ({condition}) {{"),
                 Head::For { name, start, end, step } => {
@@ -123,7 +147,9 @@ fn statement(out: &mut Lines, statement: &Statement) {
                         Some(1) => ("<", format!("++{name}")),
                         _ => ("<", format!("{name} += {step}")),
                     };
-                    let end = if matches!(end.node(), Node::Select(..)) {
+                    let end = if !end.is_simple()
+                        && !matches!(end.node(), Node::Call(..) | Node::Variable(_))
+                    {
                         format!("({end})")
                     } else {
                         end.to_string()
@@ -131,7 +157,10 @@ fn statement(out: &mut Lines, statement: &Statement) {
                     format!("for (int64_t {name} = {start}; {name} {test} {end}; {next}) {{")
                 }
             });
-            out.indented(|out| block(out, body));
+            let has_sides = *alternates && kernel.slots.iter().any(|slot| slot.alternates);
+            out.indented(|out| {
+                if has_sides { turn(out, kernel, body) } else { block(out, kernel, body) }
+            });
             out.add("}");
         }
         Statement::If { condition, then, otherwise } => {
@@ -139,24 +168,22 @@ fn statement(out: &mut Lines, statement: &Statement) {
                 return out.add(format_args!("if ({condition}) {}", assignment(target, value)));
             }
             out.add(format_args!("if ({condition}) {{"));
-            out.indented(|out| block(out, then));
+            out.indented(|out| block(out, kernel, then));
             if !otherwise.is_empty() {
                 out.add("} else {");
-                out.indented(|out| block(out, otherwise));
+                out.indented(|out| block(out, kernel, otherwise));
             }
             out.add("}");
         }
-        Statement::Disjoint(body) => block(out, body),
+        Statement::Disjoint(body) => block(out, kernel, body),
         Statement::Transfer(copy) => out.add(transfer(copy)),
         Statement::Vector(each) => out.add(instruction(each)),
-        Statement::Order { from, to, guards } => {
-            let [from, to] =
-                [from, to].map(|&pipe: &Pipe| ["S", "V", "MTE2", "MTE3"][pipe as usize]);
-            match from == to {
-                true => out.add(format_args!("PipeBarrier<PIPE_{to}>();")),
-                false => out.add(format_args!("SYNC({from}_{to});  // {guards}")),
-            }
-        }
+        Statement::Apart(_) => {}
+        Statement::Return => out.add("return;"),
+        &Statement::Order { from, to, ref guards } => match event((from, to)).split_once('_') {
+            Some((_, pipe)) if from == to => out.add(format_args!("PipeBarrier<PIPE_{pipe}>();")),
+            _ => out.add(format_args!("SYNC({});  // {guards}", event((from, to)))),
+        },
     }
 }
 
@@ -176,23 +203,44 @@ fn transfer(Transfer { is_load, local, global, pieces }: &Transfer) -> String {
     }
 }
 
-fn instruction(Instruction { op, to, sources, scratch, scalar, count }: &Instruction) -> String {
-    let mut operands: Vec<_> =
-        [to].into_iter().chain(sources).chain(scratch).map(View::to_string).collect();
+fn instruction(Instruction { op, to, sources, scalar, extent }: &Instruction) -> String {
+    let mut operands: Vec<_> = [to].into_iter().chain(sources).map(View::to_string).collect();
     operands.extend(scalar.iter().map(Expr::to_string));
-    let mode = match op {
-        Vector::Cast(Rounding::None) => Some("RoundMode::CAST_NONE"),
-        Vector::Cast(Rounding::Nearest) => Some("RoundMode::CAST_RINT"),
-        Vector::Cast(Rounding::Floor) => Some("RoundMode::CAST_FLOOR"),
-        Vector::Compare => Some("CMPMODE::EQ"),
-        Vector::Select => Some("SELMODE::VSEL_TENSOR_TENSOR_MODE"),
-        _ => None,
+    let (name, mode) = match op {
+        Vector::Cast(rounding) => {
+            let mode = if *rounding == Rounding::Nearest { "RINT".into() } else { upper(rounding) };
+            ("Cast".into(), Some(format!("RoundMode::CAST_{mode}")))
+        }
+        Vector::Compare(comparison) => {
+            let name = if scalar.is_some() { "CompareScalar" } else { "Compare" };
+            (name.into(), Some(format!("CMPMODE::{}", upper(comparison))))
+        }
+        Vector::Select => {
+            let second = if scalar.is_some() { "SCALAR" } else { "TENSOR" };
+            ("Select".into(), Some(format!("SELMODE::VSEL_TENSOR_{second}_MODE")))
+        }
+        _ => (format!("{op:?}"), None),
     };
-    operands.extend(mode.map(String::from));
-    operands.push(count.to_string());
-    if scratch.is_some() {
-        operands.push("true".into());
-    }
-    let name = if matches!(op, Vector::Cast(_)) { "Cast".into() } else { format!("{op:?}") };
+    operands.extend(mode);
+    operands.push(match extent {
+        Extent::Count(count) => count.to_string(),
+        Extent::Repeats { mask, repeats, strides } => match (op, &strides[..]) {
+            (Vector::Brcb, [[block, repeat], _]) => {
+                format!("{repeats}, BrcbRepeatParams({block}, {repeat})")
+            }
+            (_, [[_, result], [block, repeat]]) => {
+                format!("{repeats}, {mask}, {result}, {block}, {repeat}")
+            }
+            _ => {
+                let all =
+                    (0..2).flat_map(|kind| strides.iter().map(move |each| each[kind].to_string()));
+                format!("{mask}, {repeats}, BinaryRepeatParams({})", Vec::from_iter(all).join(", "))
+            }
+        },
+    });
     format!("{name}({});", operands.join(", "))
+}
+
+fn upper(mode: impl std::fmt::Debug) -> String {
+    format!("{mode:?}").to_uppercase()
 }

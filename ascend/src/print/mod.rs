@@ -7,7 +7,7 @@ mod kernel;
 mod template;
 mod torch;
 
-pub use host::{model_main, project};
+pub use host::{code, model_main, project};
 
 use std::fmt::Display;
 

@@ -2,7 +2,7 @@
 //! they have their full size, and `--nocapture` prints the table of `docs/ascend.md`.
 
 use crate::cases::{Family, scatter_add, usual};
-use crate::support::Subject;
+use crate::support::{Subject, is_full};
 use tilex_ascend::CORES;
 
 /// A mode, a shape, and the most bytes that it may move, over the least possible.
@@ -13,9 +13,8 @@ const ANY: f64 = f64::INFINITY;
 
 /// An axis of 1024 or more that the operation does not work along changes no mode, and is cut.
 fn affordable(shape: &str) -> String {
-    let is_full = std::env::var_os("TILEX_TEST_FULL").is_some_and(|value| value != "0");
     let cut = |pair: &str| match pair {
-        _ if is_full => pair.into(),
+        _ if is_full() => pair.into(),
         "O=1024" | "O=4096" => "O=160".into(),
         "I=4096" => "I=256".into(),
         "O=64" if shape.contains("I=256") => "O=5".into(),
@@ -89,7 +88,7 @@ fn index_add() {
         (0, "A=4096 I=4096 K=4096", 1.2),
         (0, "O=64 A=4096 I=256 K=64", 1.2),
         (1, "O=4096 A=4096 K=2048", 1.2),
-        (1, "O=2 A=20000 K=10000", 10.7),
+        (1, "O=2 A=20000 K=10000", 10.8),
         (2, "O=64 A=256 K=8192", 2.9),
     ];
     measure("index_add", &usual(Family::IndexAdd), &rows);
@@ -123,4 +122,30 @@ fn the_hit_table_spares_a_scan_for_each_slab() {
     let (few, many) = (run("A=2000 I=8 K=4000"), run("A=2000 I=512 K=4000"));
     assert!(many["t.slab"] * 10 < few["t.slab"], "the longer rows make ten times the slabs");
     assert!(many["scalarSteps"] < few["scalarSteps"] * 5 / 4, "{few}\n{many}");
+}
+
+#[test]
+fn hits_past_the_table_are_not_sought_again_for_each_slab() {
+    let subject = usual(Family::IndexAdd);
+    let (indices, cores) = (80_000, 8);
+    let counters =
+        subject.agree(&subject.call(&format!("A=8000 I=128 K={indices}")), cores).unwrap();
+    let slabs = 8000 / cores / counters["t.slab"];
+    assert!(slabs >= 6 && indices / cores > 2 * 4096, "{counters}");
+    // Compacting an index takes three steps, and a slab takes two for each hit that it passes.
+    assert!(counters["scalarSteps"] <= indices * (3 * cores + 2 * (slabs + 1) + 8), "{counters}");
+}
+
+#[test]
+fn a_gather_down_columns_reads_them_once() {
+    let subject = usual(Family::Gather);
+    let call = subject.call(if is_full() { "A=4096 K=4096 I=320" } else { "A=4096 K=4096 I=16" });
+    let counters = subject.agree(&call, call.dims[2] / 8).unwrap();
+    let least: usize = call.bytes.iter().map(Vec::len).sum();
+    println!(
+        "| gather | {} | 3 | {:.2} |",
+        call.dims[2],
+        counters.bytes_moved() as f64 / least as f64
+    );
+    assert!(counters["asked"] as f64 <= 1.01 * least as f64, "{counters}");
 }

@@ -12,7 +12,6 @@ pub enum Family {
     IndexAdd,
     RepeatEach,
     RepeatAll,
-    Arg,
 }
 
 /// A kernel of a family, what is special about it, and its dtypes.
@@ -57,10 +56,6 @@ pub const VARIANTS: &[Variant] = {
         (RepeatEach, "", "T=bf16 J=i32"),
         (RepeatAll, "", WIDE),
         (RepeatAll, "", "T=f16 J=i32"),
-        (Arg, "argmax", WIDE),
-        (Arg, "argmin", "T=f16 J=i32"),
-        (Arg, "argmax", "T=bf16 J=i64"),
-        (Arg, "argmin", "T=i32 J=i64"),
     ]
 };
 
@@ -79,7 +74,6 @@ pub fn text(family: Family, special: &str) -> String {
             (format!("{x}, counts: J[A], y: Out[T[O, K, I]]"), "repeat(x, counts, axis=1)")
         }
         Family::RepeatAll => (format!("{x}, n: J, y: Out[T[O, K, I]]"), "repeat(x, n, axis=1)"),
-        Family::Arg => (format!("{x}, y: Out[J[O, I]]"), &format!("{special}(x, axis=1)")),
     };
     format!("def k({parameters}):\n    y[...] = {value}\n")
 }
@@ -138,6 +132,8 @@ pub fn shapes(family: Family) -> &'static [(i64, &'static str, i64)] {
             (0, "O=2 A=90 I=1100 K=70", 1),
             (0, "O=2 A=9000 I=3 K=9000", 1),
             (0, "O=3 A=700 I=5 K=5000", 7),
+            (0, "A=9000 I=9 K=11001", 2),
+            (0, "A=9000 I=9 K=8990 crowded=1", 16),
             (0, "O=2 A=40 I=9 K=0", 1),
             (1, "O=3 A=33001 K=9003", 2),
             (1, "O=50 A=33 K=100", 3),
@@ -162,16 +158,6 @@ pub fn shapes(family: Family) -> &'static [(i64, &'static str, i64)] {
             (1, "O=13 A=7000 K=21000", 1),
             (1, "O=2 A=3 K=60003", 3),
             (1, "A=4096 K=4096", 40),
-        ],
-        Family::Arg => &[
-            (0, "O=300 A=333 odd=2", 1),
-            (0, "O=200 A=3 odd=400", 40),
-            (0, "O=300 A=333 odd=400", 1),
-            (1, "O=3 A=40001 odd=0", 1),
-            (1, "O=3 A=40001 odd=1", 2),
-            (1, "O=40 A=8193 odd=0", 2),
-            (2, "O=2 A=90 I=1100 odd=5", 1),
-            (2, "O=3 A=4 I=70 odd=400", 40),
         ],
     }
 }

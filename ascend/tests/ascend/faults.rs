@@ -4,14 +4,14 @@ use crate::cases::{Family, VARIANTS, compiled, shapes, usual};
 use crate::support::{Call, Subject, encode};
 use tilex_abi::{DType, Scalar};
 use tilex_ascend::Refusal;
-use tilex_ascend::model::{Error, Options};
+use tilex_ascend::model::{Error, Options, Word};
 
 fn assert_fails(subject: &Subject, call: &Call, cores: i64) {
     assert!(subject.agree(call, cores).is_none(), "{}", call.title);
 }
 
 /// Replaces the element that lies `fraction` of the way through a parameter.
-fn poke(subject: &Subject, call: &mut Call, name: &str, fraction: f64, value: i64) {
+pub fn poke(subject: &Subject, call: &mut Call, name: &str, fraction: f64, value: i64) {
     let at = subject.position(name);
     let dtype = subject.kernel.params.values().nth(at).unwrap().ty.dtype;
     let last = call.bytes[at].len() / dtype.size() - 1;
@@ -49,6 +49,28 @@ fn an_index_out_of_range_is_found_wherever_it_is() {
 }
 
 #[test]
+fn a_bad_index_shows_once_the_stream_has_finished_with_no_call_waiting_for_it() {
+    let subject = usual(Family::Take);
+    let mut call = subject.call("A=9 K=9");
+    let seen = |call: &Call| {
+        let mut bytes = call.bytes.clone();
+        let [x, index, y] = &mut bytes[..] else { unreachable!() };
+        let words = &mut [
+            Word::Input(x),
+            Word::Input(index),
+            Word::Output(y),
+            Word::Number(9),
+            Word::Number(9),
+        ];
+        let counters = subject.simulator.executable.run(words, Options::default()).unwrap();
+        [counters["failedAtOnce"], counters["failedLater"]]
+    };
+    assert_eq!(seen(&call), [0, 0]);
+    poke(&subject, &mut call, "index", 0.5, 9);
+    assert_eq!(seen(&call), [0, 1]);
+}
+
+#[test]
 fn the_ends_of_int32_and_the_first_of_several_are_reported() {
     let narrow = VARIANTS.iter().find(|variant| variant.2 == "T=i32 J=i32").unwrap();
     let subject = compiled(*narrow);
@@ -67,7 +89,6 @@ fn shapes_that_cannot_work_fail_before_any_launch() {
         (Take, "A=0 K=2"),
         (Gather, "O=2 P=3 A=4 K=4"),
         (Scatter, "A=4 K=4 I=2 Q=3"),
-        (Arg, "O=3 A=0"),
         (RepeatAll, "A=4 K=9"),
         (RepeatAll, "A=4 K=3"),
         (RepeatAll, "A=0 K=3"),
@@ -120,6 +141,6 @@ fn narrow_floats_accumulate_in_f32() {
             |value, count| encode(DType::BF16, vec![Scalar::float(DType::BF16, value); count]);
         (call.bytes[0], call.bytes[2], call.bytes[3]) =
             (all(0.0, inner), all(1.0, 300 * inner), all(1.0, 1));
-        assert_eq!(subject.simulate(&call, Options::default()).1, all(300.0, inner));
+        assert_eq!(subject.simulate(&call, Options::default()).1[4], all(300.0, inner));
     }
 }

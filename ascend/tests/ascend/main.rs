@@ -2,10 +2,15 @@
 
 mod board_shapes;
 mod cases;
+mod efficiency;
 mod faults;
+mod generated;
 mod host;
+mod language;
+mod library;
 mod modes;
 mod mutation;
+mod plans;
 mod project;
 mod random;
 mod refusals;

@@ -1,9 +1,8 @@
 //! Every mode of every pattern gives the interpreter's bits.
 
 use crate::cases::{Family, VARIANTS, compiled, shapes, usual};
-use crate::support::{Subject, encode, subject};
+use crate::support::{Subject, subject};
 use std::collections::BTreeSet;
-use tilex_abi::{DType, Scalar};
 
 fn assert_mode(subject: &Subject, mode: i64, shape: &str, cores: i64) {
     let call = subject.call(shape);
@@ -32,7 +31,7 @@ macro_rules! families {
     )*};
 }
 families!(take: Take, gather: Gather, scatter: Scatter, index_select: Select, index_add: IndexAdd,
-    repeat_by_a_tensor: RepeatEach, repeat_by_a_scalar: RepeatAll, arg_reduction: Arg);
+    repeat_by_a_tensor: RepeatEach, repeat_by_a_scalar: RepeatAll);
 
 #[test]
 fn both_sides_of_each_threshold() {
@@ -52,8 +51,6 @@ fn both_sides_of_each_threshold() {
         (IndexAdd, (0, "A=3 I=2 K=4096"), (0, "A=3 I=2 K=4097")),
         (RepeatAll, (1, "A=9 K=18 I=1"), (0, "A=9 K=18 I=2")),
         (RepeatEach, (1, "A=9 counts=3 I=1"), (0, "A=9 counts=3 I=2")),
-        (Arg, (0, "O=2 A=8192 odd=0"), (1, "O=2 A=8193 odd=0")),
-        (Arg, (0, "A=9 I=1"), (2, "A=9 I=2")),
     ];
     for (family, below, above) in thresholds {
         for ((mode, shape), cores) in
@@ -78,7 +75,7 @@ fn rows_are_relayed_only_where_that_evens_the_work() {
 #[test]
 fn an_empty_result_launches_nothing() {
     use Family::*;
-    for family in [Gather, Scatter, Select, IndexAdd, RepeatEach, RepeatAll, Arg] {
+    for family in [Gather, Scatter, Select, IndexAdd, RepeatEach, RepeatAll] {
         for shape in ["O=0 A=3 K=3 I=2", "O=2 A=3 K=3 I=0"] {
             let counts = if family == RepeatEach { "counts=3" } else { "" };
             assert_mode(&usual(family), -1, &format!("{shape} {counts}"), 40);
@@ -100,32 +97,6 @@ fn an_empty_index_copies_x() {
         [(0, "O=3 A=99 K=0"), (0, "O=3 P=0 A=99 K=4"), (1, "A=9 I=16 Q=0 K=4"), (2, "A=9 I=5 K=0")]
     {
         assert_mode(&usual(Family::Scatter), mode, shape, 40);
-    }
-}
-
-#[test]
-fn the_first_nan_wins_and_zeros_tie() {
-    let nan = f64::NAN;
-    let rows: [(&[f64], i64); 5] = [
-        (&[2.0, nan, 7.0, nan], 1),
-        (&[-1.0, -0.0, 0.0, -0.0], 1),
-        (&[f64::NEG_INFINITY; 4], 0),
-        (&[1.0, 5.0, 5.0, 2.0], 1),
-        (&[f64::INFINITY, 3.0, 3.0, nan], 3),
-    ];
-    let subject = usual(Family::Arg);
-    // Each value becomes a run, so that the same answer has to survive chunks, parts and columns.
-    for ((row, first), (run, inner)) in
-        rows.into_iter().flat_map(|row| [(1, 1), (9000, 1), (30, 2)].map(|by| (row, by)))
-    {
-        let mut call = subject.call(&format!("A={} I={inner}", 4 * run));
-        let values =
-            row.iter().flat_map(|&value| vec![Scalar::float(DType::F32, value); run * inner]);
-        call.bytes[0] = encode(DType::F32, values);
-        for cores in [1, 40] {
-            subject.agree(&call, cores).unwrap();
-        }
-        assert_eq!(subject.interpret(&call).unwrap()[..8], (first * run as i64).to_le_bytes());
     }
 }
 
@@ -158,24 +129,9 @@ fn other_ranks_and_spellings() {
             with_lead(&["A=70 K=9", "A=7 K=9 C=4 E=3 I=16 Q=9", "A=7 K=9 C=4 E=3 I=21 Q=20"]),
         ),
         (
-            "def k(table: T[A, I], index: J[*K], y: Out[T[*K, I]]):\n    for r in parallel(K):\n        y[r, :] = table[index[r], :]",
-            "T=f16 J=i32",
-            plain(&["A=50 I=77 K=300"]),
-        ),
-        (
             "def k(x: T[O, A], y: Out[T[O, 3 * A]]):\n    y[...] = repeat(x, 3, axis=1)",
             "",
             plain(&["O=4 A=50", "O=1 A=9000"]),
-        ),
-        (
-            "def k(x: T[*O, A], y: Out[i32[*O, 1]]):\n    y[...] = argmin(x, axis=-1, keepdims=True)",
-            "",
-            plain(&["O=4 A=50"]),
-        ),
-        (
-            "def k(x: T[A], y: Out[i64[1]]):\n    y[...] = argmax(x, keepdims=True)",
-            "",
-            plain(&["A=20000 odd=0"]),
         ),
         (
             "def k(x: f16[A, 2 * I], index: J[K], src: f32[K, 2 * I], y: Out[f16[A, 2 * I]]):\n    \

@@ -2,6 +2,7 @@
 //! chip make that one spare.
 
 use crate::cases::{Family, VARIANTS, Variant, compiled, shapes};
+use crate::library::{row_kernel, shape};
 use std::collections::HashSet;
 use tilex_ascend::model::{Error, Options};
 
@@ -72,4 +73,61 @@ fn every_flag_and_barrier_is_needed() {
     assert!(tried.iter().all(|&count| count >= 5), "{tried:?}");
     println!("{} flags and barriers were deleted in turn", tried.iter().sum::<usize>());
     assert!(survivors.iter().all(Vec::is_empty), "{}", survivors.concat().join("\n"));
+}
+
+/// The same for a row kernel, at shapes that reach each variant with single and with double buffers.
+fn survivors_of_rows(name: &str, dtype: &str) -> (Vec<String>, Vec<String>) {
+    let subject = row_kernel(name, dtype);
+    let files = subject.simulator.program.files("");
+    let kernels = &files.iter().find(|file| file.name.ends_with(".asc")).unwrap().text;
+    let shapes = [
+        (750, 3, 1),
+        (3, 65, 1),
+        (750, 24, 1),
+        (40, 700, 1),
+        (5, 2051, 1),
+        (5, 5003, 1),
+        (3, 8301, 1),
+        (3, 19_001, 1),
+        (2, 47_001, 1),
+        (1, 26_001, 5),
+        (2, 47_001, 3),
+        (1, 140_001, 2),
+    ];
+    let calls = shapes.map(|(rows, len, cores)| {
+        let call = subject.call(&format!("{} odd=0", shape(rows, len)));
+        (subject.plan(&call, cores).phases.remove(0).taken.unwrap().variant, call, cores)
+    });
+    let (mut variant, mut caught, mut survivors) = ("", Vec::new(), Vec::new());
+    for (dropped_line, line) in (1..).zip(kernels.lines().map(str::trim)) {
+        if let Some((_, rest)) = line.split_once("void tilex_k_") {
+            variant = rest.split_once("0(").unwrap().0;
+        }
+        let starts = ["SYNC(", "PipeBarrier<", "ACQUIRE(", "RELEASE("];
+        if !starts.iter().any(|start| line.starts_with(start)) || line == EXCUSED {
+            continue;
+        }
+        let is_caught =
+            calls.iter().filter(|each| each.0.ends_with(variant)).any(|(_, call, cores)| {
+                match subject.simulate(call, Options { cores: *cores, dropped_line }).0 {
+                    Ok(_) => false,
+                    Err(Error::Rejected(rejection)) if rejection.rule.starts_with("missing-") => {
+                        true
+                    }
+                    Err(other) => panic!("{} without line {dropped_line}: {other}", call.title),
+                }
+            });
+        if is_caught { &mut caught } else { &mut survivors }
+            .push(format!("{variant} {dropped_line}: {line}"));
+    }
+    (caught, survivors)
+}
+
+#[test]
+fn so_is_each_one_of_a_row_kernel_with_double_buffers_too() {
+    for (name, dtype) in [("swiglu", "bf16"), ("rmsnorm", "f32"), ("softmax", "f16")] {
+        let (caught, survivors) = survivors_of_rows(name, dtype);
+        println!("{name}: {} caught; {survivors:#?}", caught.len());
+        assert!(caught.iter().any(|line| line.contains("ACQUIRE")), "{caught:?}");
+    }
 }

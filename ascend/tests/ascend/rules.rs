@@ -81,8 +81,8 @@ const RULES: &[(&str, &str)] = &[
     ("unbalanced-flag", "SetFlag<HardEvent::V_S>(<<6|5>>); WaitFlag<HardEvent::V_S>(<<6|5>>);"),
     (
         "unbalanced-flag",
-        "const int id = pipe.<<FetchEventID(HardEvent::V_S)|AllocEventID<HardEvent::V_S>()>>; SetFlag<HardEvent::V_S>(id); \
-         ReduceMax(b, a, b[8], 64); WaitFlag<HardEvent::V_S>(id);",
+        "const int id = pipe.<<FetchEventID(HardEvent::S_V)|AllocEventID<HardEvent::S_V>()>>; SetFlag<HardEvent::S_V>(id); \
+         CreateVecIndex(b, 0.0f, 8); WaitFlag<HardEvent::S_V>(id);",
     ),
     ("misaligned", "Add(b[<<1|8>>], a, a, 8);"),
     ("misaligned", "DataCopyPad(b[<<4|8>>], x[1], Bytes(4), plain);"),
@@ -95,17 +95,26 @@ const RULES: &[(&str, &str)] = &[
     ("ub-overflow", "bPtr[<<512|511>>] = 0.0f;"),
     ("ub-overflow", "DataCopyPad(b, x, Bytes(4, <<65|64>>), plain);"),
     ("ub-overflow", "Duplicate(i, 0, 64); BARRIER(V); Gather(b, a[<<504|448>>], offsets, 0, 64);"),
-    ("ub-overflow", "ReduceMax(b, a, b[<<496|488>>], 512, true);"),
+    ("ub-overflow", "Add(b, a, a, 64, <<9|8>>, {1, 1, 1, 8, 0, 0});"),
     ("ub-overflow", "<<TPipe second;|>>"),
     ("uninitialised-read", "Add(a, a, <<b|a>>, 8);"),
-    ("uninitialised-read", "aPtr[0] = <<b|a>>Ptr[1];"),
     (
         "uninitialised-read",
-        "DataCopyPad(a[32], x, Bytes(12), <<plain|zeros>>); SYNC(MTE2_V); Add(b, a, a[32], 8);",
+        "Gather(b, a, <<|(Duplicate(i, 0, 8), BARRIER(V), >>offsets<<|)>>, 0, 8);",
     ),
     (
         "uninitialised-read",
-        "Duplicate(b, <<0.0f|1.0f>>, 8); BARRIER(V); ReduceMax(b[8], b, b[16], 8, true); SYNC(V_S); aPtr[0] = bPtr[9];",
+        "Duplicate(b, 0.0f, 3); BARRIER(V); Compare(mask, b, a, CMPMODE::LT, 64); BARRIER(V); \
+         Select(a, mask, a, 2.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, <<4|3>>);",
+    ),
+    ("uninitialised-read", "aPtr[0] = <<b|a>>Ptr[1];"),
+    (
+        "uninitialised-read",
+        "DataCopyPad(a[32], x, Bytes(12), <<plain|zeros>>); SYNC(MTE2_V); Add(a, a, a[32], 8);",
+    ),
+    (
+        "uninitialised-read",
+        "BlockReduceMax(b, a, 1, <<8|9>>, 1, 1, 8); SYNC(V_S); aPtr[0] = bPtr[1];",
     ),
     ("uninitialised-read", "DataCopy(b, <<y|x>>, 8);"),
     ("gm-range", "DataCopyPad(b, x[250], Bytes(<<28|24>>), plain);"),
@@ -126,7 +135,13 @@ const RULES: &[(&str, &str)] = &[
     ),
     ("count-limit", "pipe.InitBuffer(more, <<0|1>>);"),
     ("count-limit", "CreateVecIndex(i, <<16777217|0>>, 8);"),
+    ("count-limit", "Add(b, a, a, 8, <<256|255>>, {1, 1, 1, 0, 0, 0});"),
+    ("count-limit", "Add(b, a, a, 8, 1, {1, 1, 1, <<256|255>>, 0, 0});"),
+    ("count-limit", "Add(b, a, a, <<65|64>>, 1, {1, 1, 1, 8, 8, 8});"),
     ("overlap", "Add(a<<[8]|>>, a, a, 16);"),
+    ("overlap", "Add(a, <<a, a[64]|a[64], a>>, 64, 2, {1, 1, 1, 0, <<0, 8|8, 0>>});"),
+    ("overlap", "Add(b, a, a, 64, 1, {<<0|1>>, 1, 1, 8, 8, 8});"),
+    ("overlap", "Brcb(<<a|b>>, a, 1, {1, 8});"),
     ("overlap", "Duplicate(i, 0, 8); BARRIER(V); Gather(<<a|b>>, a, offsets, 0, 8);"),
     ("dtype", "Cast(bBuf.Get<bfloat16_t>(), a, RoundMode::<<CAST_NONE|CAST_RINT>>, 16);"),
     ("dtype", "Compare(mask, aBuf.Get<int32_t>(), aBuf.Get<int32_t>(), CMPMODE::<<LT|EQ>>, 64);"),
@@ -160,6 +175,8 @@ const REFUSED: &[&str] = &[
     "DataCopyPad(b, x, Bytes(4)<<|, plain>>);",
     "DataCopyExtParams p{1, <<which * sizeof(float)|4>>, 0, 0, 0};",
     "BARRIER(<<S|V>>);",
+    "<<Rsqrt|Sqrt>>(a, a, 8);",
+    "<<Reciprocal|Exp>>(a, a, 8);",
 ];
 
 /// The wrong kernel, or the mended one.
@@ -233,6 +250,8 @@ fn the_counters_count() {
     let names = [
         "loaded",
         "stored",
+        "asked",
+        "vectorCycles",
         "copies",
         "flags",
         "barriers",
@@ -243,10 +262,10 @@ fn the_counters_count() {
     ];
     assert_eq!(
         names.map(|name| counters[name]),
-        [4 * 40 + 2 * 64, 64, 3, 2, 2, 4, 12, 4, 3 * 2048]
+        [4 * 128 + 2 * 64, 128, 4 * 40 + 3 * 64, 2 * 8, 3, 2, 2, 4, 12, 4, 3 * 2048]
     );
-    // Core 0 moves 40 + 64 + 64 bytes, core 1 moves 120 + 64, and the other 38 are idle.
-    assert_eq!(counters.byte_balance(), (168.0 + 184.0) / (184.0 * 40.0));
+    // Core 0 moves 128 + 64 + 128 bytes, core 1 moves 3 * 128 + 64, and the other 38 are idle.
+    assert_eq!(counters.byte_balance(), (320.0 + 448.0) / (448.0 * 40.0));
     assert_eq!(counters.step_balance(), 2.0 / 40.0);
 }
 
@@ -270,4 +289,31 @@ fn div_is_sometimes_an_ulp_off_as_on_the_chip() {
         }
     }
     assert!((10..50).contains(&errors.len()) && errors.contains(&1) && errors.contains(&-1));
+}
+
+#[test]
+fn sqrt_exp_and_ln_are_nudged_and_take_two_cycles() {
+    let kernel = |name| {
+        format!(
+            "DataCopy(b, x, 16); SYNC(MTE2_V); {name}(b, b, 16); SYNC(V_MTE3); DataCopy(y, b, 16); return;"
+        )
+    };
+    let executable = build(["Sqrt", "Exp", "Ln"].into_iter().map(kernel)).unwrap();
+    let x: [f32; 256] = std::array::from_fn(|at| 1.1 + at as f32 / 7.0);
+    for (case, (exact, ulps)) in
+        [(f64::sqrt as fn(f64) -> f64, 1), (f64::exp, 2), (f64::ln, 2)].into_iter().enumerate()
+    {
+        let (input, mut y) = (x.map(f32::to_le_bytes), [0; 64]);
+        let words = &mut [
+            Word::Input(input.as_flattened()),
+            Word::Output(&mut y),
+            Word::Number(case as i64),
+            Word::Number(1),
+        ];
+        assert_eq!(executable.run(words, Options::default()).unwrap()["vectorCycles"], 8 + 2);
+        let error = |(&found, x): (_, f32)| {
+            (i32::from_le_bytes(found) - (exact(x.into()) as f32).to_bits() as i32).abs()
+        };
+        assert_eq!(y.as_chunks().0.iter().zip(x).map(error).max(), Some(ulps), "case {case}");
+    }
 }

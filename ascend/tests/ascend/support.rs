@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use tilex_abi::{Bindings, DType, Role, Scalar};
 use tilex_ascend::model::{self, Counters, EngineCache, Options, Simulator, Toolchain};
-use tilex_ascend::{Program, Refusal, UB_BYTES};
+use tilex_ascend::{Plan, Program, Refusal, UB_BYTES};
 use tilex_xir::interp::{self, Argument};
-use tilex_xir::ir::{Kernel, ParamKind};
+use tilex_xir::ir::{Kernel, ParamData, ParamKind};
 use tilex_xir::{Diagnostic, Module};
 
 struct InTarget;
@@ -41,23 +41,32 @@ pub static TOOLCHAIN: LazyLock<Toolchain> = LazyLock::new(|| {
     Toolchain::new(&InTarget).unwrap()
 });
 
-/// `text` is a kernel, and `settings` bind its variables, as in `T=f16 A=8`.
+/// `text` has a kernel, and `settings` bind its variables, as in `T=f16 A=8`. They may also pick the
+/// `kernel` by name, and force factors of the `plan`.
 pub fn program(text: &str, settings: &str) -> Result<(Program, Kernel), Diagnostic> {
-    let module = Module::parse(text).unwrap();
-    let signature = &module.kernels()[0].signature;
-    let (settings, mut bindings) = (pairs(settings), Bindings::open(signature));
+    let (module, settings) = (Module::parse(text).unwrap(), pairs(settings));
+    let is_named = |name: &str| settings.get("kernel").is_none_or(|wanted| *wanted == name);
+    let position = module.kernels().iter().position(|it| is_named(&it.signature.name)).unwrap();
+    let signature = &module.kernels()[position].signature;
+    let (forced, mut bindings) =
+        (settings.get("plan").unwrap_or(&"").parse().unwrap(), Bindings::open(signature));
     for (name, bound) in signature.dtype_variables.iter().zip(&mut bindings.dtype_variables) {
         *bound = settings.get(&**name).map(|name| DType::from_name(name).unwrap());
     }
     for (dim, bound) in signature.dims.iter().zip(&mut bindings.dims) {
         *bound = settings.get(&*dim.name).map(|value| value.parse().unwrap());
     }
-    let kernel = module.elaborate(0, &bindings).unwrap_or_else(|error| panic!("{error}\n{text}"));
-    Ok((Program::new(&kernel, signature, &bindings, "k")?, kernel))
+    let kernel =
+        module.elaborate(position, &bindings).unwrap_or_else(|error| panic!("{error}\n{text}"));
+    Ok((Program::new(&kernel, signature, &bindings, "k", &forced)?, kernel))
 }
 
 fn pairs(text: &str) -> HashMap<&str, &str> {
     text.split_whitespace().map(|pair| pair.split_once('=').unwrap()).collect()
+}
+
+pub fn is_full() -> bool {
+    std::env::var_os("TILEX_TEST_FULL").is_some_and(|value| value != "0")
 }
 
 pub struct Subject {
@@ -71,15 +80,8 @@ pub fn subject(text: &str, settings: &str) -> Arc<Subject> {
     type Slot = Arc<OnceLock<Arc<Subject>>>;
     static SUBJECTS: LazyLock<Mutex<HashMap<String, Slot>>> = LazyLock::new(Mutex::default);
     let title = format!("{text}\nwith {settings}");
-    let slot = SUBJECTS.lock().unwrap().entry(title.clone()).or_default().clone();
-    let compile = || {
-        let (program, kernel) =
-            program(text, settings).unwrap_or_else(|error| panic!("{title}: {error}"));
-        let simulator =
-            Simulator::new(program, &TOOLCHAIN).unwrap_or_else(|error| panic!("{title}: {error}"));
-        Arc::new(Subject { title, kernel, simulator })
-    };
-    slot.get_or_init(compile).clone()
+    let slot = SUBJECTS.lock().unwrap().entry(title).or_default().clone();
+    slot.get_or_init(|| Arc::new(Subject::new(text, settings))).clone()
 }
 
 /// Dims, and the bytes of each parameter.
@@ -110,6 +112,15 @@ fn value(random: &mut fastrand::Rng, dtype: DType, oddity: u32) -> Scalar {
 }
 
 impl Subject {
+    pub fn new(text: &str, settings: &str) -> Self {
+        let title = format!("{text}\nwith {settings}");
+        let (program, kernel) =
+            program(text, settings).unwrap_or_else(|error| panic!("{title}: {error}"));
+        let simulator =
+            Simulator::new(program, &TOOLCHAIN).unwrap_or_else(|error| panic!("{title}: {error}"));
+        Self { title, kernel, simulator }
+    }
+
     /// `shape` gives dims by name. `P` and `Q` default to `O` and `I`, and others to 1. `odd` sets
     /// how many values in 1000 are awkward. Counts are below `counts`, but for the middle one if
     /// `long` gives it; their sum is `K`. A scalar `n` is `K / A`.
@@ -130,7 +141,7 @@ impl Subject {
             _ => number(name).unwrap_or(1),
         };
         let dims: Vec<_> = kernel.dims.values().map(dim).collect();
-        let fill = |param: &tilex_xir::ir::ParamData| {
+        let fill = |param: &ParamData| {
             let leaf = |atom: &tilex_xir::sym::Atom| match atom {
                 tilex_xir::sym::Atom::Dim(dim) => dims[dim.as_u32() as usize],
                 _ => unreachable!(),
@@ -141,7 +152,21 @@ impl Subject {
             );
             let integer = |value| Scalar::int(dtype, value);
             match &*param.name {
-                "y" => vec![0xee; len as usize * dtype.size()],
+                _ if param.kind == ParamKind::Tensor(Role::Out) => {
+                    vec![0xee; len as usize * dtype.size()]
+                }
+                _ if dtype == DType::Bool => {
+                    Vec::from_iter((0..len).map(|_| u8::from(random.u8(..4) > 0)))
+                }
+                "eps" => encode(dtype, [Scalar::float(dtype, 1e-5)]),
+                "position" => encode(
+                    dtype,
+                    (0..len).map(|_| integer(random.i64(0..number("P").unwrap_or(1)))),
+                ),
+                "offset" => encode(dtype, [integer(number("offset").unwrap_or(0))]),
+                "index" if number("crowded").is_some() => {
+                    encode(dtype, (0..len).map(|_| integer(random.i64(0..3))))
+                }
                 "index" => encode(dtype, (0..len).map(|_| integer(random.i64(-axis..axis.max(1))))),
                 "counts" => encode(dtype, counts.iter().flatten().copied().map(integer)),
                 "n" => encode(dtype, [integer(number("K").unwrap_or(1) / axis.max(1))]),
@@ -153,47 +178,50 @@ impl Subject {
         Call { title: format!("{}\nat {shape}", self.title), dims, bytes }
     }
 
-    fn arguments<'a>(&self, inputs: &'a [Vec<u8>], y: &'a mut [u8]) -> Vec<Argument<'a>> {
-        let mut y = Some(y);
-        let argument = |(param, bytes): (&tilex_xir::ir::ParamData, &'a Vec<u8>)| match param.kind {
+    fn arguments<'a>(&self, bytes: &'a mut [Vec<u8>]) -> Vec<Argument<'a>> {
+        let argument = |(param, bytes): (&ParamData, &'a mut Vec<u8>)| match param.kind {
             ParamKind::Scalar => Argument::Scalar(decode(param.ty.dtype, bytes)),
             ParamKind::Tensor(Role::In) => Argument::Input(bytes),
-            _ => Argument::Output(y.take().unwrap()),
+            _ => Argument::Output(bytes),
         };
-        self.kernel.params.values().zip(inputs).map(argument).collect()
+        self.kernel.params.values().zip(bytes).map(argument).collect()
     }
 
     pub fn position(&self, name: &str) -> usize {
         self.kernel.params.values().position(|param| param.name == name).unwrap()
     }
 
+    /// Also gives the bytes of each parameter afterwards.
     pub fn simulate(
         &self,
         call: &Call,
         options: Options,
-    ) -> (Result<Counters, model::Error>, Vec<u8>) {
-        let mut y = call.bytes[self.position("y")].clone();
-        (self.simulator.run(&call.dims, &mut self.arguments(&call.bytes, &mut y), options), y)
+    ) -> (Result<Counters, model::Error>, Vec<Vec<u8>>) {
+        let mut bytes = call.bytes.clone();
+        (self.simulator.run(&call.dims, &mut self.arguments(&mut bytes), options), bytes)
     }
 
-    pub fn interpret(&self, call: &Call) -> Result<Vec<u8>, interp::Error> {
-        let mut y = call.bytes[self.position("y")].clone();
-        interp::run(&self.kernel, &call.dims, &mut self.arguments(&call.bytes, &mut y)).map(|()| y)
+    pub fn interpret(&self, call: &Call) -> Result<Vec<Vec<u8>>, interp::Error> {
+        let mut bytes = call.bytes.clone();
+        interp::run(&self.kernel, &call.dims, &mut self.arguments(&mut bytes)).map(|()| bytes)
     }
 
-    /// The model gives the interpreter's result or error, with the tiling that the plan shows.
+    /// The model gives the interpreter's results or error, with the tiling that the plan shows.
     pub fn agree(&self, call: &Call, cores: i64) -> Option<Counters> {
-        let (outcome, y) = self.simulate(call, Options { cores, ..Options::default() });
+        let (outcome, found) = self.simulate(call, Options { cores, ..Options::default() });
         let title = format!("{} on {cores} cores", call.title);
         match (outcome, self.interpret(call)) {
             (Ok(counters), Ok(expected)) => {
-                self.assert_same(&y, &expected, &title);
-                self.assert_as_planned(call, cores, &counters);
+                let is_planned = self.assert_as_planned(call, cores, &counters);
+                let outputs = self.kernel.params.values().zip(found.iter().zip(&expected));
+                for (param, (found, expected)) in outputs.filter(|(_, (a, b))| a != b) {
+                    assert_same(param, [found, expected], is_planned, &title);
+                }
                 Some(counters)
             }
             (Err(model::Error::Refused(refusal)), Err(interp::Error::Fault(fault))) => {
                 assert_eq!(refusal, Refusal::Fault(fault), "{title}");
-                assert_eq!(y, call.bytes[self.position("y")], "{title}: an error leaves y alone");
+                assert!(found == call.bytes, "{title}: an error leaves the outputs alone");
                 None
             }
             (Err(error), _) => panic!("{title}: {error}"),
@@ -201,45 +229,55 @@ impl Subject {
         }
     }
 
-    /// To the bit. Only where updates combine may a NaN be another NaN, and only a float mean, which
-    /// goes through `Div`, may be off by an ulp.
-    pub fn assert_same(&self, found: &[u8], expected: &[u8], title: &str) {
-        if found == expected {
-            return;
-        }
-        let dtype = self.kernel.params.values().nth(self.position("y")).unwrap().ty.dtype;
-        let elements = found.chunks(dtype.size()).zip(expected.chunks(dtype.size()));
-        for (at, (a, b)) in elements.enumerate().filter(|(_, (a, b))| a != b) {
-            let (a, b) = (decode(dtype, a), decode(dtype, b));
-            let is_mean = dtype.is_float() && title.contains(r#"reduce="mean""#);
-            assert!(
-                title.contains("reduce=") && a.same_as(b)
-                    || is_mean && a.bits().abs_diff(b.bits()) == 1,
-                "{title}: element {at} is {a}, not {b}"
-            );
-        }
+    pub fn plan(&self, call: &Call, cores: i64) -> Plan {
+        let dims: Vec<_> = call.dims.iter().copied().map(Some).collect();
+        self.simulator.program.plan(&dims, cores).unwrap()
     }
 
-    pub fn assert_as_planned(&self, call: &Call, cores: i64, counters: &Counters) {
-        let dims: Vec<_> = call.dims.iter().copied().map(Some).collect();
-        let (plan, title) = (self.simulator.program.plan(&dims, cores).unwrap(), &call.title);
+    /// Gives whether the kernel goes through the planner.
+    fn assert_as_planned(&self, call: &Call, cores: i64, counters: &Counters) -> bool {
+        let (plan, title) = (self.plan(call, cores), &call.title);
         let Some(tiled) = plan.tiling else {
-            return assert_eq!((counters["mode"], counters["launches"]), (-1, 0), "{title}");
+            assert_eq!((counters["mode"], counters["launches"]), (-1, 0), "{title}");
+            return false;
         };
         assert_eq!(counters["mode"], tiled.mode, "{title}");
         assert_eq!(counters["launches"], tiled.blocks.len() as i64, "{title}");
         for (name, value) in &tiled.fields {
             assert_eq!(counters[&format!("t.{name}")], *value, "{title}: {name}");
         }
-        assert_eq!(counters["ubBytes"], tiled.demands[0].most, "{title}");
+        assert_eq!(counters["ubBytes"], tiled.demands.first().map_or(0, |it| it.most), "{title}");
         assert!(counters["ubBytes"] <= UB_BYTES && counters["drains"] == 0, "{title}");
-        let is_scalar_gather = counters["scalarGlobalReads"] > 0;
-        if is_scalar_gather || ["P3", "P4"].contains(&&plan.pattern[..2]) {
+        if let Some(pattern) = &plan.pattern
+            && (counters["scalarGlobalReads"] > 0 || ["P3", "P4"].contains(&&pattern[..2]))
+        {
             assert_eq!(counters["sharedLines"], 0, "{title}: cores own whole lines");
         }
+        plan.pattern.is_none()
     }
 }
 
-fn decode(dtype: DType, bytes: &[u8]) -> Scalar {
+/// An index operation is right to the bit. Only where updates combine may a NaN be another NaN, and
+/// only a float mean, which goes through `Div`, may be off by an ulp. Other kernels' floats are held
+/// to the tolerance of `docs/ascend.md`.
+fn assert_same(param: &ParamData, [found, expected]: [&Vec<u8>; 2], is_planned: bool, title: &str) {
+    let (name, dtype) = (&param.name, param.ty.dtype);
+    let elements = found.chunks(dtype.size()).zip(expected.chunks(dtype.size()));
+    for (at, (a, b)) in elements.enumerate().filter(|(_, (a, b))| a != b) {
+        let (a, b) = (decode(dtype, a), decode(dtype, b));
+        let is_right = if is_planned && dtype.is_float() {
+            let next = Scalar::from_bits(dtype, b.bits() + 1).as_f64();
+            let ulp = if dtype == DType::F32 { 0.0 } else { (next - b.as_f64()).abs() };
+            let is_near = (a.as_f64() - b.as_f64()).abs() <= 1e-5 * (1.0 + b.as_f64().abs()) + ulp;
+            a.same_as(b) || is_near && b.as_f64().is_finite()
+        } else {
+            let is_mean = dtype.is_float() && title.contains(r#"reduce="mean""#);
+            title.contains("reduce=") && a.same_as(b) || is_mean && a.bits().abs_diff(b.bits()) == 1
+        };
+        assert!(is_right, "{title}: element {at} of {name} is {a}, not {b}");
+    }
+}
+
+pub fn decode(dtype: DType, bytes: &[u8]) -> Scalar {
     Scalar::from_bits(dtype, bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
 }

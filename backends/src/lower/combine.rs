@@ -31,7 +31,8 @@ pub fn is_idempotent(kind: ReduceKind, value: Scalar) -> bool {
 
 impl Combiner {
     /// One for each of a stage's reductions.
-    pub fn all(Problem { kernel, machine, .. }: &Problem, stage: &Stage) -> Vec<Self> {
+    pub fn all(problem: &Problem, stage: &Stage) -> Vec<Self> {
+        let (kernel, machine) = (problem.kernel, problem.machine);
         let of = |(_, reduce): (_, &Reduce)| Self {
             kind: reduce.kind,
             dtype: kernel.ty(reduce.value).dtype,

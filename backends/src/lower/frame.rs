@@ -160,7 +160,7 @@ impl<'a> Frame<'a> {
 
     /// Clears a sign bit that is proven clear, so that the back end drops what handles negatives.
     fn with_known_sign(&self, b: &mut Builder, value: Value) -> Val {
-        let (Problem { kernel, facts, .. }, val) = (self.problem, self.scalars[&value]);
+        let (kernel, facts, val) = (self.problem.kernel, &self.problem.facts, self.scalars[&value]);
         match kernel.ty(value).dtype == DType::I64 && facts.is_nonnegative(&facts.exact(value)) {
             true => b.and(val, i64::MAX),
             false => val,

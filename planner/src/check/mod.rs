@@ -11,10 +11,11 @@
 //! - a pipeline gives each program its own temporaries' values, and the first fault.
 
 mod nest;
+pub(crate) mod npu;
 mod pipeline;
 
 use crate::schedule::{Schedule, Sink, Stage, Step, Temp};
-use crate::{Phase, Problem, Resolved, Variant};
+use crate::{Analysed, Phase, Problem, Resolved, Variant};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilex_xir::analysis::{Independence, Relation, User, relation};
 use tilex_xir::ir::{Block, IndexMap, Inst, Op, Param, Subscript, Value};
@@ -44,7 +45,7 @@ pub fn check(problem: &Problem, resolved: &Resolved) -> Result<(), CheckError> {
 }
 
 fn check_variant(problem: &Problem, phase: &Phase, variant: &Variant) -> Checked {
-    let (kernel, schedule, choice) = (problem.kernel, &variant.schedule, &variant.choice);
+    let (schedule, choice) = (&variant.schedule, &variant.choice);
     let is_packed = choice.width != choice.local_lanes;
     if is_packed || choice.collapse || choice.grain.is_some() {
         require(matches!(phase.independence, Independence::Proven), || {
@@ -55,8 +56,18 @@ fn check_variant(problem: &Problem, phase: &Phase, variant: &Variant) -> Checked
         pipeline::check(problem, phase, variant, pipeline)?;
         nest::check(problem, variant, &pipeline.joined, joined)?;
     }
-    let mut ragged = false;
-    let mut stores = Vec::new();
+    check_schedule(problem, phase, schedule, is_packed)?;
+    nest::check_programs(problem, phase, variant)
+}
+
+/// `is_packed` says that several programs run as one.
+fn check_schedule(
+    problem: &Analysed,
+    phase: &Phase,
+    schedule: &Schedule,
+    is_packed: bool,
+) -> Checked {
+    let (kernel, mut ragged, mut stores) = (problem.kernel, false, Vec::new());
     kernel.walk(phase.body, &mut |inst| {
         let mut lengths = kernel[inst].results.iter().flat_map(|&result| &kernel.ty(result).shape);
         ragged |= lengths.any(|length| phase.varying.sym(length));
@@ -73,8 +84,7 @@ fn check_variant(problem: &Problem, phase: &Phase, variant: &Variant) -> Checked
     }
     let scalars = kernel[phase.body].params.iter().copied().collect();
     Checker { problem, schedule, stores, stores_done: 0, scalars, holds: FxHashMap::default() }
-        .block(phase.body, &schedule.steps)?;
-    nest::check_programs(problem, phase, variant)
+        .block(phase.body, &schedule.steps)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,7 +99,7 @@ struct Touch {
 }
 
 struct Checker<'a> {
-    problem: &'a Problem<'a>,
+    problem: &'a Analysed<'a>,
     schedule: &'a Schedule,
     /// In the order of the text, of which the first `stores_done` have run.
     stores: Vec<Inst>,
@@ -241,7 +251,7 @@ impl Checker<'_> {
 
     /// Whether memory is now as it was at `load`, as far as `read` goes.
     fn is_current(&self, load: Inst, read: &Touch, user: User) -> Checked {
-        let Problem { kernel, uses, .. } = self.problem;
+        let Analysed { kernel, uses, .. } = self.problem;
         let count_before =
             |position: u32| self.stores.partition_point(|&store| self.position(store) < position);
         let due = count_before(self.position(load));

@@ -4,7 +4,7 @@ use crate::nest::Skeleton;
 use crate::operations::Operations;
 use crate::problem::{packed_stride, stride};
 use crate::schedule::{Access, Footprint, Place, Schedule, Sink, Stage, Step, Temp};
-use crate::{Phase, Problem};
+use crate::{Analysed, Phase, Problem};
 use rustc_hash::FxHashSet;
 use tilex_xir::analysis::{End, Threshold};
 use tilex_xir::elementwise::Elementwise;
@@ -115,7 +115,7 @@ impl<'a> Profile<'a> {
     }
 
     fn bound_at_launch(&self, count: &Sym) -> Option<Sym> {
-        let Problem { kernel, facts, uses, .. } = self.problem;
+        let Analysed { kernel, facts, uses, .. } = &self.problem.analysed;
         let bound =
             facts.bound(count, End::High, &|value| uses.defining_block(value) != kernel.body);
         bound.filter(|bound| {

@@ -71,6 +71,7 @@ pub fn partition(source: &Kernel, conditions: &Conditions) -> Partition {
         strides: if applies(Transform::Interchange, is_permuted) { strides } else { &[] },
         threads: applies(Transform::Bands, reduces_columns).then_some(threads),
         product_threads: threads,
+        lacks_f64: false,
     };
     let mut kernel = phases::cut(split.as_ref().unwrap_or(source), &[], guide);
     for &transform in allowed {
@@ -88,6 +89,11 @@ pub fn partition(source: &Kernel, conditions: &Conditions) -> Partition {
         }
     }
     Partition { kernel, transforms }
+}
+
+/// The [`phases`] for a vector core. The transforms are for caches, and it has none.
+pub(crate) fn for_npu(source: &Kernel) -> Kernel {
+    phases::cut(source, &[], phases::Guide { lacks_f64: true, ..Default::default() })
 }
 
 /// Copies a kernel, unless `plan` has nothing for any of its phases. For one that it has, `rewrite` is

@@ -1,7 +1,7 @@
 //! Hands out temporaries, and passes one on when its value is needed no more.
 
 use super::{Schedule, Temp, TempData, can_inline};
-use crate::Problem;
+use crate::Analysed;
 use rustc_hash::FxHashSet;
 use tilex_xir::analysis::User;
 use tilex_xir::ir::{Op, Value};
@@ -10,7 +10,7 @@ use tilex_xir::ir::{Op, Value};
 const SEARCH_LIMIT: usize = 512;
 
 pub(super) struct Allocator<'a> {
-    pub problem: &'a Problem<'a>,
+    pub problem: &'a Analysed<'a>,
     pub snapshots: &'a FxHashSet<Value>,
 }
 

@@ -4,7 +4,7 @@ use super::buffers::Allocator;
 use super::footprint::{Seen, Tracer};
 use super::open_stage::{Entry, OpenStage};
 use super::{Access, Footprint, Place, Schedule, Sink, Step, Temp, can_inline};
-use crate::{Phase, Problem};
+use crate::{Analysed, Phase};
 use rustc_hash::FxHashSet;
 use tilex_xir::analysis::{Relation, User};
 use tilex_xir::ir::{Block, Check, Inst, Op, Site, Subscript, Value};
@@ -30,7 +30,7 @@ pub enum Unschedulable {
 
 /// `fuse` lets a snapshot share its stage with its first users.
 pub fn build(
-    problem: &Problem,
+    problem: &Analysed,
     phase: &Phase,
     snapshots: &FxHashSet<Value>,
     fuse: bool,
@@ -81,7 +81,7 @@ fn number_stages(steps: &mut [Step], numbers: &mut std::ops::RangeFrom<usize>) {
 type Built<T = ()> = Result<T, Unschedulable>;
 
 struct Builder<'a> {
-    problem: &'a Problem<'a>,
+    problem: &'a Analysed<'a>,
     phase: &'a Phase,
     allocator: Allocator<'a>,
     fuse: bool,
@@ -292,7 +292,7 @@ impl Builder<'_> {
 
     /// Finds inlined loads whose tensor is written between the load and its use by `user`.
     fn note_stale_loads(&mut self, footprint: &Footprint, user: User) {
-        let Problem { kernel, facts, uses, .. } = self.problem;
+        let Analysed { kernel, facts, uses, .. } = self.problem;
         for read in &footprint.reads {
             let (Place::Tensor(tensor), Some(load)) = (read.place, kernel[read.value].inst) else {
                 continue;
@@ -344,7 +344,7 @@ impl Builder<'_> {
         body: Block,
         steps: &mut Vec<Step>,
     ) -> Built {
-        let Problem { kernel, uses, .. } = self.problem;
+        let Analysed { kernel, uses, .. } = self.problem;
         let (user, results) = (User::Inst(inst), &kernel[inst].results);
         let mut temps: Vec<(usize, Temp)> = Vec::new();
         for index in self.tiles(carried) {
@@ -394,7 +394,7 @@ impl Builder<'_> {
         otherwise: Block,
         steps: &mut Vec<Step>,
     ) -> Built {
-        let Problem { kernel, uses, .. } = self.problem;
+        let Analysed { kernel, uses, .. } = self.problem;
         self.open.close(steps);
         let (mut then_steps, mut otherwise_steps) = (self.block(then)?, self.block(otherwise)?);
         let (results, end) = (&kernel[inst].results, uses.span(otherwise).end - 1);

@@ -1,7 +1,7 @@
 //! What computing a value involves, once inlining has been followed back to memory.
 
 use super::{Schedule, Temp};
-use crate::Problem;
+use crate::Analysed;
 use crate::operations::operation_count;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::rc::Rc;
@@ -22,7 +22,7 @@ impl Place {
     }
 
     /// The class of its strides, and its shape.
-    pub fn layout<'a>(self, problem: &'a Problem, schedule: &'a Schedule) -> (Strides, &'a [Sym]) {
+    pub fn layout<'a>(self, problem: &'a Analysed, schedule: &'a Schedule) -> (Strides, &'a [Sym]) {
         match self {
             Self::Temp(temp) => (Strides::Dense, &schedule.temps[temp].capacity),
             Self::Tensor(tensor) => (problem.strides(tensor), &problem.kernel[tensor].ty.shape),

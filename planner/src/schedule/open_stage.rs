@@ -2,7 +2,7 @@
 
 use super::footprint::Seen;
 use super::{Access, Footprint, Place, Sink, Stage, Step, Walk};
-use crate::Problem;
+use crate::Analysed;
 use rustc_hash::FxHashSet;
 use tilex_xir::analysis::{Relation, User};
 use tilex_xir::ir::{Op, Value};
@@ -40,7 +40,7 @@ impl OpenStage {
     }
 
     /// Whether `footprint` needs something that only exists once the stage has run.
-    pub fn precedes(&self, problem: &Problem, footprint: &Footprint) -> bool {
+    pub fn precedes(&self, problem: &Analysed, footprint: &Footprint) -> bool {
         let needs_write = |read: &Access| {
             let loaded_at =
                 problem.kernel[read.value].inst.map(|inst| problem.uses.position(User::Inst(inst)));
@@ -62,7 +62,7 @@ impl OpenStage {
                 .any(|read| self.pending.contains(&read.value) || needs_write(read))
     }
 
-    pub fn accepts(&self, problem: &Problem, entry: &Entry) -> bool {
+    pub fn accepts(&self, problem: &Analysed, entry: &Entry) -> bool {
         let kernel = problem.kernel;
         let walks_alike = match (entry.sink, self.stage.walk(kernel)) {
             (Sink::Reduce(inst), Some(walk)) if let Op::Reduce(reduce) = &kernel[inst].op => {
@@ -82,7 +82,7 @@ impl OpenStage {
             && !entry.write.as_ref().is_some_and(spoils)
     }
 
-    pub fn add(&mut self, problem: &Problem, entry: Entry) {
+    pub fn add(&mut self, problem: &Analysed, entry: Entry) {
         if let Sink::Reduce(inst) = entry.sink {
             self.pending.extend(&problem.kernel[inst].results);
         }

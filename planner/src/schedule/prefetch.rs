@@ -5,7 +5,7 @@
 //! things up, or that is scalar, sweeps over the next program's rows as it goes.
 
 use super::{Access, Place, Stage, Step};
-use crate::{Phase, Problem};
+use crate::{Analysed, Phase};
 use rustc_hash::FxHashSet;
 use tilex_abi::Role;
 use tilex_xir::ir::{IndexMap, Kernel, Param, ParamKind, Subscript};
@@ -52,7 +52,7 @@ impl Stage {
 }
 
 /// Fills in each stage's prefetches. Returns the bytes of the rows in question, over all programs.
-pub fn assign(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
+pub fn assign(problem: &Analysed, phase: &Phase, steps: &mut [Step]) -> Sym {
     let bytes = assign_rows(problem, phase, steps) + &assign_lookups(problem, phase, steps);
     let mut rows = Vec::new();
     for step in steps {
@@ -78,7 +78,7 @@ fn is_scalar(steps: &[Step]) -> bool {
     })
 }
 
-fn assign_lookups(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
+fn assign_lookups(problem: &Analysed, phase: &Phase, steps: &mut [Step]) -> Sym {
     let mut bytes = Sym::from(0);
     for step in steps {
         let Step::Stage(Stage { shape, footprint, prefetches, .. }) = step else { continue };
@@ -95,12 +95,12 @@ fn assign_lookups(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
 }
 
 /// Over all programs.
-fn bytes_of(problem: &Problem, phase: &Phase, prefetch: &Prefetch) -> Sym {
+fn bytes_of(problem: &Analysed, phase: &Phase, prefetch: &Prefetch) -> Sym {
     let elements = Sym::product(phase.extents.iter().chain(&Subscript::shape(&prefetch.map.at)));
     &elements * problem.kernel[prefetch.tensor].ty.dtype.size() as i64
 }
 
-fn assign_rows(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
+fn assign_rows(problem: &Analysed, phase: &Phase, steps: &mut [Step]) -> Sym {
     let mut stages: Vec<&mut Stage> = (steps.iter_mut())
         .filter_map(|step| if let Step::Stage(stage) = step { Some(stage) } else { None })
         .collect();
@@ -154,7 +154,7 @@ fn assign_rows(problem: &Problem, phase: &Phase, steps: &mut [Step]) -> Sym {
 }
 
 /// A sweep over the access as the next program makes it, if that is one row of a fixed length.
-fn sweep(problem: &Problem, phase: &Phase, access: &Access) -> Option<Prefetch> {
+fn sweep(problem: &Analysed, phase: &Phase, access: &Access) -> Option<Prefetch> {
     let prefetch = next_program(problem, phase, access)?;
     let Reach::NextProgram { axis, distance } = prefetch.reach else { return None };
     let shape = Subscript::shape(&access.map.at);
@@ -164,7 +164,7 @@ fn sweep(problem: &Problem, phase: &Phase, access: &Access) -> Option<Prefetch> 
 
 /// The access as the next program makes it, if it is a row that each program has to itself and whose
 /// position every stage knows.
-fn next_program(problem: &Problem, phase: &Phase, access: &Access) -> Option<Prefetch> {
+fn next_program(problem: &Analysed, phase: &Phase, access: &Access) -> Option<Prefetch> {
     let (Place::Tensor(tensor), counters) = (access.place, &problem.kernel[phase.body].params)
     else {
         return None;

@@ -12,24 +12,27 @@ use tilex_runtime::files::{Kind, Rule, commit, digest};
 
 pub fn plan(command: &Plan) -> Outcome {
     let subject = &command.subject;
-    if subject.plan.is_some() {
-        tell("note: this target has no use for --plan");
-    }
     let plan = match &command.arguments[..] {
         [] => {
             let kernel = subject.kernel()?.into_ordinary()?;
             let typed = kernel.typed_by_default()?;
-            ascend::plan(typed, &typed.bindings.dims)?
+            ascend::plan(typed, &kernel.planning, &typed.bindings.dims)?
         }
         arguments => Invocation::new(subject, arguments)?.with_call(|call| {
             call.resolved(|call, _| {
                 call.checked(|checked| {
                     let dims: Vec<_> = checked.dims().iter().copied().map(Some).collect();
-                    ascend::plan(call.kernel().typed(checked.dtype_variables())?, &dims)
+                    let kernel = call.kernel();
+                    ascend::plan(kernel.typed(checked.dtype_variables())?, &kernel.planning, &dims)
                 })
             })
         })?,
     };
+    if subject.plan.as_deref().is_some_and(|plan| !plan.contains('=')) {
+        tell("note: a plan file is for a CPU; this target takes factors, as in --plan buffers=1");
+    } else if subject.plan.is_some() && plan.pattern.is_some() {
+        tell("note: an index operation by itself has no factors to force");
+    }
     if command.json { print(plan.to_json()) } else { print(plan) }
 }
 
@@ -49,7 +52,7 @@ pub fn compile(command: &Compile) -> Outcome {
         )));
     }
     kernel.check()?;
-    let mut program = ascend::program(kernel.typed_by_default()?, name)?;
+    let mut program = ascend::program(kernel.typed_by_default()?, &kernel.planning, name)?;
     program.origin = kernel.source().module()?.origin(kernel.declaration());
     let files = program.files(kernel.source().code());
     // The source needs no protection of its own: a project holds an exact copy of it.

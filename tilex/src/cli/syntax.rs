@@ -98,16 +98,24 @@ Force some factors of the plan, or follow a whole plan from a file
   pack=none|left|right|both     the operands that it copies, a block at a time
   dot=on|off                    whether narrow operands go to a dot instruction
 
+The Ascend 910B takes distribution and materialise, and these:
+  cores=N                       the most cores to start
+  parts=N                       the parts into which cores cut each program
+  batch=N                       the rows that one instruction takes
+  chunk=N                       the elements of a row that lie in UB, a multiple of 128
+  layout=padded|packed          whether short rows are copied one by one or together
+  buffers=1|2                   whether copies overlap the arithmetic
+
 A key applies wherever it is legal, and a note says where it did not. A plan file, which
 `tilex plan --json` writes, is strict: an illegal choice is an error.")]
     pub plan: Option<String>,
 
-    /// What runs the kernel. All give the same bits [default: llvm if built in, else cranelift]
+    /// What runs the kernel. All but ascend-sim give the same bits [default: llvm if built in, else cranelift]
     #[arg(long, value_parser = one_of(&[
         ("llvm", Backend::Llvm, "The fastest code"),
         ("cranelift", Backend::Cranelift, "Compiles quicker, and is in every build"),
         ("interp", Backend::Interp, "The reference interpreter, which is slow and ignores plans"),
-        ("ascend-sim", Backend::AscendSim, "AscendC, on a model of the Ascend 910B. Index kernels only"),
+        ("ascend-sim", Backend::AscendSim, "AscendC, on a model of the Ascend 910B"),
     ]))]
     pub backend: Option<Backend>,
 

@@ -37,6 +37,19 @@ fn the_plan_shows_the_pattern_and_the_mode() {
 }
 
 #[test]
+fn a_users_kernel_is_planned_and_runs() {
+    let folder = Folder::new();
+    folder.tilex("run double.tile x=x.npy --backend ascend-sim --plan buffers=2 -o y.npy").ok();
+    assert_eq!(folder.load::<f32>("y.npy", None), [2.0, 4.0, 6.0, 8.0, 10.0, 12.0, 14.0, 16.0]);
+    let plan = |more: &str| {
+        folder.tilex(&format!("plan rmsnorm --target ascend910b --set R=8000 {more}")).ok()
+    };
+    assert_contains(&plan("--set N=128"), &["* batched ", "cores=40", "buffers=2"]);
+    assert_contains(&plan("--set N=128 --plan buffers=1,cores=8"), &["cores=8", "buffers=1"]);
+    assert_contains(&plan("--set N=100000"), &["* streamed", "UB cannot hold the rows"]);
+}
+
+#[test]
 fn a_project_replaces_only_a_project() {
     let folder = Folder::new();
     assert_eq!(folder.tilex("compile take --emit ascendc").ok(), "take-ascendc\n");
@@ -57,10 +70,13 @@ fn a_project_replaces_only_a_project() {
 #[test]
 fn what_the_target_cannot_take_is_refused() {
     let folder = Folder::new();
+    let sorted = "def sorted(x: T[R, N], y: Out[T[R, N]]):\n    y[...] = sort(x, axis=1)\n";
+    folder.write("sorted.tile", sorted);
     for (status, line, phrase) in [
-        (1, "check double.tile --target ascend910b", "double.tile:2"),
-        (1, "compile double.tile --emit ascendc", "gather"),
-        (1, "run double.tile x=x.npy --backend ascend-sim", "double.tile:2"),
+        (1, "check sorted.tile --target ascend910b", "sorted.tile:2"),
+        (1, "compile sorted.tile --emit ascendc", "sorting"),
+        (1, "run sorted.tile x=x.npy --backend ascend-sim", "cannot scatter"),
+        (1, "compile matmul --emit ascendc", "cube cores"),
         (1, "run argmax x=x.npy --target ascend910b", "ascend-sim"),
         (1, "compile take --target ascend910b --emit obj", "--emit ascendc"),
         (2, "compile take --target aarch64-linux-gnu --emit ascendc", "ascend910b"),

@@ -13,6 +13,8 @@ mod random;
 pub(crate) mod tests;
 mod trigonometric;
 
+pub use coefficients::ERF_F32;
+
 use crate::basic::Basic;
 use formula::{Formula, Term};
 

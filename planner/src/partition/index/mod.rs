@@ -1,4 +1,4 @@
-//! Spells the index operations, scans and sorts out for a CPU: as programs, loops, `Lookup`s and checks of scalars.
+//! Spells the index operations, scans and sorts out: as programs, loops, `Lookup`s and checks of scalars.
 //!
 //! The [router](tilex_xir::analysis::routes) gives each a pattern, and [`Mode`] says what becomes of it.
 //! Element-wise work on an operand is done where an element of it is needed, and that on the result
@@ -25,8 +25,8 @@ use tilex_xir::analysis::{Route, routes};
 use tilex_xir::ir::{Check, Indices, Inst, Kernel, Op, Subscript, Value};
 use tilex_xir::transform::{Copier, Rewrite, remove_dead_code};
 
-/// Takes a kernel with no dead code, and gives one.
-pub(super) fn expand(kernel: Kernel) -> Kernel {
+/// Takes a kernel with no dead code, and gives one. [`Mode::Buckets`] needs `f64`.
+pub(super) fn expand(kernel: Kernel, lacks_f64: bool) -> Kernel {
     // A gather stays in the first pass, for its users to take parts of. Most are then dead.
     [false, true].into_iter().fold(kernel, |kernel, ends_gathers| {
         if !kernel.insts.values().any(|inst| is_expanded(&inst.op)) {
@@ -36,7 +36,8 @@ pub(super) fn expand(kernel: Kernel) -> Kernel {
             routes(&kernel).into_iter().map(|route| (route.inst, route)).collect();
         let fusions = if ends_gathers { Fusions::default() } else { Fusions::of(&kernel, &routes) };
         let mut copier = Copier::new(&kernel);
-        let mut expander = Expander { routes, fusions, ends_gathers, is_in_program: false };
+        let mut expander =
+            Expander { routes, fusions, ends_gathers, lacks_f64, is_in_program: false };
         copier.insts(kernel.body, &mut expander);
         remove_dead_code(&copier.builder.finish())
     })
@@ -59,6 +60,7 @@ struct Expander {
     routes: FxHashMap<Inst, Route>,
     fusions: Fusions,
     ends_gathers: bool,
+    lacks_f64: bool,
     is_in_program: bool,
 }
 
@@ -144,7 +146,10 @@ impl Expander {
         mut output: Output,
         check: Option<&Indices>,
     ) -> Canvas {
-        let mode = Mode::of(copier.source, &self.routes[&inst]);
+        let mode = match Mode::of(copier.source, &self.routes[&inst]) {
+            Mode::Buckets if self.lacks_f64 => Mode::OwnedColumns,
+            mode => mode,
+        };
         copier.builder.site = copier.source[inst].site;
         let (op, mut w) = (copier.op(&copier.source[inst].op), self.writer(copier));
         match op {

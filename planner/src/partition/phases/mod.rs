@@ -48,6 +48,7 @@ pub(super) struct Guide<'a> {
     pub threads: Option<usize>,
     /// Those that share a product.
     pub product_threads: usize,
+    pub lacks_f64: bool,
 }
 
 impl Guide<'_> {
@@ -61,7 +62,10 @@ pub(super) fn cut(kernel: &Kernel, in_place: &[(Param, Param)], guide: Guide) ->
     // Aliasing comes in last, so that it cannot change the phases that it was judged on.
     let source = remove_dead_code(&Kernel { in_place: Vec::new(), ..kernel.clone() });
     let to_zero = outputs_to_zero(&source, &Facts::of(&source));
-    let source = products::expand(shapes::expand(index::expand(source)), guide.product_threads);
+    let source = products::expand(
+        shapes::expand(index::expand(source, guide.lacks_f64)),
+        guide.product_threads,
+    );
     let facts = Facts::of(&source);
     let outline = Outline::of(&source, guide);
     let schedule = schedule::schedule(&source, &facts, &outline, guide);

@@ -1,0 +1,119 @@
+//! Balance, traffic and vector cycles on large shapes. With `TILEX_TEST_FULL=1` there are 40 cores
+//! and more cases, and `--nocapture` prints the figures of `docs/ascend.md`.
+
+use crate::library::{row_kernel, shape};
+use crate::support::{Call, Subject, is_full, subject};
+use tilex_ascend::model::{Counters, Options};
+
+fn cores() -> i64 {
+    if is_full() { 40 } else { 2 }
+}
+
+/// Each core gets at least a dozen rows, and about 50,000 elements.
+fn rows_for(len: i64) -> i64 {
+    (cores() * (50_000 / len).max(12) + 3) / 3 * 3
+}
+
+/// The counters, and the bytes moved over the least possible.
+fn run(subject: &Subject, call: &Call) -> (Counters, f64) {
+    let counters =
+        subject.simulate(call, Options { cores: cores(), ..Options::default() }).0.unwrap();
+    let passes = subject.kernel.params.values().map(|param| match param.kind {
+        tilex_xir::ir::ParamKind::Tensor(tilex_abi::Role::InOut) => 2,
+        _ => 1,
+    });
+    let least: usize =
+        call.bytes.iter().zip(passes).map(|(bytes, passes)| bytes.len() * passes).sum();
+    let traffic = counters.bytes_moved() as f64 / least as f64;
+    (counters, traffic)
+}
+
+/// The vendor's cycles for a row, from the instructions of its kernels at their peak rates. The
+/// work on a row's statistics is left out, and a softmax is given the quickest reductions.
+fn vendor_cycles(name: &str, len: i64, is_narrow: bool) -> f64 {
+    let (groups, flat) = ((len as f64 / 64.0).ceil(), len as f64 / 64.0);
+    let (casts, whole_reduce) = (f64::from(u8::from(is_narrow)), 7.0);
+    match name {
+        // Squares, a zeroed partial, strided sums and a WholeReduceSum, then two products.
+        "rmsnorm" if len <= 2000 => flat * (3.0 + 2.0 * casts) + groups + 1.0 + whole_reduce,
+        "rmsnorm" => groups * (4.0 + 2.0 * casts) - 1.0 + whole_reduce,
+        // Two products with 1 / N, two sums, a subtraction, squares, two products and an addition.
+        "layernorm" => flat * (3.0 + 2.0 * casts) + groups * 6.0 + 2.0 * (whole_reduce - 1.0),
+        // A maximum, a subtraction, Exp, a sum and Div. Each reduction ends in BlockReduces and a Brcb.
+        "softmax" => flat * (2.0 + 2.0 * casts) + groups * 5.0 + 2.0 * 0.25,
+        // A negation, Exp, an addition, Div and a product.
+        _ => flat * (7.0 + 3.0 * casts),
+    }
+}
+
+#[test]
+fn vector_cycles_are_near_the_vendors() {
+    let lengths: &[i64] = if is_full() {
+        &[64, 65, 128, 384, 1000, 2048, 4096, 8192, 12288]
+    } else {
+        &[128, 1000, 4096]
+    };
+    for name in ["rmsnorm", "layernorm", "softmax", "swiglu"] {
+        for dtype in ["f32", "bf16"].into_iter().take(1 + usize::from(is_full())) {
+            let subject = row_kernel(name, dtype);
+            let ratio = |&len: &i64| {
+                let (counters, _) =
+                    run(&subject, &subject.call(&format!("{} odd=0", shape(rows_for(len), len))));
+                counters["vectorCycles"] as f64
+                    / rows_for(len) as f64
+                    / vendor_cycles(name, len, dtype != "f32")
+            };
+            let ratios = Vec::from_iter(lengths.iter().map(ratio));
+            println!("{name} {dtype} at {lengths:?}: {ratios:.2?} of the vendor's cycles");
+            assert!(ratios.iter().all(|&ratio| ratio <= 1.25), "{name} {dtype}: {ratios:?}");
+        }
+    }
+}
+
+#[test]
+fn rows_that_fit_move_once_and_evenly() {
+    let lengths: &[i64] = if is_full() { &[8, 64, 128, 1000, 4096, 8192] } else { &[64, 4096] };
+    let names =
+        ["rmsnorm", "layernorm", "add_rmsnorm", "softmax", "masked_softmax", "swiglu", "rope"];
+    for (name, dtype) in names.into_iter().zip(["f32", "bf16"].into_iter().cycle()) {
+        let subject = row_kernel(name, dtype);
+        let figures = |&len: &i64| {
+            // Each core reads the weights, which a hundred rows make up for.
+            let rows = rows_for(len).max(if is_full() { 1200 } else { 60 });
+            let (counters, traffic) =
+                run(&subject, &subject.call(&format!("{} odd=0", shape(rows, len))));
+            (counters.byte_balance(), traffic)
+        };
+        let (balance, traffic): (Vec<_>, Vec<_>) = lengths.iter().map(figures).unzip();
+        println!("{name} {dtype} at {lengths:?}: balance {balance:.2?}, traffic {traffic:.2?}");
+        assert!(balance.iter().all(|&each| each >= 0.9), "{name}: {balance:?}");
+        assert!(traffic.iter().all(|&each| each <= 1.1), "{name}: {traffic:?}");
+    }
+}
+
+#[test]
+fn a_softmax_holds_one_row_as_large_as_ub_allows() {
+    let subject = row_kernel("softmax", "f32");
+    let (_, traffic) = run(&subject, &subject.call(&format!("R={} N=32768 odd=0", cores())));
+    assert_eq!(traffic, 1.0);
+}
+
+#[test]
+fn cores_share_few_long_rows_and_long_columns() {
+    let along = |axis, kept| {
+        format!("def k(x: T[R, N], y: Out[J[{kept}]]):\n    y[...] = argmax(x, axis={axis})\n")
+    };
+    let (down, across) = (subject(&along(0, "N"), "J=i64"), subject(&along(1, "R"), "J=i64"));
+    let scale = 40 / cores();
+    for (subject, shape) in [
+        (&down, format!("R={} N=64", 100_000 / scale)),
+        (&across, format!("R=1 N={}", 4_000_000 / scale)),
+        (&across, format!("R={} N=64", 100_000 / scale)),
+        (&row_kernel("softmax", "f32"), format!("R=3 N={}", 1_000_000 / scale)),
+    ] {
+        let (counters, traffic) = run(subject, &subject.call(&format!("{shape} odd=0")));
+        println!("{shape}: balance {:.2}, traffic {traffic:.2}", counters.byte_balance());
+        assert!(counters.byte_balance() >= 0.9, "{shape}: {counters}");
+        assert!(counters["scalarSteps"] * 100 < counters["asked"] / 4, "{shape}: {counters}");
+    }
+}

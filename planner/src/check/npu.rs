@@ -1,0 +1,69 @@
+//! Checks the variants of a phase for an NPU. The launcher checks their sizes, against the code.
+
+use super::{CheckError, Checked, check_schedule, require};
+use crate::npu::{Kind, Variant, Variants};
+use crate::schedule::{Place, Sink, Step};
+use crate::{Analysed, Phase};
+use tilex_xir::ir::{Op, Subscript, Value};
+use tilex_xir::sym::Sym;
+
+pub fn check(problem: &Analysed, phase: &Phase, variants: &Variants) -> Result<(), CheckError> {
+    let last = variants.options.last().map(|variant| variant.kind);
+    require(last == Some(Kind::Streamed), || "no variant takes rows of any length".into())
+        .and_then(|()| {
+            variants.options.iter().try_for_each(|each| variant(problem, phase, variants, each))
+        })
+        .map_err(|reason| CheckError { phase: phase.key.clone(), reason })
+}
+
+fn variant(problem: &Analysed, phase: &Phase, variants: &Variants, variant: &Variant) -> Checked {
+    let (kernel, schedule) = (problem.kernel, &variant.schedule);
+    let is_batched = variant.kind == Kind::Batched;
+    let is_split = variant.can_split && variant.kind == Kind::Streamed;
+    check_schedule(problem, phase, schedule, is_batched)?;
+    if is_batched || is_split || variant.is_collapsed() {
+        require(!phase.is_ordered(), || "programs that may conflict run together".into())?;
+        let is_straight = |step: &Step| matches!(step, Step::Scalar { .. } | Step::Stage(_));
+        require(schedule.steps.iter().all(is_straight), || {
+            "a loop or a branch is batched or split".into()
+        })?;
+    }
+    let is_a_row = |shape: &[Sym]| shape.len() <= 1 && shape.iter().all(Sym::is_static);
+    require(!is_batched || schedule.stages().iter().all(|stage| is_a_row(&stage.shape)), || {
+        "a batch holds more than a row of each program".into()
+    })?;
+
+    // Every launch of a split program runs its scalar steps again, and none may stop early.
+    let is_written = |place: Place| match place {
+        Place::Tensor(tensor) => kernel
+            .contains(phase.body, |op| matches!(op, Op::Store { tensor: it, .. } if *it == tensor)),
+        Place::Temp(_) => true,
+    };
+    let is_repeatable = |step: &Step| match step {
+        Step::Scalar { inst, footprint } => {
+            (!matches!(kernel[*inst].op, Op::Check(_)) || variants.host_checks.contains(inst))
+                && !footprint.reads.iter().any(|read| is_written(read.place))
+        }
+        Step::Stage(stage) => !stage.sinks.iter().any(|sink| matches!(sink, Sink::Check(_))),
+        _ => false,
+    };
+    require(!is_split || schedule.steps.iter().all(is_repeatable), || {
+        "a split program can fail, or its scalars can change between launches".into()
+    })?;
+
+    let mut work: Vec<Value> = variants.scalars.iter().chain(&variant.hoisted).copied().collect();
+    let mut seen = rustc_hash::FxHashSet::default();
+    while let Some(value) = work.pop() {
+        let is_shared = match kernel.definition(value) {
+            Some(Op::Load { tensor, at }) => {
+                kernel.is_constant(*tensor) && *at == Subscript::whole(&kernel[*tensor].ty.shape)
+            }
+            Some(op) => op.blocks().is_empty(),
+            None => false,
+        };
+        require(is_shared, || format!("{value} is computed once, but programs may not share it"))?;
+        let uses = kernel.definition(value).map(Op::uses).unwrap_or_default();
+        work.extend(uses.into_iter().filter(|&used| seen.insert(used)));
+    }
+    Ok(())
+}

@@ -1,0 +1,36 @@
+//! Plans for the vector cores of an NPU, which compute only in a small buffer of their own (UB).
+//!
+//! [`prepare`] partitions a kernel. Each phase then has a few [`variants`], and [`tile`] writes the
+//! formulas by which a launch picks one and sizes it. They are formulas since the dims may be open,
+//! and the number of cores is known only on the board.
+
+mod invariants;
+mod machine;
+mod prepare;
+mod sharing;
+mod tile;
+mod variants;
+
+pub use crate::check::npu::check;
+pub use machine::{ASCEND_910B, Machine};
+pub use prepare::prepare;
+pub use tile::{Footprint, Formulas, Integer, Tile, extents, may_suit, tile};
+pub use variants::{Kind, Layout, Variant, Variants, variants};
+
+/// Chunks of rows are whole multiples of this, so that each starts on a multiple of 256 B.
+pub const CHUNK_UNIT: i64 = 128;
+
+/// The factors that only an NPU has. It shares `distribution` and `materialise` with the CPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Forced {
+    pub layout: Option<Layout>,
+    /// The most cores to start.
+    pub cores: Option<i64>,
+    /// Into how many parts the cores cut each program.
+    pub parts: Option<i64>,
+    /// Rows in a batch.
+    pub batch: Option<i64>,
+    /// Elements in a chunk of a row.
+    pub chunk: Option<i64>,
+    pub buffers: Option<i64>,
+}

@@ -1,0 +1,118 @@
+//! Refuses what a vector core cannot do, and cuts the rest into phases.
+
+use crate::partition;
+use tilex_abi::DType;
+use tilex_xir::Diagnostic;
+use tilex_xir::ir::{Inst, Kernel, Op, Site, Subscript, Value};
+use tilex_xir::transform::remove_dead_code;
+
+/// A core's instruction cache holds far less. The limit keeps the derivation of flags quick.
+const MOST_OPERATIONS: usize = 1000;
+
+/// A kernel in [phases](partition::phases), with no prefetches.
+pub fn prepare(source: &Kernel) -> Result<Kernel, Diagnostic> {
+    let source = remove_dead_code(source);
+    refuse(&source)?;
+    let mut kernel = partition::for_npu(&source);
+    for block in kernel.blocks.keys().collect::<Vec<_>>() {
+        let mut insts = kernel[block].insts.clone();
+        insts.retain(|&inst| !matches!(kernel[inst].op, Op::Prefetch { .. }));
+        read_elements_from_rows(&mut kernel, &insts);
+        kernel.blocks[block].insts = insts;
+    }
+    // A copy of the kernel would fold the extracts back into loads, so the dead code goes by hand.
+    remove_unused(&mut kernel);
+    Ok(kernel)
+}
+
+fn refuse(kernel: &Kernel) -> Result<(), Diagnostic> {
+    let refusal = |site: Site, what: &str, why: &str| {
+        Err(Diagnostic::new(site, format!("the Ascend 910B cannot take {what}")).with_help(why))
+    };
+    let check_dtype = |site, what: &str, dtype: DType| match dtype {
+        DType::F64 | DType::U64 | DType::F8E4M3 | DType::F8E5M2 => refusal(
+            site,
+            &format!("{what} as {dtype}"),
+            "its vector cores have no such type; use f32, f16, bf16, bool or another integer type",
+        ),
+        _ => Ok(()),
+    };
+    for param in kernel.params.values() {
+        check_dtype(param.site, &format!("`{}`", param.name), param.ty.dtype)?;
+    }
+    let mut insts = Vec::new();
+    kernel.walk(kernel.body, &mut |inst| insts.push(inst));
+    for (count, data) in insts.into_iter().map(|inst| &kernel[inst]).enumerate() {
+        let (what, why) = match data.op {
+            Op::Product(_) => (
+                "a matrix product",
+                "products belong on its cube cores, and tilex uses only the vector cores; leave \
+                 the product to torch_npu, and give the kernel its result",
+            ),
+            Op::Sort(_) => (
+                "sorting or top-k",
+                "its vector cores cannot scatter, which tilex's sorts need; leave this step to \
+                 torch_npu, or take a few maxima with `argmax`",
+            ),
+            Op::Scan(_) => (
+                "a running sum or product",
+                "its vector cores cannot shift along a row; leave this step to torch_npu",
+            ),
+            _ if count >= MOST_OPERATIONS => (
+                "a kernel of more than 1000 operations",
+                "the code would outgrow a core's instruction cache; split the kernel",
+            ),
+            _ => {
+                for &result in &data.results {
+                    check_dtype(data.site, "this value", kernel.ty(result).dtype)?;
+                }
+                continue;
+            }
+        };
+        return refusal(data.site, what, why);
+    }
+    Ok(())
+}
+
+/// Turns `x[r, 0]` into an element of an earlier `x[r, :]`, which will be in UB anyway.
+fn read_elements_from_rows(kernel: &mut Kernel, insts: &[Inst]) {
+    let mut rows = Vec::new();
+    for &inst in insts {
+        let Op::Load { tensor, at } = kernel[inst].op.clone() else { continue };
+        let ty = &kernel[tensor].ty;
+        let (Some((last, outer)), true) =
+            (at.split_last(), kernel.is_constant(tensor) && ty.dtype.is_float())
+        else {
+            continue;
+        };
+        let row = (tensor, outer.to_vec());
+        if !Subscript::shape(outer).is_empty() {
+            continue;
+        } else if *last == Subscript::prefix(ty.shape[outer.len()].clone()) {
+            rows.push((row, kernel[inst].results[0]));
+        } else if let Subscript::Point(_) = last
+            && let Some(&(_, tile)) = rows.iter().find(|(other, _)| *other == row)
+        {
+            kernel.insts[inst].op = Op::Extract { tile, at: vec![last.clone()] };
+        }
+    }
+}
+
+fn remove_unused(kernel: &mut Kernel) {
+    let mut insts = Vec::new();
+    kernel.walk(kernel.body, &mut |inst| insts.push(inst));
+    let yields = kernel.blocks.values().flat_map(|block| block.yields.iter().copied());
+    let mut used: rustc_hash::FxHashSet<Value> = yields.collect();
+    let mut is_live = cranelift_entity::EntitySet::new();
+    for inst in insts.into_iter().rev() {
+        let data = &kernel[inst];
+        let has_effect = data.results.is_empty() || !data.op.blocks().is_empty();
+        if has_effect || data.results.iter().any(|result| used.contains(result)) {
+            used.extend(data.op.uses());
+            is_live.insert(inst);
+        }
+    }
+    for block in kernel.blocks.values_mut() {
+        block.insts.retain(|&inst| is_live.contains(inst));
+    }
+}

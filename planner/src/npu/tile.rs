@@ -1,0 +1,256 @@
+//! The formulas by which a launch picks a variant and sizes it.
+
+use super::{CHUNK_UNIT, Kind, Layout, Machine, Variant};
+use crate::{Analysed, Distribution, Forced, Phase, Policy};
+use tilex_xir::sym::Sym;
+
+/// With so many units of work for each core, the busiest has at most a tenth more than the mean.
+const UNITS_FOR_BALANCE: i64 = 10;
+/// Shorter chunks than this spend their time on starting instructions, so the row is streamed.
+const SHORTEST_CHUNK: i64 = 512;
+
+/// An integer that a launch works out from its dims. A test gives 1 or 0.
+pub trait Integer: Clone + From<i64> + for<'a> From<&'a Self> {
+    fn plus(&self, other: impl Into<Self>) -> Self;
+    fn minus(&self, other: impl Into<Self>) -> Self;
+    /// Saturates.
+    fn times(&self, other: impl Into<Self>) -> Self;
+    fn over(&self, other: impl Into<Self>) -> Self;
+    fn div_up(&self, other: impl Into<Self>) -> Self;
+    fn least(&self, other: impl Into<Self>) -> Self;
+    fn most(&self, other: impl Into<Self>) -> Self;
+    fn at_least(&self, other: impl Into<Self>) -> Self;
+    fn and(&self, other: impl Into<Self>) -> Self;
+    fn select(&self, then: impl Into<Self>, otherwise: impl Into<Self>) -> Self;
+}
+
+/// Where the formulas are written down.
+pub trait Formulas {
+    type Int: Integer;
+
+    fn cores(&self) -> Self::Int;
+    /// Of the dims alone.
+    fn length(&self, length: &Sym) -> Self::Int;
+    /// Gives a value a name, by which the device's code and the report know it.
+    fn define(&mut self, name: &str, value: Self::Int) -> Self::Int;
+}
+
+/// What lowering a variant has shown. Its size is the rows of a batch, or the elements of a chunk.
+pub struct Footprint<N> {
+    /// With single buffers and with double ones: the bytes of UB at size 0, and for each unit more.
+    pub bytes: [[N; 2]; 2],
+    /// Rows in UB are padded to a multiple of so many elements.
+    pub unit: i64,
+    /// The most bytes of one copy that an element stands for.
+    pub copied_bytes: i64,
+}
+
+#[derive(Debug)]
+pub struct Tile<N> {
+    /// What must all hold for a launch to take the variant, each with what it means if it fails.
+    pub conditions: Vec<(N, &'static str)>,
+    pub size: N,
+    pub buffers: N,
+    /// Of each program.
+    pub parts: N,
+    pub blocks: N,
+}
+
+struct Sizer<'a, N> {
+    machine: &'a Machine,
+    forced: &'a Forced,
+    footprint: &'a Footprint<N>,
+    /// At least 1.
+    programs: N,
+    cores: N,
+    /// Of the largest stage, as it lies in UB.
+    elements: N,
+}
+
+/// Whether the bound dims leave a variant a chance, so that it is worth lowering.
+pub fn may_suit(variant: &Variant, machine: &Machine, forced: &Forced) -> bool {
+    let widest = match (variant.kind, variant.layout, forced.npu.layout) {
+        (Kind::Batched, Layout::Packed, None) => machine.widest_packed_row(),
+        (Kind::Batched, ..) => machine.widest_row(),
+        _ => return true,
+    };
+    let mut lengths = variant.schedule.outermost_stages().flat_map(|stage| &stage.shape);
+    lengths.all(|len| len.as_constant().is_none_or(|len| (1..=widest).contains(&len)))
+}
+
+/// The extents of a phase, or an estimate where a scalar argument has a say in one.
+pub fn extents(problem: &Analysed, phase: &Phase) -> Vec<Sym> {
+    const MANY: i64 = 1 << 12;
+    let estimate = |extent| Some(problem.facts.expand(extent)).filter(Sym::is_static);
+    phase.extents.iter().map(|extent| estimate(extent).unwrap_or(MANY.into())).collect()
+}
+
+/// `programs` is the product of the [`extents`].
+pub fn tile<F: Formulas>(
+    formulas: &mut F,
+    (problem, phase, variant): (&Analysed, &Phase, &Variant),
+    (machine, forced): (&Machine, &Forced),
+    programs: &F::Int,
+    footprint: &Footprint<F::Int>,
+) -> Tile<F::Int> {
+    let capacity = |len: &Sym| {
+        formulas.length(&problem.facts.capacity(len).expect("verified lengths are bounded"))
+    };
+    let (mut elements, mut lengths) = (F::Int::from(1), Vec::new());
+    for stage in variant.schedule.stages() {
+        let Some((last, outer)) = stage.shape.split_last() else { continue };
+        let row = match variant.is_collapsed() {
+            true => capacity(last).times(programs),
+            false => capacity(last).div_up(footprint.unit).times(footprint.unit),
+        };
+        if !lengths.contains(&&stage.shape) {
+            elements = elements.most(outer.iter().fold(row, |all, len| all.times(capacity(len))));
+            lengths.push(&stage.shape);
+        }
+    }
+    let lengths: Vec<_> = lengths.iter().map(|shape| capacity(&shape[0])).collect();
+    let line = extents(problem, phase).last().map_or(1.into(), |len| formulas.length(len));
+
+    let cores = match forced.npu.cores {
+        _ if phase.is_ordered() => 1.into(),
+        Some(most) => formulas.cores().least(most),
+        None => formulas.cores(),
+    };
+    let programs = if variant.is_collapsed() { 1.into() } else { programs.most(1) };
+    let elements = formulas.define("elements", elements.least(1 << 40));
+    let sizer = Sizer { machine, forced, footprint, programs, cores, elements };
+    match variant.kind {
+        Kind::Batched => sizer.batch(formulas, variant.layout, &lengths, &line),
+        Kind::Resident | Kind::Streamed => sizer.chunk(formulas, variant, variant.passes(problem)),
+    }
+}
+
+impl<N: Integer> Sizer<'_, N> {
+    /// The largest size that UB holds with so many buffers.
+    fn fitting(&self, buffers: usize) -> N {
+        let [fixed, each] = &self.footprint.bytes[buffers - 1];
+        N::from(self.machine.ub_bytes).minus(fixed).most(0).over(each.most(1))
+    }
+
+    fn blocks(&self, units: &N, elements_each: &N) -> N {
+        let worth = units.times(elements_each).least(1 << 60).div_up(self.machine.grain);
+        self.cores.least(units).least(worth).most(1)
+    }
+
+    /// The largest size for the buffers chosen.
+    fn choose(&self, buffers: &N, [single, double]: [&N; 2]) -> N {
+        buffers.at_least(2).select(double, single)
+    }
+
+    fn batch(
+        &self,
+        formulas: &mut impl Formulas<Int = N>,
+        layout: Layout,
+        lengths: &[N],
+        line: &N,
+    ) -> Tile<N> {
+        let Self { machine, forced, programs, elements, .. } = self;
+        let blocks = formulas.define("blocks", self.blocks(programs, elements));
+        let each = formulas.define("each", programs.div_up(&blocks).least(line).most(1));
+        // With no rows, each program is a lane of its own.
+        let most = if lengths.is_empty() { machine.gather_count } else { machine.most_rows() };
+        let most =
+            N::from(machine.piece_bytes / self.footprint.copied_bytes).over(elements).least(most);
+        let single = formulas.define("single", self.fitting(1).least(&most));
+        let double = formulas.define("double", self.fitting(2).least(most));
+        let overlaps =
+            double.at_least(2).and(programs.div_up(&blocks).at_least(double.least(&each).plus(1)));
+        let buffers = forced.npu.buffers.map_or_else(|| overlaps.plus(1), N::from);
+        let buffers = formulas.define("buffers", buffers);
+        let fitting = self.choose(&buffers, [&single, &double]);
+        let size = forced.npu.batch.map_or_else(|| even_part(&each, &fitting, 1), N::from);
+
+        let mut conditions: Vec<_> =
+            lengths.iter().map(|len| (len.at_least(1), "a row is empty")).collect();
+        let widest = N::from(machine.widest_row());
+        conditions.push((widest.at_least(elements), "a row is too long to be a repeat"));
+        if layout == Layout::Packed && forced.npu.layout.is_none() {
+            let is_short = |len: &N| N::from(machine.widest_packed_row()).at_least(len);
+            let all = lengths.iter().fold(N::from(1), |all, len| all.and(is_short(len)));
+            conditions.push((all, "a piece for each row costs less than gathering the rows"));
+        }
+        if forced.distribution == Some(Distribution::Program) || forced.npu.batch.is_some() {
+            conditions.push((fitting.at_least(1), "UB holds no row"));
+        } else {
+            conditions.push((fitting.at_least(2), "UB holds fewer than two rows"));
+            conditions.push((each.at_least(2), "a core has one row at a time"));
+        }
+        let size = formulas.define("size", size);
+        Tile { conditions, size, buffers, parts: 1.into(), blocks }
+    }
+
+    /// Into how many parts to cut each program, if that is allowed.
+    fn parts(&self, passes: i64) -> N {
+        let Self { machine, programs, cores, .. } = self;
+        // A further launch, and the partial results, are repaid only by whole copies.
+        let grain = if passes > 1 { machine.efficient_copy_bytes / 4 } else { 4 * machine.grain };
+        let wanted = cores.times(UNITS_FOR_BALANCE).div_up(programs).least(cores);
+        self.forced
+            .npu
+            .parts
+            .map_or_else(|| wanted.least(self.elements.over(grain)).most(1), N::from)
+    }
+
+    fn chunk(
+        &self,
+        formulas: &mut impl Formulas<Int = N>,
+        variant: &Variant,
+        passes: i64,
+    ) -> Tile<N> {
+        let Self { machine, forced, programs, cores, elements, .. } = self;
+        let splits = variant.can_split && variant.kind == Kind::Streamed;
+        let parts = if splits { self.parts(passes) } else { 1.into() };
+        let parts = formulas.define("parts", parts);
+        let share = formulas.define("share", elements.div_up(&parts));
+        let blocks = formulas.define("blocks", self.blocks(&programs.times(&parts), &share));
+
+        let most = (machine.piece_bytes / self.footprint.copied_bytes.max(4))
+            .min(machine.repeats * machine.lanes);
+        let whole = |fitting: N| fitting.least(most).over(CHUNK_UNIT).times(CHUNK_UNIT);
+        let single = formulas.define("single", whole(self.fitting(1)));
+        let double = formulas.define("double", whole(self.fitting(2)));
+        let has_several = match variant.kind {
+            Kind::Resident => programs.at_least(blocks.plus(1)),
+            _ => programs
+                .times(&parts)
+                .div_up(&blocks)
+                .times(share.div_up(double.most(1)))
+                .at_least(2),
+        };
+        let overlaps =
+            has_several.and(double.at_least(share.least(machine.efficient_copy_bytes / 8)));
+        let buffers = forced.npu.buffers.map_or_else(|| overlaps.plus(1), N::from);
+        let buffers = formulas.define("buffers", buffers);
+        let fitting = self.choose(&buffers, [&single, &double]);
+        let size = even_part(&share, &fitting.most(CHUNK_UNIT), CHUNK_UNIT);
+        let size = formulas.define("size", forced.npu.chunk.map_or(size, N::from));
+
+        let mut conditions = Vec::new();
+        if variant.kind == Kind::Resident {
+            let least = forced.npu.chunk.map_or(share.least(SHORTEST_CHUNK), N::from);
+            conditions.push((fitting.at_least(least), "UB cannot hold the rows"));
+            if variant.can_split && forced.materialise != Some(Policy::Snapshot) {
+                // Streaming reads a row once for each sweep, so it must bring more cores than that.
+                let enough = variant.sweeps() + 1;
+                let is_few = cores.at_least(programs.times(enough));
+                let gains = self.parts(passes).at_least(enough).and(is_few);
+                let splits = forced.npu.parts.map_or(gains, |parts| i64::from(parts > 1).into());
+                conditions.push((
+                    N::from(1).minus(splits),
+                    "the rows are too few to keep the cores busy",
+                ));
+            }
+        }
+        Tile { conditions, size, buffers, parts, blocks }
+    }
+}
+
+/// A multiple of `unit` near `total / n`, for the least `n` that keeps it within `most`.
+fn even_part<N: Integer>(total: &N, most: &N, unit: i64) -> N {
+    total.div_up(total.div_up(most.most(1))).div_up(unit).times(unit)
+}

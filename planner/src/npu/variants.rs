@@ -1,0 +1,237 @@
+//! The ways to run a phase that its structure allows.
+
+use super::invariants::{Invariants, invariants};
+use super::sharing::share_temporaries;
+use crate::legality::{can_collapse, why_one_program, why_ordered};
+use crate::materialise::{choose, materialise_from};
+use crate::schedule::{Place, Schedule, Sink, Step};
+use crate::{Analysed, Distribution, Forced, Phase, Policy};
+use rustc_hash::FxHashSet;
+use std::fmt;
+use tilex_xir::ir::{Check, Inst, Op, Value};
+use tilex_xir::sym::Sym;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A batch of programs lies in UB, and each instruction takes a row of every one.
+    Batched,
+    /// One program at a time, with its temporaries in UB. Instructions take a chunk of a row.
+    Resident,
+    /// As `Resident`, but rows are read again in each pass, and any temporaries lie in GM.
+    Streamed,
+}
+
+/// How rows of three elements lie in UB after a copy, with `|` at the start of each block:
+///
+/// ```text
+/// padded: |a a a . . . . . |b b b . . . . .        packed: |a a a b b b c c |c
+/// ```
+///
+/// A packed batch is gathered into padded rows. Element-wise work needs no rows, and stays packed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Layout {
+    Padded,
+    Packed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Variant {
+    pub kind: Kind,
+    pub layout: Layout,
+    pub schedule: Schedule,
+    /// The rows that a core computes once, and keeps in UB.
+    pub hoisted: Vec<Value>,
+    /// Whether several cores may share a streamed program. Each stage is then a launch of its own.
+    pub can_split: bool,
+}
+
+pub struct Variants {
+    /// A launch takes the first that suits it. The last suits any.
+    pub options: Vec<Variant>,
+    /// The scalars that a core computes once.
+    pub scalars: Vec<Value>,
+    /// The checks that the dims decide, and so the host makes.
+    pub host_checks: Vec<Inst>,
+    /// Why some option is missing, or why a forced factor does not apply.
+    pub notes: Vec<String>,
+}
+
+impl Variant {
+    /// Whether all programs together are one long row.
+    pub fn is_collapsed(&self) -> bool {
+        (self.kind, self.layout) == (Kind::Streamed, Layout::Packed)
+    }
+
+    /// How many stages walk all the axes. The others, such as a store of column sums, are small.
+    pub fn sweeps(&self) -> i64 {
+        let ranks = || self.schedule.outermost_stages().map(|stage| stage.shape.len());
+        let most = ranks().max();
+        ranks().filter(|&rank| Some(rank) == most).count().max(1) as i64
+    }
+
+    /// The launches of a split program: one for each stage, and one to join partial rows.
+    pub fn passes(&self, problem: &Analysed) -> i64 {
+        let passes = |stage: &crate::schedule::Stage| {
+            let splits_a_reduction = stage.walk(problem.kernel).is_some_and(|walk| walk.axis == 0);
+            1 + i64::from(splits_a_reduction && stage.shape.len() > 1)
+        };
+        self.schedule.outermost_stages().map(passes).sum::<i64>().max(1)
+    }
+}
+
+impl fmt::Display for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match (self.kind, self.layout) {
+            (Kind::Batched, Layout::Packed) => "batched and packed",
+            (Kind::Batched, Layout::Padded) => "batched",
+            (Kind::Resident, _) => "resident",
+            (Kind::Streamed, Layout::Packed) => "collapsed",
+            (Kind::Streamed, Layout::Padded) => "streamed",
+        })
+    }
+}
+
+pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants {
+    let Invariants { scalars, rows, all } = invariants(problem, phase);
+    let host_checks = host_checks(problem, phase);
+    let schedule = |policy, skipped: &FxHashSet<Value>| {
+        let attempt = |policy, skipped: &FxHashSet<Value>| {
+            let snapshots = choose(problem, phase, policy).difference(skipped).copied().collect();
+            materialise_from(problem, phase, policy, snapshots)
+        };
+        let found =
+            attempt(policy, skipped).or_else(|| attempt(Policy::Reused, &Default::default()));
+        found.expect("nothing is recomputed if all that is reused is kept").schedule
+    };
+    let (mut kept, inlined) =
+        (schedule(Policy::Reused, &all), schedule(Policy::Inline, &FxHashSet::default()));
+    share_temporaries(&mut kept);
+
+    let mut notes = Vec::from_iter(why_ordered(problem, phase));
+    let why_whole = why_whole(problem, phase, &inlined, &host_checks);
+    let (layout, is_batch_forced) =
+        (forced.npu.layout, forced.distribution == Some(Distribution::Program));
+    let collapses = !phase.extents.is_empty()
+        && can_collapse(problem, phase, &inlined)
+        && layout != Some(Layout::Padded)
+        && !is_batch_forced;
+    let streamed = Variant {
+        kind: Kind::Streamed,
+        layout: if collapses { Layout::Packed } else { Layout::Padded },
+        schedule: inlined,
+        hoisted: Vec::new(),
+        can_split: why_whole.is_none(),
+    };
+    notes.extend(why_whole.map(|why| format!("cores cannot share a program, since {why}")));
+
+    let mut options = Vec::new();
+    if !collapses && forced.materialise != Some(Policy::Inline) {
+        let rows: Vec<_> = rows.into_iter().filter(|row| !kept.buffers.contains_key(row)).collect();
+        let variant = |kind, layout| {
+            let (schedule, hoisted) = (kept.clone(), rows.clone());
+            Variant { kind, layout, schedule, hoisted, can_split: streamed.can_split }
+        };
+        match why_unbatched(problem, phase, &kept) {
+            _ if forced.distribution == Some(Distribution::Local) => {}
+            Some(why) => notes.push(format!("each instruction takes one program, since {why}")),
+            None => {
+                let has_rows = kept.outermost_stages().any(|stage| stage.shape.len() == 1);
+                if has_rows && layout != Some(Layout::Padded) {
+                    options.push(variant(Kind::Batched, Layout::Packed));
+                }
+                if !has_rows || layout != Some(Layout::Packed) {
+                    options.push(variant(Kind::Batched, Layout::Padded));
+                }
+            }
+        }
+        if !kept.temps.is_empty() || !rows.is_empty() {
+            options.push(variant(Kind::Resident, Layout::Padded));
+        }
+    }
+    options.push(streamed);
+    Variants { options, scalars, host_checks, notes }
+}
+
+fn host_checks(problem: &Analysed, phase: &Phase) -> Vec<Inst> {
+    let (kernel, facts) = (problem.kernel, &problem.facts);
+    let is_static = |sym: &Sym| facts.expand(sym).is_static();
+    let is_counter = |value| kernel[phase.body].params.contains(&value);
+    if !phase.extents.iter().all(is_static) {
+        return Vec::new();
+    }
+    let is_decided = |inst: &Inst| match &kernel[*inst].op {
+        Op::Check(Check::NonEmpty(len) | Check::Step(len)) => is_static(len),
+        Op::Check(Check::SameLength(a, b)) => is_static(a) && is_static(b),
+        Op::Check(Check::Index { index, size, position }) => {
+            is_static(&(*index).into())
+                && is_static(size)
+                && !position.any_value(|value| !is_counter(value))
+        }
+        _ => false,
+    };
+    kernel[phase.body].insts.iter().copied().filter(is_decided).collect()
+}
+
+fn why_unbatched(problem: &Analysed, phase: &Phase, schedule: &Schedule) -> Option<String> {
+    if phase.is_ordered() {
+        return Some("they take effect in order".into());
+    }
+    let kernel = problem.kernel;
+    let obstacle = |step: &Step| {
+        let (site, what) = match step {
+            Step::For { inst, .. } | Step::If { inst, .. } | Step::Product { inst, .. } => {
+                (kernel[*inst].site, "is a loop or a branch")
+            }
+            Step::Stage(stage) if stage.shape.len() > 1 => (stage.site(kernel), "has several axes"),
+            Step::Stage(stage) if !stage.shape.iter().all(Sym::is_static) => {
+                (stage.site(kernel), "has a length that the dims do not decide")
+            }
+            Step::Stage(stage) if matches!(stage.sinks[0], Sink::Insert(_)) => {
+                (stage.site(kernel), "replaces part of a tile")
+            }
+            _ => return None,
+        };
+        Some(format!("{}:{} {what}", site.line, site.column))
+    };
+    why_one_program(problem, phase).or_else(|| schedule.steps.iter().find_map(obstacle))
+}
+
+/// Why one core must run all of a program. Each launch of a split one runs its scalar steps again.
+fn why_whole(
+    problem: &Analysed,
+    phase: &Phase,
+    schedule: &Schedule,
+    host_checks: &[Inst],
+) -> Option<String> {
+    let kernel = problem.kernel;
+    let is_left_alone = |place| {
+        let mut writes = schedule.outermost_stages().flat_map(|stage| &stage.writes);
+        matches!(place, Place::Tensor(_)) && writes.all(|write| write.place != place)
+    };
+    let obstacle = |step: &Step| {
+        let (site, what) = match step {
+            Step::For { inst, .. } | Step::If { inst, .. } | Step::Product { inst, .. } => {
+                (kernel[*inst].site, "is a loop or a branch")
+            }
+            Step::Scalar { inst, footprint } => match kernel[*inst].op {
+                Op::Check(_) if !host_checks.contains(inst) => (kernel[*inst].site, "can fail"),
+                _ if footprint.reads.iter().all(|read| is_left_alone(read.place)) => {
+                    return None;
+                }
+                _ => (kernel[*inst].site, "reads an element that the kernel writes"),
+            },
+            Step::Stage(stage) if matches!(stage.sinks[0], Sink::Check(_)) => {
+                (stage.site(kernel), "can fail")
+            }
+            Step::Stage(_) => return None,
+        };
+        Some(format!("{}:{} {what}", site.line, site.column))
+    };
+    if phase.is_ordered() {
+        return Some("programs take effect in order".into());
+    }
+    if !phase.extents.iter().all(|extent| problem.facts.expand(extent).is_static()) {
+        return Some("the dims do not decide how many there are".into());
+    }
+    schedule.steps.iter().find_map(obstacle)
+}
