@@ -11,12 +11,10 @@ import platform
 import tempfile
 from pathlib import Path
 from statistics import median
-from typing import Any
 
-Json = dict[str, Any]
+from cases import DTYPES, Json
 
 BOUNDARY = "device"
-ELEMENT_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "i32": 4, "i64": 8}
 # A 910B3's. A case that fits measures that cache, not memory.
 L2_BYTES = 192 << 20
 ATTEMPTS = 3
@@ -98,7 +96,10 @@ class Bundle:
         return digest(sums)
 
     def summarise(self, case: Json) -> Json:
-        moved = sum(each["touched"] * ELEMENT_BYTES[each["dtype"]] for each in case["tensors"])
+        moved = sum(
+            each["touched"] * DTYPES[each["dtype"]].itemsize * (1 + (each["role"] == "inout"))
+            for each in case["tensors"]
+        )
         arms, times = [], {}
         for name in (arm["name"] for arm in case["arms"]):
             visits = [v for v in self.visits if (v["case"], v["arm"]) == (case["name"], name)]

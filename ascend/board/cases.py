@@ -1,36 +1,47 @@
-"""The cases of a board run: their shapes, their inputs, and the same operation in PyTorch."""
+"""The cases of a board run: their shapes and their inputs."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import operator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-DESCRIPTION_VERSION = 1
+DESCRIPTION_VERSION = 2
 DTYPES = {
+    "bool": torch.bool,
     "f16": torch.float16,
     "bf16": torch.bfloat16,
     "f32": torch.float32,
+    "i8": torch.int8,
+    "u8": torch.uint8,
+    "i16": torch.int16,
+    "u16": torch.uint16,
     "i32": torch.int32,
+    "u32": torch.uint32,
     "i64": torch.int64,
 }
-# For results that add or multiply floats, as a share of 1 + |y|. All others must be exact. A mean also
-# goes through the chip's Div, which may be off by an ulp, and that is well within these.
+# For floats that were computed, as a share of 1 + |y|. All other results must be exact.
 TOLERANCES = {"f32": "1e-5", "f16": "1e-2", "bf16": "1e-2"}
-# The sizes that are tried when none is asked for, as elements of the largest tensor.
+# The sizes that are timed when none is asked for, as elements of the largest tensor.
 USUAL_ELEMENTS = (1_000, 4_000_000)
 # Counts are drawn from below this.
 COUNTS = 4
+SIZE_OPERATIONS = {"Mul": operator.mul, "Div": operator.floordiv, "Min": min, "Max": max}
 
 Json = dict[str, Any]
+Tensors = dict[str, Any]
 
 
 class Refusal(Exception):
     """What stops a run, in words for the user."""
+
+
+class Impossible(Refusal):
+    """Dims that the kernel does not take on any machine."""
 
 
 @dataclass
@@ -39,36 +50,54 @@ class Case:
     description: Json
     settings: dict[str, str]
     fills: dict[str, Json]
-    inputs: dict[str, Any]
+    # In the order that the binding takes them.
+    inputs: Tensors
 
     def shape(self, tensor: Json) -> list[int]:
         return [length(axis, self.settings) for axis in tensor["shape"]]
 
-    def serving(self, role: str) -> Json | None:
-        tensors = self.description["tensors"]
-        return next((each for each in tensors if role in each["serves_as"]), None)
+    def serving(self, role: str) -> Json:
+        tensor: Json = next(t for t in self.description["tensors"] if role in t["serves_as"])
+        return tensor
 
     @property
-    def output(self) -> Json:
-        output: Json = next(t for t in self.description["tensors"] if t["role"] == "out")
-        return output
+    def given(self) -> list[Json]:
+        return [each for each in self.description["tensors"] if each["role"] != "out"]
+
+    @property
+    def outputs(self) -> list[Json]:
+        return [each for each in self.description["tensors"] if each["role"] != "in"]
+
+    def blank(self, output: Json) -> Any:
+        """What an output holds before a call."""
+        if output["role"] == "inout":
+            return self.inputs[output["name"]].clone()
+        return torch.zeros(self.shape(output), dtype=DTYPES[output["dtype"]])
+
+    @property
+    def is_planned(self) -> bool:
+        """Otherwise the kernel is one index operation."""
+        return bool(self.description["operation"] == "planned")
 
     @property
     def has_indices(self) -> bool:
         """A repeat's counts serve as `index` too."""
         return self.description["operation"] in ("gather", "scatter")
 
-    @property
-    def tolerance(self) -> str:
-        rounds = self.description["reduce"] in ("sum", "prod", "mean")
-        return TOLERANCES.get(self.output["dtype"], "0") if rounds else "0"
+    def tolerance(self, output: Json) -> str:
+        rounds = self.is_planned or self.description["reduce"] in ("sum", "prod", "mean")
+        return TOLERANCES.get(output["dtype"], "0") if rounds else "0"
 
     @property
     def numerics(self) -> str:
-        """A float mean may be an ulp from the interpreter's, so an audit must not expect its bits."""
-        is_float = DTYPES[self.output["dtype"]].is_floating_point
-        divides = is_float and self.description["reduce"] == "mean"
-        return f"{self.description['numerics']}{' with the Div of the 910B' if divides else ''}"
+        """Tells an audit where not to expect the interpreter's bits."""
+        tensors = self.description["tensors"]
+        differs = self.is_planned or self.description["reduce"] == "mean"
+        differs &= any(DTYPES[each["dtype"]].is_floating_point for each in tensors)
+        return f"{self.description['numerics']}{' with the maths of the 910B' if differs else ''}"
+
+    def number(self, name: str) -> float:
+        return parse_number(self.settings[name])
 
     @property
     def scalar(self) -> float | None:
@@ -76,83 +105,32 @@ class Case:
         scalar = self.description["scalar"]
         if scalar is None:
             return None
-        text = scalar.get("constant") or self.settings[scalar["parameter"]]
-        return int(text) if text.lstrip("-").isdigit() else float(text)
-
-    def operands(self, convert: Callable[[Any], Any]) -> dict[str, Any]:
-        """The inputs by what they serve as, in the order that the binding takes them."""
-        found = ((role, self.serving(role)) for role in ("x", "index", "src"))
-        return {role: convert(self.inputs[each["name"]]) for role, each in found if each}
+        return parse_number(scalar.get("constant") or self.settings[scalar["parameter"]])
 
     def numbers(self) -> list[float]:
-        """What the binding takes after the tensors."""
-        dims: list[float] = [int(self.settings[dim]) for dim in self.description["passed_dims"]]
-        scalar = self.scalar
-        is_passed = scalar is not None and "parameter" in self.description["scalar"]
-        return [scalar, *dims] if scalar is not None and is_passed else dims
-
-    def in_torch(self, operands: dict[str, Any]) -> Callable[[], Any]:
-        """The operation as a PyTorch user would write it. Indices must not be negative."""
-        kind, axis, x = self.description["operation"], self.description["axis"], operands["x"]
-        if kind in ("argmax", "argmin"):
-            return lambda: getattr(x, kind)(axis)
-        if kind == "repeat":
-            counts, size = operands.get("index", self.scalar), self.shape(self.output)[axis]
-            return lambda: x.repeat_interleave(counts, axis, output_size=size)
-        index = operands["index"].long()
-        is_shared = index.dim() < x.dim()
-        if kind == "gather":
-            pick = x.index_select if is_shared else x.gather
-            return lambda: pick(axis, index)
-        return self.scatter_in_torch(x, index, operands["src"])
-
-    def scatter_in_torch(self, x: Any, index: Any, updates: Any) -> Callable[[], Any]:
-        axis, include_self = self.description["axis"], self.description["include_self"]
-        reduce, alpha = self.description["reduce"], self.scalar
-        if index.dim() < x.dim():
-            if reduce == "sum" and include_self:
-                return lambda: x.index_add(
-                    axis, index, updates, alpha=1 if alpha is None else alpha
-                )
-            index = index.view([-1] + [1] * (x.dim() - axis - 1)).expand(updates.shape)
-
-        def scatter() -> Any:
-            scaled = updates if alpha is None else updates * alpha
-            if reduce is None:
-                return x.scatter(axis, index, scaled)
-            if reduce == "sum" and include_self:
-                return x.scatter_add(axis, index, scaled)
-            word = {"max": "amax", "min": "amin"}.get(reduce, reduce)
-            return x.scatter_reduce(axis, index, scaled, word, include_self=include_self)
-
-        return scatter
-
-    def expected(self) -> Any:
-        """From CPU torch, with 16-bit floats widened as the kernel widens them."""
-        wide = self.operands(lambda t: t.float() if t.is_floating_point() else t)
-        result = self.in_torch(wide)().reshape(self.shape(self.output))
-        return result.to(DTYPES[self.output["dtype"]])
-
-    def touched(self, tensor: Json) -> int:
-        """How many distinct elements the operation needs. An index may pick only a part of `x`."""
-        elements = math.prod(self.shape(tensor))
-        if tensor["serves_as"] != ["x"] or self.description["operation"] not in (
-            "gather",
-            "repeat",
-        ):
-            return elements
-        places = torch.arange(elements).reshape(self.shape(tensor))
-        return len(self.in_torch(self.operands(lambda each: each) | {"x": places})().unique())
+        """What the binding takes after the inputs."""
+        scalars = [each["name"] for each in self.description["scalars"]]
+        return [self.number(name) for name in scalars + self.description["passed_dims"]]
 
     def axis_length(self) -> int:
-        x = self.serving("x")
-        assert x is not None
-        length: int = self.shape(x)[self.description["axis"]]
+        length: int = self.shape(self.serving("x"))[self.description["axis"]]
         return length
 
 
+def parse_number(text: str) -> float:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    return int(text) if text.lstrip("-").isdigit() else float(text)
+
+
 def length(axis: Json, settings: dict[str, str]) -> int:
-    return int(axis["constant"] + sum(int(settings[dim]) * by for dim, by in axis["dims"].items()))
+    total = axis["constant"] + sum(int(settings[dim]) * by for dim, by in axis["dims"].items())
+    for each in axis["compounds"]:
+        left, right = (length(side, settings) for side in each["sides"])
+        if each["op"] == "Div" and right <= 0:
+            raise Impossible("these dims make a divisor of a length less than 1")
+        total += each["times"] * SIZE_OPERATIONS[each["op"]](left, right)
+    return int(total)
 
 
 def usual_cases(description: Json) -> list[str]:
@@ -169,11 +147,11 @@ def usual_cases(description: Json) -> list[str]:
 
 def make_case(description: Json, text: str) -> Case:
     """`text` gives open dims and scalars, as in `O=8,A=32`."""
-    if description["version"] != DESCRIPTION_VERSION:
-        raise Refusal("kernel.json is from another version of tilex; compile the project again")
     case = Case(text or "bound", description, settings_of(description, text), {}, {})
     for seed, tensor in enumerate(description["tensors"]):
-        if tensor["role"] == "in":
+        if min(case.shape(tensor), default=0) < 0:
+            raise Impossible(f"the case {case.name} gives {tensor['name']} a negative length")
+        if tensor["role"] != "out":
             fill = case.fills[tensor["name"]] = fill_of(case, tensor, seed)
             case.inputs[tensor["name"]] = generate(fill, tensor["dtype"], case.shape(tensor))
     if description["operation"] == "repeat":
@@ -183,17 +161,17 @@ def make_case(description: Json, text: str) -> Case:
 
 def settings_of(description: Json, text: str) -> dict[str, str]:
     settings = dict(description["set"])
-    scalar = (description["scalar"] or {}).get("parameter")
-    names = [*description["open_dims"], *([scalar] if scalar else [])]
+    scalars = {each["name"]: each["dtype"] for each in description["scalars"]}
+    names = [*description["open_dims"], *scalars]
     for pair in text.replace(",", " ").split():
         name, _, value = pair.partition("=")
         if name not in names:
             raise Refusal(f"`{pair}` names no open dim or scalar; there are: {', '.join(names)}")
         try:
-            number = float(value) if name == scalar else int(value)
+            number = parse_number(value) if name in scalars else int(value)
         except ValueError:
             raise Refusal(f"`{pair}` needs a number, and a whole one for a dim") from None
-        if name != scalar and number < 0:
+        if name not in scalars and number < 0:
             raise Refusal(f"`{pair}` is negative, which a dim cannot be")
         settings[name] = value
     is_repeat = description["operation"] == "repeat"
@@ -202,27 +180,40 @@ def settings_of(description: Json, text: str) -> dict[str, str]:
             is_repeat and name in description["passed_dims"]
         ):
             raise Refusal(f"the case `{text}` lacks the dim {name}; add {name}=SIZE")
-        settings[name] = "2"
+        settings[name] = "true" if scalars.get(name) == "bool" else "2"
     return settings
 
 
 def fill_of(case: Case, tensor: Json, seed: int) -> Json:
-    low, high = (-1, 1) if DTYPES[tensor["dtype"]].is_floating_point else (-1000, 1000)
-    if "index" in tensor["serves_as"]:
+    dtype = DTYPES[tensor["dtype"]]
+    if dtype.is_floating_point:
+        low, high = -1, 1
+    elif dtype == torch.bool:
+        low, high = 0, 2
+    elif case.is_planned:
+        # Any integer may serve as an index, so it is below every length of the other tensors.
+        others = (each for each in case.description["tensors"] if each is not tensor)
+        lengths = [n for each in others for n in case.shape(each)]
+        low, high = 0, max(1, min([torch.iinfo(dtype).max, *lengths]))
+    elif "index" in tensor["serves_as"]:
         low, high = 0, max(1, case.axis_length()) if case.has_indices else COUNTS
+    else:
+        low, high = -1000, 1000
     return {"kind": "uniform", "low": str(low), "high": str(high), "seed": seed}
 
 
 def fit_output(case: Case) -> None:
     """Gives a repeat's output the length that its counts add up to."""
-    counts = case.operands(lambda tensor: tensor).get("index")
-    total = int(case.axis_length() * (case.scalar or 0) if counts is None else counts.sum())
-    axis = case.output["shape"][case.description["axis"]]
+    if case.scalar is None:
+        total = int(case.inputs[case.serving("index")["name"]].sum())
+    else:
+        total = int(case.axis_length() * case.scalar)
+    axis = case.outputs[0]["shape"][case.description["axis"]]
     for dim in set(axis["dims"]) & set(case.description["passed_dims"]):
         rest = length(axis, case.settings | {dim: "0"})
         case.settings[dim] = str((total - rest) // axis["dims"][dim])
     if length(axis, case.settings) != total:
-        raise Refusal(f"the counts add up to {total}; compile with the output's length left open")
+        raise Impossible(f"the counts add up to {total}; compile with the output's length left open")
 
 
 def generate(fill: Json, dtype: str, shape: list[int]) -> Any:

@@ -1,10 +1,10 @@
-"""Checks this project's kernel against CPU torch on an Ascend board, and times it against torch_npu.
+"""Checks this project's kernel on an Ascend board, and times it against torch_npu.
 
 Build the project first. With -o, the times go into a bundle that `tilex audit` reads.
 
-Results must be exact, but for float sums, products and means. Those must be within 1e-5 * (1 + |y|) in
-f32, and 1e-2 * (1 + |y|) in f16 and bf16. The chip's Div is not correctly rounded, so a float mean may
-also be one ulp from what tilex gives on a CPU.
+An index operation is checked against CPU torch, and any other kernel against tilex on the CPU.
+Floats that were computed must be within 1e-5 * (1 + |y|) in f32, and 1e-2 * (1 + |y|) in f16 and
+bf16. All else must be exact.
 """
 
 from __future__ import annotations
@@ -13,22 +13,23 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import torch
 from bundle import ATTEMPTS, BOUNDARY, Bundle, digest, is_dispersed
-from cases import DTYPES, Case, Json, Refusal, make_case, usual_cases
+from cases import DESCRIPTION_VERSION, Case, Impossible, Json, Refusal, Tensors, make_case, usual_cases
+from references import Function, expected, load_function, peer, touched
 
 HERE = Path(__file__).parent
 # The arms alternate in one process, since processes differ by more than kernels do.
 WARM_UPS, BATCHES, CALLS, REPEATS = 20, 5, 50, 13
 # A multiple of 64 bytes in every dtype, so that the output stays aligned.
 GUARDS = 256
-GUARD_VALUE = -12288
+GUARD_BYTE = 0xC6
 
 
 @dataclass
@@ -44,8 +45,8 @@ class Arm:
     name: str
     # What is timed. It allocates its result, as a user's call does.
     call: Callable[[], Any]
-    # The same, into a given tensor.
-    fill: Callable[[Any], Any]
+    # The same, into given `Out` and `InOut` tensors.
+    fill: Callable[[Tensors], Any]
 
 
 def connect(library: Path) -> Board:
@@ -58,41 +59,70 @@ def connect(library: Path) -> Board:
     return Board("npu", torch_npu.npu.get_device_name(), versions, torch_npu.npu.synchronize)
 
 
-def own_arm(case: Case, operands: dict[str, Any]) -> Arm:
-    ops = getattr(torch.ops, f"tilex_{case.description['name']}")
-    arguments = [*operands.values(), *case.numbers()]
-    # torch_npu does not wait to hear of a bad index either.
-    unchecked = {"check": False} if case.has_indices else {}
-    return Arm("tilex", lambda: ops.run(*arguments, **unchecked), lambda y: ops.out(*arguments, y))
+def own_arm(case: Case, inputs: Tensors) -> Arm:
+    ops, numbers = getattr(torch.ops, f"tilex_{case.description['name']}"), case.numbers()
+    arguments = [*inputs.values(), *numbers]
+
+    def fill(outputs: Tensors) -> None:
+        given = [outputs.get(name, each) for name, each in inputs.items()]
+        made = [each for name, each in outputs.items() if name not in inputs]
+        ops.out(*given, *numbers, *made, **{"check": True} if case.description["can_fail"] else {})
+
+    return Arm("tilex", lambda: ops.run(*arguments), fill)
 
 
-def native_arm(case: Case, operands: dict[str, Any]) -> Arm:
-    call = case.in_torch(operands)
-    return Arm("torch_npu", call, lambda y: y.copy_(call().reshape(y.shape)))
+def native_arm(function: Function, inputs: Tensors) -> Arm:
+    def fill(outputs: Tensors) -> None:
+        results = function(*(outputs.get(name, each) for name, each in inputs.items()))
+        made = [each for name, each in outputs.items() if name not in inputs]
+        if made:
+            results = [results] if torch.is_tensor(results) else results
+            for output, result in zip(made, results, strict=True):
+                output.copy_(result.reshape(output.shape))
+
+    return Arm("torch_npu", lambda: function(*inputs.values()), fill)
+
+
+def as_bytes(tensor: Any) -> Any:
+    return tensor.reshape(-1).view(torch.uint8)
 
 
 def fingerprint(tensor: Any) -> str:
-    return digest(tensor.cpu().reshape(-1).view(torch.uint8).numpy().tobytes())
+    return digest(as_bytes(tensor.cpu()).numpy().tobytes())
 
 
-def check(case: Case, arm: Arm, expected: Any, board: Board) -> tuple[Json, str]:
-    """Gives the counts of what was checked, and the output's fingerprint."""
-    size, dtype = expected.numel(), DTYPES[case.output["dtype"]]
-    buffer = torch.full([size + 2 * GUARDS], GUARD_VALUE, dtype=dtype).to(board.device)
-    arm.fill(buffer[GUARDS : GUARDS + size].view(expected.shape))
+def check(case: Case, arm: Arm, wanted: Tensors, board: Board) -> tuple[Json, Json]:
+    """Gives the counts of what was checked, and the outputs' fingerprints."""
+    buffers, views = {}, {}
+    for output in case.outputs:
+        name, blank = output["name"], case.blank(output)
+        guard = torch.full([GUARDS * blank.element_size()], GUARD_BYTE, dtype=torch.uint8)
+        # An element of an `Out` tensor that nothing writes is then seen to be wrong.
+        inside = as_bytes(blank) if name in case.inputs else ~as_bytes(wanted[name])
+        buffers[name] = torch.cat([guard, inside, guard]).view(blank.dtype).to(board.device)
+        views[name] = buffers[name][GUARDS:-GUARDS].view(blank.shape)
+    arm.fill(views)
     board.wait()
-    before, found, after = buffer.cpu().split([GUARDS, size, GUARDS])
-    if (before != GUARD_VALUE).any() or (after != GUARD_VALUE).any():
-        raise Refusal(f"{arm.name} wrote outside its output in the case {case.name}")
-    wanted = expected.reshape(-1).double()
-    wrong = ~((found.double() - wanted).abs() <= float(case.tolerance) * (1 + wanted.abs()))
-    if wrong.any():
-        at = int(wrong.nonzero()[0])
-        raise Refusal(
-            f"{arm.name} is wrong in {int(wrong.sum())} elements of the case {case.name}: "
-            f"element {at} is {found[at].item()}, not {wanted[at].item()}"
-        )
-    return {"elements": size, "guards": 2 * GUARDS}, fingerprint(found)
+    fingerprints = {}
+    for output in case.outputs:
+        name, tolerance = output["name"], float(case.tolerance(output))
+        right = wanted[name].reshape(-1)
+        before, found, after = buffers[name].cpu().split([GUARDS, len(right), GUARDS])
+        if any((as_bytes(guard) != GUARD_BYTE).any() for guard in (before, after)):
+            raise Refusal(f"{arm.name} wrote outside {name} in the case {case.name}")
+        if right.is_floating_point():
+            wrong = ~found.double().isclose(right.double(), tolerance, tolerance, equal_nan=True)
+        else:
+            wrong = found.long() != right.long()
+        if wrong.any():
+            at = int(wrong.nonzero()[0])
+            raise Refusal(
+                f"{arm.name} is wrong in {int(wrong.sum())} elements of the case {case.name}: "
+                f"element {at} of {name} is {found[at].item()}, not {right[at].item()}"
+            )
+        fingerprints[name] = fingerprint(found)
+    elements = sum(each.numel() for each in wanted.values())
+    return {"elements": elements, "guards": 2 * GUARDS * len(wanted)}, fingerprints
 
 
 def sample(arm: Arm, board: Board) -> list[Json]:
@@ -111,23 +141,33 @@ def sample(arm: Arm, board: Board) -> list[Json]:
     return attempts
 
 
-def arms_that_pass(case: Case, board: Board) -> list[Arm]:
-    """tilex must pass. torch_npu races on duplicate indices, and is left out if it fails."""
-    operands, expected = case.operands(lambda tensor: tensor.to(board.device)), case.expected()
-    arms = [own_arm(case, operands)]
-    check(case, arms[0], expected, board)
-    if case.has_indices:
-        from_end = operands | {"index": operands["index"] - case.axis_length()}
-        check(case, own_arm(case, from_end), expected, board)
-    margin = "exactly" if case.tolerance == "0" else f"within {case.tolerance} * (1 + |y|)"
-    print(f"{case.name}: agrees with CPU torch {margin}")
+def on_board(case: Case, board: Board) -> Tensors:
+    return {name: each.to(board.device, copy=True) for name, each in case.inputs.items()}
+
+
+def verify(case: Case, wanted: Tensors, board: Board) -> None:
+    inputs = on_board(case, board)
+    check(case, own_arm(case, inputs), wanted, board)
+    if case.has_indices and (index := case.serving("index"))["serves_as"] == ["index"]:
+        from_end = {index["name"]: inputs[index["name"]] - case.axis_length()}
+        check(case, own_arm(case, inputs | from_end), wanted, board)
+    loosest = max((case.tolerance(each) for each in case.outputs), key=float)
+    margin = "exactly" if loosest == "0" else f"within {loosest} * (1 + |y|)"
+    print(f"{case.name}: agrees with the CPU {margin}")
+
+
+def arms_that_pass(case: Case, function: Function | None, board: Board) -> list[Arm]:
+    """torch_npu races on duplicate indices, and is left out if it fails."""
+    own, function = own_arm(case, on_board(case, board)), peer(case, function)
     try:
-        native = native_arm(case, operands)
-        check(case, native, expected, board)
-    except (Refusal, RuntimeError) as error:
+        if function is None:
+            raise Refusal("give the same work in PyTorch, as --torch FILE.py:FUNCTION")
+        native = native_arm(function, on_board(case, board))
+        check(case, native, expected(case), board)
+    except (Refusal, RuntimeError, TypeError, ValueError) as error:
         print(f"{case.name}: torch_npu is left out: {error}")
-        return arms
-    return [*arms, native]
+        return [own]
+    return [own, native]
 
 
 def describe(case: Case, arms: list[Arm], codes: dict[str, str], source: str) -> Json:
@@ -138,10 +178,10 @@ def describe(case: Case, arms: list[Arm], codes: dict[str, str], source: str) ->
             "dtype": each["dtype"],
             "role": each["role"],
             "shape": shape,
-            "touched": case.touched(each),
+            "touched": touched(case, each),
             "fill": case.fills.get(name),
             "fingerprint": fingerprint(case.inputs[name]) if name in case.inputs else None,
-            "tolerance": None if name in case.inputs else case.tolerance,
+            "tolerance": None if each["role"] == "in" else case.tolerance(each),
         }
 
     def arm(name: str) -> Json:
@@ -176,16 +216,16 @@ def describe(case: Case, arms: list[Arm], codes: dict[str, str], source: str) ->
 
 
 def measure(case: Case, arms: list[Arm], record: Json, board: Board) -> list[Json]:
-    expected = case.expected()
+    wanted = expected(case)
     visits: list[Json] = []
-    inputs = {t["name"]: t["fingerprint"] for t in record["tensors"] if t["role"] == "in"}
+    inputs = {t["name"]: t["fingerprint"] for t in record["tensors"] if t["role"] != "out"}
     codes = {arm["name"]: Path(arm["code"]).stem for arm in record["arms"]}
     orders = [arms, arms[::-1]][: len(arms)]
     for number, order in enumerate(orders * REPEATS):
         for arm in order:
-            before, _ = check(case, arm, expected, board)
+            before, _ = check(case, arm, wanted, board)
             attempts = sample(arm, board)
-            after, output = check(case, arm, expected, board)
+            after, outputs = check(case, arm, wanted, board)
             visits.append(
                 {
                     "case": case.name,
@@ -194,7 +234,7 @@ def measure(case: Case, arms: list[Arm], record: Json, board: Board) -> list[Jso
                     "boundary": BOUNDARY,
                     "code": codes[arm.name],
                     "inputs": inputs,
-                    "outputs": {case.output["name"]: output},
+                    "outputs": outputs,
                     "before": before,
                     "after": after,
                     "calls": CALLS,
@@ -207,9 +247,21 @@ def measure(case: Case, arms: list[Arm], record: Json, board: Board) -> list[Jso
     return visits
 
 
-def run(texts: list[str], library: Path | None, folder: Path | None) -> None:
+def cases_that_run(description: Json, texts: list[str]) -> Iterator[tuple[Case, Tensors]]:
+    """Leaves out those that the kernel itself rules out, as by an assertion."""
+    for text in dict.fromkeys(texts):
+        try:
+            case = make_case(description, text)
+            yield case, expected(case)
+        except Impossible as reason:
+            print(f"left out: {reason}")
+
+
+def run(texts: list[str], library: Path | None, spelling: str | None, folder: Path | None) -> None:
     definition = (HERE / "kernel.json").read_bytes()
     description = json.loads(definition)
+    if description["version"] != DESCRIPTION_VERSION:
+        raise Refusal("kernel.json is from another version of tilex; compile the project again")
     library = library or HERE / "build" / f"libtilex_{description['name']}.so"
     if not library.is_file():
         raise Refusal(
@@ -217,18 +269,26 @@ def run(texts: list[str], library: Path | None, folder: Path | None) -> None:
         )
     if folder and (folder.exists() or not folder.parent.is_dir()):
         raise Refusal(f"{folder} exists, or its parent does not; give -o a new folder")
-    texts = list(dict.fromkeys(texts)) or usual_cases(description)
-    cases = [make_case(description, text) for text in texts]
-    board = connect(library)
-    passed = [arms_that_pass(case, board) for case in cases]
+    function, file = load_function(spelling) if spelling else (None, HERE / "references.py")
+    asked = [make_case(description, text) for text in dict.fromkeys(texts)]
+    board, cases = connect(library), []
+    timed = [] if asked else usual_cases(description)
+    usual = cases_that_run(description, [] if asked else timed + description["cases"])
+    for case, wanted in chain(((case, expected(case)) for case in asked), usual):
+        verify(case, wanted, board)
+        if asked or case.name in [*timed, "bound"]:
+            cases.append(case)
+    if not cases:
+        raise Refusal("the kernel takes none of the usual sizes; give some with --case")
     if folder is None:
         return
 
+    passed = [arms_that_pass(case, function, board) for case in cases]
     bundle, count = Bundle(), min(map(len, passed))
     source = bundle.artifact((HERE / "kernel.tile").read_bytes(), "tile")
     codes = {"tilex": bundle.artifact(library.read_bytes(), "so")}
     if count > 1:
-        codes["torch_npu"] = bundle.artifact((HERE / "cases.py").read_bytes(), "py")
+        codes["torch_npu"] = bundle.artifact(file.read_bytes(), "py")
     for case, arms in zip(cases, passed, strict=True):
         bundle.cases.append(describe(case, arms[:count], codes, source))
         bundle.visits += measure(case, arms[:count], bundle.cases[-1], board)
@@ -252,13 +312,17 @@ def main(words: list[str]) -> int:
         action="append",
         default=[],
         metavar="DIM=SIZE,...",
-        help="the open dims and scalars of one case; may be repeated (default: small and large)",
+        help="the open dims and scalars of one case; may be repeated (default: one for each way of "
+        "launching, an empty one, and for the times a small and a large one)",
+    )
+    parser.add_argument(
+        "--torch", metavar="FILE.py:FUNCTION", help="the same work in PyTorch, to time against"
     )
     parser.add_argument("--library", type=Path, help="the built library (default: in build/)")
     parser.add_argument("-o", "--output", type=Path, help="time the cases, into this new folder")
     options = parser.parse_args(words)
     try:
-        run(options.case, options.library, options.output)
+        run(options.case, options.library, options.torch, options.output)
     except (Refusal, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -21,26 +21,25 @@ def command(*words):
 def project(tmp_path, monkeypatch):
     """Emits a project, and gives its script's `main`."""
 
-    def emit(name, *settings, spoil=lambda y: None):
+    def emit(source, *settings, spoil=lambda y: None):
         options = [word for setting in settings for word in ("--set", setting)]
-        command("compile", name, *options, "--emit", "ascendc", "-o", tmp_path)
+        command("compile", source, *options, "--emit", "ascendc", "-o", tmp_path)
         description = json.loads((tmp_path / "kernel.json").read_text())
-        bound = {name: value for name, value in description["set"].items() if value}
-        scalar = (description["scalar"] or {}).get("parameter")
-        bound.pop(scalar, None)
+        name, tensors = description["name"], description["tensors"]
+        scalars = [each["name"] for each in description["scalars"]]
+        bound = {k: v for k, v in description["set"].items() if v and k not in scalars}
         kernel = tilex.compile(tmp_path / "kernel.tile", description["kernel"], set=bound)
-        names = [each["name"] for each in description["tensors"] if each["role"] == "in"]
-        names += [scalar] * bool(scalar)
-        # The kernel needs the result's length only where a tensor of counts decides it.
-        if description["passed_dims"] and not description["scalar"]:
-            names.append(f"y_{description['axis']}")
+        names = [each["name"] for each in tensors if each["role"] != "out"]
+        names += scalars + description["passed_dims"]
+        results = [each["name"] for each in tensors if each["role"] == "out"]
 
         class Binding:
-            def run(*arguments, check=False):
-                return kernel(**dict(zip(names, arguments, strict=False)))
+            def run(*arguments):
+                return kernel(**dict(zip(names, arguments, strict=True)))
 
-            def out(*arguments):
-                spoil(kernel(**dict(zip(names, arguments, strict=False)), out=arguments[-1]))
+            def out(*arguments, check=False):
+                kernel(**dict(zip(names + results, arguments, strict=True)))
+                spoil(arguments[-1])
 
         (tmp_path / "build").mkdir()
         (tmp_path / "build" / f"libtilex_{name}.so").write_text("a stand-in")
@@ -55,7 +54,7 @@ def project(tmp_path, monkeypatch):
         return script.main
 
     yield emit
-    for module in ("check_on_board", "cases", "bundle"):
+    for module in ("check_on_board", "cases", "references", "bundle"):
         sys.modules.pop(module, None)
 
 
@@ -68,13 +67,43 @@ def project(tmp_path, monkeypatch):
         "scatter_reduce reduce=amax include_self=False",
         "repeat_interleave T=i32",
         "repeat_interleave repeats=3",
-        "argmin",
+        "rmsnorm T=bf16 U=bf16",
+        "add_rmsnorm",
+        "masked_softmax T=f16",
     ],
 )
 def test_its_bundle_passes_the_audit(project, tmp_path, kernel):
     assert project(*kernel.split())(["-o", str(tmp_path / "results")]) == 0
     verdict = json.loads(command("audit", tmp_path / "results", "--replay", "--json"))
     assert verdict["ok"] and verdict["counts"]["visits"] == 2 * 2 * 6
+
+
+@pytest.mark.parametrize(
+    "kernel", ["argmin", "layernorm", "swiglu", "rope", "rope_interleaved", "route_top2"]
+)
+def test_the_default_cases_reach_each_way_of_launching(project, tmp_path, capsys, kernel):
+    assert project(kernel)([]) == 0
+    cases = json.loads((tmp_path / "kernel.json").read_text())["cases"]
+    printed = capsys.readouterr().out
+    assert len(cases) >= 3 and all(f"{case}: agrees" in printed for case in cases)
+    assert any("=0" in case for case in cases)
+
+
+def test_a_users_kernel_is_timed_against_the_users_function(project, tmp_path, capsys):
+    (tmp_path / "mine").mkdir()
+    source, reference = tmp_path / "mine" / "shift.tile", tmp_path / "mine" / "shift.py"
+    source.write_text(
+        "def shift(x: f32[R, N], y: Out[f32[R, N]], top: Out[i64[R]], by: f32):\n"
+        "    y[...] = x + by\n    top[...] = argmax(x, axis=1)\n"
+    )
+    reference.write_text("def shift(x, by):\n    return x + by, x.argmax(1)\n")
+    main, case = project(source), ["--case", "R=3,N=5,by=0.5"]
+    assert main([*case, "-o", str(tmp_path / "alone")]) == 0
+    assert "--torch FILE.py:FUNCTION" in capsys.readouterr().out
+    assert main([*case, "--torch", f"{reference}:shift", "-o", str(tmp_path / "both")]) == 0
+    for folder, visits in [("alone", 3), ("both", 12)]:
+        verdict = json.loads(command("audit", tmp_path / folder, "--replay", "--json"))
+        assert verdict["ok"] and verdict["counts"]["visits"] == visits
 
 
 @pytest.mark.parametrize(
@@ -98,7 +127,7 @@ def test_a_mean_may_be_an_ulp_off(project, tmp_path, capsys):
     assert "within 1e-5 * (1 + |y|)" in capsys.readouterr().out
     verdict = json.loads(command("audit", tmp_path / "results", "--replay", "--json"))
     assert verdict["ok"] and verdict["counts"]["interpreted"] == 0
-    assert sum("the Div of the 910B" in line for line in verdict["not_verified"]) == 2
+    assert sum("the maths of the 910B" in line for line in verdict["not_verified"]) == 2
 
 
 def test_only_what_an_index_picks_counts_as_moved(project, tmp_path):
