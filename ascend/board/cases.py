@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +31,12 @@ TOLERANCES = {"f32": "1e-5", "f16": "1e-2", "bf16": "1e-2"}
 USUAL_ELEMENTS = (1_000, 4_000_000)
 # Counts are drawn from below this.
 COUNTS = 4
-SIZE_OPERATIONS = {"Mul": operator.mul, "Div": operator.floordiv, "Min": min, "Max": max}
+SIZE_OPERATIONS: dict[str, Callable[[int, int], int]] = {
+    "Mul": operator.mul,
+    "Div": operator.floordiv,
+    "Min": min,
+    "Max": max,
+}
 
 Json = dict[str, Any]
 Tensors = dict[str, Any]
@@ -213,7 +219,9 @@ def fit_output(case: Case) -> None:
         rest = length(axis, case.settings | {dim: "0"})
         case.settings[dim] = str((total - rest) // axis["dims"][dim])
     if length(axis, case.settings) != total:
-        raise Impossible(f"the counts add up to {total}; compile with the output's length left open")
+        raise Impossible(
+            f"the counts add up to {total}; compile with the output's length left open"
+        )
 
 
 def generate(fill: Json, dtype: str, shape: list[int]) -> Any:

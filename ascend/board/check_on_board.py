@@ -21,7 +21,16 @@ from typing import Any
 
 import torch
 from bundle import ATTEMPTS, BOUNDARY, Bundle, digest, is_dispersed
-from cases import DESCRIPTION_VERSION, Case, Impossible, Json, Refusal, Tensors, make_case, usual_cases
+from cases import (
+    DESCRIPTION_VERSION,
+    Case,
+    Impossible,
+    Json,
+    Refusal,
+    Tensors,
+    make_case,
+    usual_cases,
+)
 from references import Function, expected, load_function, peer, touched
 
 HERE = Path(__file__).parent

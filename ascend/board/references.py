@@ -69,7 +69,9 @@ def on_the_cpu(case: Case) -> Tensors:
     except ImportError:
         raise Refusal("this kernel is checked against tilex on the CPU; install tilex") from None
     source = Path(__file__).with_name("kernel.tile")
-    kernel = tilex.compile(source, case.description["kernel"], set=case.settings)
+    # The tensors give the dims, which have no names in a kernel of any rank.
+    settings = {k: v for k, v in case.settings.items() if k not in case.description["dims"]}
+    kernel = tilex.compile(source, case.description["kernel"], set=settings)
     outputs = {each["name"]: case.blank(each) for each in case.outputs}
     kernel(**case.inputs | outputs)
     return outputs
@@ -77,7 +79,9 @@ def on_the_cpu(case: Case) -> Tensors:
 
 def index_operation(case: Case, *inputs: Any) -> Any:
     """As a PyTorch user would write it. Indices must not be negative."""
-    given = {role: each for t, each in zip(case.given, inputs, strict=True) for role in t["serves_as"]}
+    given = {
+        role: each for t, each in zip(case.given, inputs, strict=True) for role in t["serves_as"]
+    }
     kind, axis, x = case.description["operation"], case.description["axis"], given["x"]
     if kind == "repeat":
         counts, size = given.get("index", case.scalar), case.shape(case.outputs[0])[axis]

@@ -12,7 +12,7 @@ const TRIES: usize = 20_000;
 /// The values of all dims: the smallest found for each way of launching, and one with a dim of 0.
 pub fn samples(program: &Program) -> Vec<Vec<i64>> {
     let random = &mut fastrand::Rng::with_seed(910);
-    let mut smallest: BTreeMap<_, (i64, Vec<i64>)> = BTreeMap::new();
+    let mut smallest: BTreeMap<_, ((usize, i64), Vec<i64>)> = BTreeMap::new();
     for _ in 0..TRIES {
         let mut dims: Vec<i64> = Vec::new();
         for bound in &program.bindings.dims {
@@ -26,9 +26,11 @@ pub fn samples(program: &Program) -> Vec<Vec<i64>> {
         let Ok(Some(tiled)) = program.tiled(&dims, None, CORES) else { continue };
         let sizes = tiled.fields().filter(|(name, _)| name.ends_with("Elements"));
         let largest = sizes.map(|(_, elements)| elements).max().unwrap_or(0);
-        let best = smallest.entry(way(&tiled)).or_insert((MOST_ELEMENTS, Vec::new()));
-        if largest < best.0 && !tiled.blocks().is_empty() {
-            *best = (largest, dims);
+        let best = smallest.entry(way(&tiled)).or_insert(((usize::MAX, 0), Vec::new()));
+        // A dim of 1 hides mistakes along its axis.
+        let score = (dims.iter().filter(|&&dim| dim == 1).count(), largest);
+        if score < best.0 && largest < MOST_ELEMENTS && !tiled.blocks().is_empty() {
+            *best = (score, dims);
         }
     }
     let mut samples: Vec<_> = smallest.into_values().map(|(_, dims)| dims).collect();

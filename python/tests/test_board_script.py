@@ -27,18 +27,24 @@ def project(tmp_path, monkeypatch):
         description = json.loads((tmp_path / "kernel.json").read_text())
         name, tensors = description["name"], description["tensors"]
         scalars = [each["name"] for each in description["scalars"]]
-        bound = {k: v for k, v in description["set"].items() if v and k not in scalars}
+        unset = scalars + description["dims"]
+        bound = {k: v for k, v in description["set"].items() if k not in unset}
         kernel = tilex.compile(tmp_path / "kernel.tile", description["kernel"], set=bound)
         names = [each["name"] for each in tensors if each["role"] != "out"]
-        names += scalars + description["passed_dims"]
+        names += scalars
         results = [each["name"] for each in tensors if each["role"] == "out"]
 
         class Binding:
             def run(*arguments):
-                return kernel(**dict(zip(names, arguments, strict=True)))
+                given = dict(zip(names, arguments, strict=False))
+                # The kernel needs the result's length only where a tensor of counts decides it.
+                if description["passed_dims"] and not description["scalar"]:
+                    given[f"y_{description['axis']}"] = arguments[-1]
+                return kernel(**given)
 
             def out(*arguments, check=False):
-                kernel(**dict(zip(names + results, arguments, strict=True)))
+                made = arguments[len(names) + len(description["passed_dims"]) :]
+                kernel(**dict(zip(names + results, arguments[: len(names)] + made, strict=True)))
                 spoil(arguments[-1])
 
         (tmp_path / "build").mkdir()

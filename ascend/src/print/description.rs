@@ -92,6 +92,7 @@ pub fn description(program: &Program) -> String {
         "scalar": number(scalar),
         "tensors": tensors,
         "set": set,
+        "dims": Vec::from_iter((0..signature.dims.len()).map(dim)),
         "open_dims": open().map(dim).collect::<Vec<_>>(),
         "passed_dims": given_dims(program).map(|(at, _)| dim(at)).collect::<Vec<_>>(),
     });

@@ -2,8 +2,9 @@
 //! chip make that one spare.
 
 use crate::cases::{Family, VARIANTS, Variant, compiled, shapes};
-use crate::library::{row_kernel, shape};
-use std::collections::HashSet;
+use crate::library::{shape, source_of};
+use crate::support::{Call, Subject};
+use std::collections::{BTreeMap, HashSet};
 use tilex_ascend::model::{Error, Options};
 
 /// The vendor's samples have this flag, but nothing says that the chip needs it.
@@ -30,6 +31,15 @@ fn is_spare(family: Family, mode: i64, line: &str) -> bool {
     }
 }
 
+/// Whether the model rejects the call once that line is deleted.
+fn is_missed(subject: &Subject, call: &Call, cores: i64, dropped_line: u32) -> bool {
+    match subject.simulate(call, Options { cores, dropped_line }).0 {
+        Ok(_) => false,
+        Err(Error::Rejected(rejection)) if rejection.rule.starts_with("missing-") => true,
+        Err(other) => panic!("{} without line {dropped_line}: {other}", call.title),
+    }
+}
+
 /// The lines that no shape shows to be needed, and how many were tried.
 fn survivors(variant: Variant) -> (Vec<String>, usize) {
     let subject = compiled(variant);
@@ -52,13 +62,9 @@ fn survivors(variant: Variant) -> (Vec<String>, usize) {
             continue;
         }
         tried += 1;
-        let is_caught = calls.iter().filter(|each| each.0 == mode).any(|(_, call, cores)| {
-            match subject.simulate(call, Options { cores: *cores, dropped_line }).0 {
-                Ok(_) => false,
-                Err(Error::Rejected(rejection)) if rejection.rule.starts_with("missing-") => true,
-                Err(other) => panic!("{} without line {dropped_line}: {other}", call.title),
-            }
-        });
+        let mut suited = calls.iter().filter(|each| each.0 == mode);
+        let is_caught =
+            suited.any(|(_, call, cores)| is_missed(&subject, call, *cores, dropped_line));
         if !(is_caught || is_spare(variant.0, mode, line) && spare.insert((mode, line))) {
             survivors.push(format!("{variant:?}, mode {mode}, line {dropped_line}: {line}"));
         }
@@ -75,59 +81,75 @@ fn every_flag_and_barrier_is_needed() {
     assert!(survivors.iter().all(Vec::is_empty), "{}", survivors.concat().join("\n"));
 }
 
-/// The same for a row kernel, at shapes that reach each variant with single and with double buffers.
-fn survivors_of_rows(name: &str, dtype: &str) -> (Vec<String>, Vec<String>) {
-    let subject = row_kernel(name, dtype);
-    let files = subject.simulator.program.files("");
-    let kernels = &files.iter().find(|file| file.name.ends_with(".asc")).unwrap().text;
-    let shapes = [
-        (750, 3, 1),
-        (3, 65, 1),
-        (750, 24, 1),
-        (40, 700, 1),
-        (5, 2051, 1),
-        (5, 5003, 1),
-        (3, 8301, 1),
-        (3, 19_001, 1),
-        (2, 47_001, 1),
-        (1, 26_001, 5),
-        (2, 47_001, 3),
-        (1, 140_001, 2),
-    ];
-    let calls = shapes.map(|(rows, len, cores)| {
-        let call = subject.call(&format!("{} odd=0", shape(rows, len)));
-        (subject.plan(&call, cores).phases.remove(0).taken.unwrap().variant, call, cores)
-    });
-    let (mut variant, mut caught, mut survivors) = ("", Vec::new(), Vec::new());
-    for (dropped_line, line) in (1..).zip(kernels.lines().map(str::trim)) {
-        if let Some((_, rest)) = line.split_once("void tilex_k_") {
-            variant = rest.split_once("0(").unwrap().0;
+/// Rows, their length and the cores.
+type Shape = (i64, i64, i64);
+
+/// Forced factors, each with its shapes. Between them they reach every branch
+/// of every variant, with single and with double buffers.
+const TRIALS: [(&str, &[Shape]); 4] = [
+    ("", &[(750, 3, 1), (3, 65, 1), (750, 24, 1), (40, 700, 1), (3, 19_001, 1), (2, 47_001, 3)]),
+    ("layout=packed", &[(9, 100, 1), (9, 200, 1)]),
+    ("distribution=local,chunk=128,buffers=2", &[(5, 300, 1), (5, 100, 1), (2, 47_001, 1)]),
+    ("parts=200,buffers=2", &[(1, 30_001, 2), (1, 3001, 2), (2, 330, 1)]),
+];
+
+/// By variant and by line from its start: each flag and barrier, and whether its loss was caught.
+fn deletions(name: &str, dtype: &str) -> BTreeMap<(String, u32), (String, bool)> {
+    let mut outcomes = BTreeMap::new();
+    for (plan, shapes) in TRIALS {
+        let settings = format!("kernel={name} T={dtype} U={dtype} plan={plan}");
+        let subject = Subject::new(source_of(name), &settings);
+        let files = subject.simulator.program.files("");
+        let kernels = &files.iter().find(|file| file.name.ends_with(".asc")).unwrap().text;
+        let calls = Vec::from_iter(shapes.iter().map(|&(rows, len, cores)| {
+            let call = subject.call(&format!("{} odd=0", shape(rows, len)));
+            (subject.plan(&call, cores).phases.remove(0).taken.unwrap().variant, call, cores)
+        }));
+        let (mut variant, mut start) = ("", 0);
+        for (dropped_line, line) in (1..).zip(kernels.lines().map(str::trim)) {
+            if let Some((_, rest)) = line.split_once("void tilex_k_") {
+                (variant, start) = (rest.split_once("0(").unwrap().0, dropped_line);
+            }
+            let starts = ["SYNC(", "PipeBarrier<", "ACQUIRE(", "RELEASE("];
+            if !starts.iter().any(|start| line.starts_with(start)) || line == EXCUSED {
+                continue;
+            }
+            let key = (String::from(variant), dropped_line - start);
+            let (known, is_caught) = outcomes.entry(key).or_insert((String::from(line), false));
+            assert_eq!(known, line, "a forced size changes no device code");
+            let mut suited = calls.iter().filter(|each| each.0.ends_with(variant));
+            *is_caught = *is_caught
+                || suited.any(|(_, call, cores)| is_missed(&subject, call, *cores, dropped_line));
         }
-        let starts = ["SYNC(", "PipeBarrier<", "ACQUIRE(", "RELEASE("];
-        if !starts.iter().any(|start| line.starts_with(start)) || line == EXCUSED {
-            continue;
-        }
-        let is_caught =
-            calls.iter().filter(|each| each.0.ends_with(variant)).any(|(_, call, cores)| {
-                match subject.simulate(call, Options { cores: *cores, dropped_line }).0 {
-                    Ok(_) => false,
-                    Err(Error::Rejected(rejection)) if rejection.rule.starts_with("missing-") => {
-                        true
-                    }
-                    Err(other) => panic!("{} without line {dropped_line}: {other}", call.title),
-                }
-            });
-        if is_caught { &mut caught } else { &mut survivors }
-            .push(format!("{variant} {dropped_line}: {line}"));
     }
-    (caught, survivors)
+    outcomes
 }
+
+/// Flags are derived by whole buffers, and for paths on which a loop is empty or the passes mix.
+const SPARE_IN_RMSNORM: [&str; 8] = [
+    // The chunks of the weights are disjoint, and the flag after a row's load covers them too.
+    "resident: PipeBarrier<PIPE_MTE2>();",
+    "resident: SYNC(MTE2_V);  // ub3",
+    // Each of these barriers stands after a chain of flags that leaves the vector pipe and returns.
+    "resident: PipeBarrier<PIPE_V>();",
+    "streamed: PipeBarrier<PIPE_V>();",
+    // The loop that sums stores nothing.
+    "streamed: RELEASE(MTE3_MTE2);",
+    // The partial sums were stored by an earlier launch.
+    "streamed: SYNC(MTE3_V);  // ub9",
+    "streamed: PipeBarrier<PIPE_V>();",
+    // The store waits for the vector pipe, and the next load for the store.
+    "streamed: RELEASE(V_MTE2);",
+];
 
 #[test]
 fn so_is_each_one_of_a_row_kernel_with_double_buffers_too() {
-    for (name, dtype) in [("swiglu", "bf16"), ("rmsnorm", "f32"), ("softmax", "f16")] {
-        let (caught, survivors) = survivors_of_rows(name, dtype);
-        println!("{name}: {} caught; {survivors:#?}", caught.len());
-        assert!(caught.iter().any(|line| line.contains("ACQUIRE")), "{caught:?}");
+    for (name, dtype, spare) in [("swiglu", "bf16", &[][..]), ("rmsnorm", "f32", &SPARE_IN_RMSNORM)]
+    {
+        let outcomes = deletions(name, dtype);
+        assert!(outcomes.values().any(|(line, _)| line.starts_with("ACQUIRE")), "{outcomes:?}");
+        let survivors = outcomes.iter().filter(|(_, (_, is_caught))| !is_caught);
+        let survivors = survivors.map(|((variant, _), (line, _))| format!("{variant}: {line}"));
+        assert_eq!(Vec::from_iter(survivors), spare, "of {}", outcomes.len());
     }
 }

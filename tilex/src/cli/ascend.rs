@@ -4,6 +4,7 @@ use super::arguments::Invocation;
 use super::subject::new_kernel;
 use super::syntax::{Compile, Plan};
 use super::{Failure, Outcome, print, tell};
+use crate::options::is_plan_file;
 use crate::{Error, ascend};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -28,7 +29,7 @@ pub fn plan(command: &Plan) -> Outcome {
             })
         })?,
     };
-    if subject.plan.as_deref().is_some_and(|plan| !plan.contains('=')) {
+    if subject.plan.as_deref().is_some_and(is_plan_file) {
         tell("note: a plan file is for a CPU; this target takes factors, as in --plan buffers=1");
     } else if subject.plan.is_some() && plan.pattern.is_some() {
         tell("note: an index operation by itself has no factors to force");

@@ -17,10 +17,12 @@ pub fn run(command: &RunCommand) -> Outcome {
 
     let has_plans =
         matches!(subject.backend.unwrap_or_default(), Backend::Llvm | Backend::Cranelift);
-    if !has_plans && subject.plan.is_some() {
+    let has_factors = subject.plan.as_ref().is_some_and(|plan| !is_plan_file(plan));
+    let takes_factors = has_factors && subject.backend == Some(Backend::AscendSim);
+    if !has_plans && !takes_factors && subject.plan.is_some() {
         tell("note: this back end has no use for a plan");
     }
-    let is_forced = has_plans && subject.plan.as_ref().is_some_and(|p| !is_plan_file(p));
+    let is_forced = has_plans && has_factors;
     let (allocated, counters) = invocation.with_call(|call| {
         rehearse(call, &outputs)?;
         if is_forced {
