@@ -3,7 +3,7 @@
 
 use crate::cases::{Family, VARIANTS, Variant, compiled, shapes};
 use crate::library::{shape, source_of};
-use crate::support::{Call, Subject};
+use crate::support::{Call, Subject, is_full};
 use std::collections::{BTreeMap, HashSet};
 use tilex_ascend::model::{Error, Options};
 
@@ -21,8 +21,12 @@ fn is_spare(family: Family, mode: i64, line: &str) -> bool {
                 .contains(&line)
         }
         // The first is chained by the loads between two tables. The second is before the first
-        // copy into a row, which no vector instruction has touched since the slab's flag.
-        (Family::IndexAdd, 0) => ["SYNC(S_V);  // heads", "PipeBarrier<PIPE_V>();"].contains(&line),
+        // copy into a row, which no vector instruction has touched since the slab's flag. The third
+        // serves an empty index, and where rows are counted, the flag of the counts does that.
+        (Family::IndexAdd, 0) => {
+            ["SYNC(S_V);  // heads", "PipeBarrier<PIPE_V>();", "SYNC(V_S);  // heads"]
+                .contains(&line)
+        }
         // Chained by `S_V` and `V_MTE2`, since each window but the last has something to repeat.
         (Family::RepeatEach, 1) => line == "SYNC(S_MTE2);  // counts",
         // Every block loads an index, whose flag covers the status word's load.
@@ -74,8 +78,8 @@ fn survivors(variant: Variant) -> (Vec<String>, usize) {
 
 #[test]
 fn every_flag_and_barrier_is_needed() {
-    let (survivors, tried): (Vec<_>, Vec<_>) =
-        VARIANTS.iter().map(|&variant| survivors(variant)).unzip();
+    let variants = VARIANTS.iter().step_by(if is_full() { 1 } else { 3 });
+    let (survivors, tried): (Vec<_>, Vec<_>) = variants.map(|&variant| survivors(variant)).unzip();
     assert!(tried.iter().all(|&count| count >= 5), "{tried:?}");
     println!("{} flags and barriers were deleted in turn", tried.iter().sum::<usize>());
     assert!(survivors.iter().all(Vec::is_empty), "{}", survivors.concat().join("\n"));
