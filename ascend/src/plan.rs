@@ -41,7 +41,7 @@ pub struct Plan {
 #[derive(Debug, Serialize)]
 pub struct PhaseReport {
     pub(crate) at: String,
-    pub(crate) notes: Vec<String>,
+    pub notes: Vec<String>,
     /// Those that the bound dims leave possible, in the order in which a launch tries them.
     pub variants: Vec<VariantReport>,
     /// The variant that this shape takes. There is none if a dim is open, or if nothing is to be done.

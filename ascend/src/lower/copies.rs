@@ -217,12 +217,14 @@ impl Copies {
         let (Frame { rows, lanes: len, pitch, .. }, elem) = (unit.frame.clone(), region.elem);
         let is_flat =
             lanes.spread == Spread::Block && region.are_rows_apart && region.at.per_row == len;
-        if !(self.packs && is_flat && [2, 4].contains(&elem.size())) {
+        // `Gather` takes no bytes, so those pass through it as halves.
+        let moved = if elem == Elem::U8 { Elem::F16 } else { elem };
+        if !(self.packs && is_flat && [2, 4].contains(&moved.size())) {
             let len = if lanes.spread.by_lane() { len } else { rows };
             return transfer(unit, is_load, region, (&lanes.view, lanes.spread), (len, 1));
         }
         // Padded lane `i` is packed lane `i - i / pitch * gap`, and back it is `i + i / len * gap`.
-        let key = Table::Packing(len.clone(), pitch.clone(), elem.size(), is_load);
+        let key = Table::Packing(len.clone(), pitch.clone(), moved.size(), is_load);
         let [counting, ramp] = [Elem::F32, Elem::I32].map(|elem| unit.ramp(elem));
         let table = self.table(unit, key, |unit| {
             let (table, count) =
@@ -232,17 +234,27 @@ impl Copies {
             unit.k.quotients(&table, &counting, [&int(0), divisor, count]);
             unit.k.with_scalar(Vector::Muls, &table, &table, gap, count);
             unit.k.binary(Vector::Add, &table, [&table, &ramp], count);
-            unit.k.with_scalar(Vector::Muls, &table, &table, elem.size(), count);
+            unit.k.with_scalar(Vector::Muls, &table, &table, moved.size(), count);
             table
         });
         let (flat, at) =
             (unit.register(elem, Spread::Block).view, region.tensor.at(elem, region.at.first()));
+        let (packed, padded) = (&(&rows * &len), &(&rows * &pitch));
+        let gather = |unit: &mut Unit, (to, wanted): (&View, &Expr), (from, held)| {
+            if moved == elem {
+                return unit.k.gather(to, [from, &table], int(0), wanted);
+            }
+            let [before, after] = [(); 2].map(|()| unit.register(moved, Spread::Block).view);
+            unit.k.convert(&before, from, held);
+            unit.k.gather(&after, [&before, &table], int(0), wanted);
+            unit.k.convert(to, &after, wanted);
+        };
         if is_load {
-            unit.k.load(&flat, at, Pieces::one(&rows * len));
-            unit.k.gather(&lanes.view, [&flat, &table], int(0), &(rows * pitch));
+            unit.k.load(&flat, at, Pieces::one(packed));
+            gather(unit, (&lanes.view, padded), (&flat, packed));
         } else {
-            unit.k.gather(&flat, [&lanes.view, &table], int(0), &(&rows * &len));
-            unit.k.store(at, &flat, Pieces::one(rows * len));
+            gather(unit, (&flat, packed), (&lanes.view, padded));
+            unit.k.store(at, &flat, Pieces::one(packed));
         }
     }
 

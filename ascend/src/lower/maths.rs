@@ -7,7 +7,7 @@ use super::operand::{Lanes, Operand, Spread};
 use super::unit::Unit;
 use crate::describe::{Control, Elem, Function, Vector, int};
 use std::f32::consts::{FRAC_1_PI, LN_2, LOG2_E};
-use tilex_abi::DType::{Bool, F32};
+use tilex_abi::DType::{Bool, F32, I32};
 use tilex_xir::elementwise::Elementwise::{self, *};
 use tilex_xir::ir::ReduceKind;
 use tilex_xir::maths::ERF_F32;
@@ -43,13 +43,10 @@ impl Unit {
                 let root = self.one(Sqrt, x);
                 self.two(Div, 1.0, &root)
             }
-            Exp2 => {
-                let scaled = self.two(Mul, x, LN_2);
-                self.one(Exp, &scaled)
-            }
+            Exp2 => self.exp2(x, &0.0.operand()),
             Log2 => {
-                let natural = self.one(Log, x);
-                self.two(Mul, &natural, LOG2_E)
+                let [whole, rest] = self.log2(x);
+                self.two(Add, &whole, &rest)
             }
             Sigmoid => self.times_sigmoid(&Operand::float(1.0), x),
             Expm1 => self.expm1(x),
@@ -101,6 +98,50 @@ impl Unit {
         let highest = Operand::float(terms.next().expect("it has a term"));
         let sum = terms.fold(highest, |sum, term| self.map(Fma, F32, &[x, &sum, &term.operand()]));
         self.two(Mul, &sum, factor)
+    }
+
+    /// The nearest whole number, held to where any float would overflow or vanish by that exponent.
+    fn exponent_near(&mut self, x: &Operand) -> Operand {
+        let held = self.clamped(x, 200.0);
+        self.one(Round, &held)
+    }
+
+    /// `x * 2^exponent`, by two factors that are each a normal float.
+    fn scaled(&mut self, x: &Operand, exponent: &Operand) -> Operand {
+        let half = self.two(Mul, exponent, 0.5);
+        let first = self.one(Floor, &half);
+        [self.two(Sub, exponent, &first), first].iter().fold(x.clone(), |x, part| {
+            let unit = (1 << 23) as f32;
+            let bits = self.map(Fma, F32, &[part, &unit.operand(), &(127.0 * unit).operand()]);
+            let lanes = self.lanes(&bits, Elem::F32, Spread::for_vector([&bits]));
+            let integers = self.converted(&lanes, Elem::I32);
+            let factor = self.map(Bitcast(F32), I32, &[&integers.into()]);
+            self.two(Mul, &x, &factor)
+        })
+    }
+
+    /// `2^(high + low)`. It is exact for a whole number, as scales for quantisation need.
+    fn exp2(&mut self, high: &Operand, low: &Operand) -> Operand {
+        let sum = self.two(Add, high, low);
+        let whole = self.exponent_near(&sum);
+        let fraction = self.two(Sub, high, &whole);
+        let fraction = self.two(Add, &fraction, low);
+        let natural = self.two(Mul, &fraction, LN_2);
+        let power = self.one(Exp, &natural);
+        self.scaled(&power, &whole)
+    }
+
+    /// A whole number and the rest, which is 0 for a power of two.
+    fn log2(&mut self, x: &Operand) -> [Operand; 2] {
+        let estimate = |unit: &mut Self, x: &Operand| {
+            let natural = unit.one(Log, x);
+            unit.two(Mul, &natural, LOG2_E)
+        };
+        let rough = estimate(self, x);
+        let whole = self.exponent_near(&rough);
+        let negated = self.one(Neg, &whole);
+        let near_one = self.scaled(x, &negated);
+        [whole, estimate(self, &near_one)]
     }
 
     fn expm1(&mut self, x: &Operand) -> Operand {
@@ -191,12 +232,22 @@ impl Unit {
         if x.spread() == Spread::Uniform { self.first(&copy.into(), F32) } else { copy.into() }
     }
 
-    /// `exp(y * log(|x|))`, with the special cases of C99.
+    /// `exp2(y * log2(|x|))`, with the special cases of C99.
     fn power(&mut self, x: &Operand, y: &Operand) -> Operand {
         let size = self.one(Abs, x);
-        let logarithm = self.one(Log, &size);
-        let exponent = self.two(Mul, &logarithm, y);
-        let general = self.one(Exp, &exponent);
+        let [whole, rest] = self.log2(&size);
+        // `leading` has 15 bits of y, so that its product with `whole` is exact.
+        let held = self.clamped(y, 256.0);
+        let steps = self.two(Mul, &held, 64.0);
+        let steps = self.one(Round, &steps);
+        let leading = self.two(Mul, &steps, 1.0 / 64.0);
+        let (trailing, logarithm) = (self.two(Sub, y, &leading), self.two(Add, &whole, &rest));
+        let (high, low) = (self.two(Mul, &leading, &whole), self.two(Mul, &leading, &rest));
+        let low = self.map(Fma, F32, &[&trailing, &logarithm, &low]);
+        // An infinite logarithm makes a NaN of that sum.
+        let (is_number, plain) = (self.two(Eq, &low, &low), self.two(Mul, y, &logarithm));
+        let low = self.pick(&is_number, &low, &plain);
+        let general = self.exp2(&high, &low);
         let tests = [self.two(Eq, &size, 1.0), self.two(Eq, y, 0.0)];
         let is_one = self.map(Or, Bool, &tests.each_ref());
         let magnitude = self.pick(&is_one, 1.0, &general);

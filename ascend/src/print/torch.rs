@@ -92,6 +92,11 @@ fn parameters(program: &Program) -> Vec<Parameter> {
         .collect()
 }
 
+/// What Python calls an argument. A schema has no need of the prefix that C++ does.
+fn keyword(name: &str) -> &str {
+    name.strip_prefix("arg_").filter(|own| !["check", "out"].contains(own)).unwrap_or(name)
+}
+
 pub fn binding(program: &Program, context: Context) -> String {
     let (given, is_single) = (parameters(program), outputs(program).count() == 1);
     let result = |(at, output): (usize, &Operand)| Parameter {
@@ -111,6 +116,7 @@ pub fn binding(program: &Program, context: Context) -> String {
         let required = all.iter().rposition(|it| it.default.is_none());
         let each = all.iter().enumerate().map(|(at, Parameter { name, schema, default, .. })| {
             let default = default.as_ref().filter(|_| Some(at) > required);
+            let name = keyword(name);
             format!("{schema} {name}{}", default.map(|it| format!("={it}")).unwrap_or_default())
         });
         Vec::from_iter(each.chain(can_fail.then(|| "*, bool check=False".into()))).join(", ")

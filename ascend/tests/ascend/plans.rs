@@ -16,6 +16,8 @@ fn each_factor_can_be_forced() {
         ("", ("batched", 4, 1, 5, 1)),
         ("cores=2,batch=3,buffers=2,layout=packed", ("batched and packed", 2, 1, 3, 2)),
         ("distribution=local,chunk=128,buffers=1", ("resident", 4, 1, 128, 1)),
+        ("chunk=128,buffers=1", ("resident", 4, 1, 128, 1)),
+        ("parts=3", ("streamed", 4, 3, 128, 2)),
         ("materialise=stream,parts=3", ("streamed", 4, 3, 128, 2)),
     ] {
         let subject = rmsnorm(plan);
@@ -24,6 +26,21 @@ fn each_factor_can_be_forced() {
         let it = subject.plan(&call, 4).phases.remove(0).taken.unwrap();
         let size = it.batch.or(it.chunk).unwrap();
         assert_eq!((&*it.variant, it.cores, it.parts, size, it.buffers), expected, "{plan}");
+    }
+}
+
+#[test]
+fn a_note_names_a_factor_that_does_not_apply() {
+    for (plan, note) in [
+        ("", None),
+        ("width=8", Some("a CPU's")),
+        ("batch=8,distribution=local", Some("`batch` does not apply")),
+        ("batch=8,parts=2", Some("no `chunk` or `parts`")),
+    ] {
+        let (program, _) = program(source_of("rmsnorm"), &format!("plan={plan}")).unwrap();
+        let notes = program.plan(&[Some(19), Some(301)], 4).unwrap().phases.remove(0).notes;
+        assert_eq!(notes.len(), note.iter().len(), "{plan}: {notes:?}");
+        assert!(note.is_none_or(|note| notes[0].contains(note)), "{plan}: {notes:?}");
     }
 }
 

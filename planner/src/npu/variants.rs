@@ -124,6 +124,11 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
     };
     notes.extend(why_whole.map(|why| format!("cores cannot share a program, since {why}")));
 
+    let splits = streamed.can_split && forced.npu.parts.is_some_and(|parts| parts > 1);
+    let wants_rows = is_batch_forced || forced.npu.batch.is_some();
+    let is_local = forced.distribution == Some(Distribution::Local)
+        || !wants_rows && (splits || forced.npu.chunk.is_some());
+
     let mut options = Vec::new();
     if !collapses && forced.materialise != Some(Policy::Inline) {
         let rows: Vec<_> = rows.into_iter().filter(|row| !kept.buffers.contains_key(row)).collect();
@@ -132,7 +137,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
             Variant { kind, layout, schedule, hoisted, can_split: streamed.can_split }
         };
         match why_unbatched(problem, phase, &kept) {
-            _ if forced.distribution == Some(Distribution::Local) => {}
+            _ if is_local => {}
             Some(why) => notes.push(format!("each instruction takes one program, since {why}")),
             None => {
                 let has_rows = kept.outermost_stages().any(|stage| stage.shape.len() == 1);
@@ -149,7 +154,21 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
         }
     }
     options.push(streamed);
+    notes.extend(idle_factors(&options, forced));
     Variants { options, scalars, host_checks, notes }
+}
+
+/// Notes on the forced factors that some launches will not heed.
+fn idle_factors(options: &[Variant], forced: &Forced) -> impl Iterator<Item = String> {
+    let (npu, is_batched) = (forced.npu, options[0].kind == Kind::Batched);
+    let Forced { distribution, materialise, .. } = *forced;
+    let own = Forced { distribution, materialise, npu, ..Forced::default() };
+    let notes = [
+        (*forced != own, "some of the forced factors are a CPU's, and do not apply"),
+        (npu.batch.is_some() && !is_batched, "`batch` does not apply, since no variant is batched"),
+        (npu.chunk.or(npu.parts).is_some() && is_batched, "a batch has no `chunk` or `parts`"),
+    ];
+    notes.into_iter().filter(|note| note.0).map(|note| note.1.into())
 }
 
 fn host_checks(problem: &Analysed, phase: &Phase) -> Vec<Inst> {

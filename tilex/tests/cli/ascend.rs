@@ -41,6 +41,9 @@ fn a_users_kernel_is_planned_and_runs() {
     let folder = Folder::new();
     folder.tilex("run double.tile x=x.npy --backend ascend-sim --plan buffers=2 -o y.npy").ok();
     assert_eq!(folder.load::<f32>("y.npy", None), [2.0, 4.0, 6.0, 8.0, 10.0, 12.0, 14.0, 16.0]);
+    folder.tilex("compile rmsnorm --emit ascendc -o norm").ok();
+    let binding = String::from_utf8(folder.read("norm/tilex_rmsnorm_torch.cpp")).unwrap();
+    assert_contains(&binding, &["run(Tensor x, Tensor w, float eps="]);
     let plan = |more: &str| {
         folder.tilex(&format!("plan rmsnorm --target ascend910b --set R=8000 {more}")).ok()
     };
