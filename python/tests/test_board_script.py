@@ -85,10 +85,10 @@ def test_its_bundle_passes_the_audit(project, tmp_path, kernel):
 
 
 @pytest.mark.parametrize(
-    "kernel", ["argmin", "layernorm", "swiglu", "rope", "rope_interleaved", "route_top2"]
+    "kernel", ["argmin dim=1", "layernorm", "swiglu", "rope", "rope_interleaved", "route_top2"]
 )
 def test_the_default_cases_reach_each_way_of_launching(project, tmp_path, capsys, kernel):
-    assert project(kernel)([]) == 0
+    assert project(*kernel.split())([]) == 0
     cases = json.loads((tmp_path / "kernel.json").read_text())["cases"]
     printed = capsys.readouterr().out
     assert len(cases) >= 3 and all(f"{case}: agrees" in printed for case in cases)
