@@ -31,7 +31,7 @@ use tilex_abi::{Addressing, Bindings, Signature};
 use tilex_planner::npu::{self, ASCEND_910B, Kind, Tile, Variant};
 use tilex_planner::{Analysed, Forced, Phase};
 use tilex_xir::Diagnostic;
-use tilex_xir::ir::{Kernel, Op, ParamKind, ReduceKind, Site};
+use tilex_xir::ir::{Inst, Kernel, Op, ParamKind, ReduceKind, Site};
 use tilex_xir::sym::{Atom, Sym};
 
 /// A `TPipe` hands out no more.
@@ -102,7 +102,7 @@ pub fn lower(
             .phases
             .iter()
             .enumerate()
-            .map(|(at, phase)| planner.phase(t, at, phase))
+            .filter_map(|(at, phase)| planner.phase(t, at, phase).transpose())
             .collect();
         t.define("workspaceBytes", &planner.workspace);
         std::mem::take(&mut planner.launches)
@@ -159,12 +159,13 @@ impl Planner<'_> {
         self.workspace = start + (elements * slab.elem.size()).round_up(WORKSPACE_ALIGNMENT);
     }
 
+    /// Gives nothing for a phase that only makes checks which the launcher can.
     fn phase(
         &mut self,
         t: &mut Tiler,
         number: usize,
         phase: &Phase,
-    ) -> Result<PhasePlan, Diagnostic> {
+    ) -> Result<Option<PhasePlan>, Diagnostic> {
         let Shared { problem, dims, .. } = self.shared;
         let (kernel, site) = (problem.kernel, problem.kernel[phase.inst].site);
         let variants = &npu::variants(problem, phase, self.forced);
@@ -182,6 +183,12 @@ impl Planner<'_> {
                 self.shared.length(&problem.facts.expand(sym).substitute(&mut { first }))
             };
             require_check(t, (check, kernel[inst].site), of, programs);
+        }
+        let is_pure =
+            |inst: Inst| !kernel[inst].results.is_empty() && kernel[inst].op.blocks().is_empty();
+        let mut insts = kernel[phase.body].insts.iter();
+        if insts.all(|inst| is_pure(*inst) || variants.host_checks.contains(inst)) {
+            return Ok(None);
         }
         self.limit_positions(t, phase);
 
@@ -251,7 +258,8 @@ impl Planner<'_> {
             }
         }
         self.records += i64::from(can_fail);
-        Ok(PhasePlan { site, programs: programs.clone(), notes: variants.notes.clone(), options })
+        let (programs, notes) = (programs.clone(), variants.notes.clone());
+        Ok(Some(PhasePlan { site, programs, notes, options }))
     }
 
     /// `argmax` and `argmin` hold positions in 32 bits.
