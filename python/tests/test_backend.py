@@ -366,3 +366,21 @@ def test_a_view_of_a_mutated_input_with_an_offset(dynamic):
     for at in (0, 1, 2, 0):
         found, expected = (each(torch.arange(48.0).view(3, 4, 4)[at]) for each in (fast, clear))
         assert torch.equal(found, expected) and found.storage_offset() == expected.storage_offset()
+
+
+@pytest.mark.parametrize("view", [lambda y: y.unfold(0, 2, 1), lambda y: y.expand(3, 4)])
+def test_the_gradient_of_an_output_that_overlaps_itself(view):
+    def function(x):
+        return view(x * 2)
+
+    x = torch.randn(4, requires_grad=True)
+    weights = torch.randn(function(x).shape)
+    found, expected = (
+        torch.autograd.grad(each(x), x, weights) for each in (compiled(function), function)
+    )
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("combine", [torch.logical_and, torch.logical_or, torch.logical_xor])
+def test_logic_on_numbers_that_broadcast_has_eagers_strides(combine):
+    agree(lambda x: combine(x, x.movedim(2, 0)), torch.randint(3, (9, 1, 9)).half())

@@ -37,7 +37,9 @@ class Compiler:
             partition_fn=min_cut_rematerialization_partition,
         )
         try:
-            return compiler(module, inputs)
+            # A gradient that is copied into its output's strides is spoilt where those overlap.
+            with torch._functorch.config.patch(guess_tangent_strides_as_outputs=False):
+                return compiler(module, inputs)
         except Unsupported as refusal:
             self.leave(Counter([f"a whole graph: {refusal}"]))
             return module.forward

@@ -65,7 +65,7 @@ def embedding_backward(
     return grad.new_zeros(rows, grad.shape[-1]).index_add(0, ids, updates)
 
 
-# torch's own spellings of the next three give other strides than eager does.
+# torch's own spellings of the next four give other strides than eager does.
 
 
 def repeat(x: Any, counts: list[Any]) -> Any:
@@ -88,6 +88,12 @@ def roll(x: Any, shifts: list[Any], dims: Sequence[int] = ()) -> Any:
     return x
 
 
+def logical(combine: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    if a.dtype == b.dtype == torch.bool:
+        return NotImplemented
+    return torch.ops.aten.copy(a == b, combine(a != 0, b != 0))
+
+
 def batch_norm(spelling: Callable[..., Any], x: Any, *rest: Any) -> Any:
     result, *others = spelling(x, *rest)
     return result.contiguous(memory_format=suggest_memory_format(x)), *others
@@ -107,4 +113,7 @@ def table() -> dict[Any, Any]:
         operator: functools.partial(batch_norm, spelling) for operator, spelling in norms.items()
     }
     own[aten.roll.default] = roll
+    for word in ("and", "or", "xor"):
+        combine = getattr(torch, f"bitwise_{word}")
+        own[getattr(aten, f"logical_{word}").default] = functools.partial(logical, combine)
     return dict(get_decompositions([getattr(aten, name) for name in names])) | own
