@@ -376,7 +376,7 @@ def test_the_gradient_of_an_output_that_overlaps_itself(view):
     x = torch.randn(4, requires_grad=True)
     weights = torch.randn(function(x).shape)
     found, expected = (
-        torch.autograd.grad(each(x), x, weights) for each in (compiled(function), function)
+        torch.autograd.grad(each(x), x, weights) for each in (compiled(function, False), function)
     )
     torch.testing.assert_close(found, expected)
 
