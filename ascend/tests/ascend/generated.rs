@@ -253,9 +253,12 @@ fn try_seed(seed: u64) {
             random.i64(1..=(20_000 / len).clamp(2, 700)),
             random.choice([1, 2, 3, 7, 40]).unwrap(),
         );
-        subject
-            .agree(&subject.call(&format!("R={rows} N={len} A=11 odd=0 seed={seed}")), cores)
-            .unwrap();
+        let call = subject.call(&format!("R={rows} N={len} A=11 odd=0 seed={seed}"));
+        // A forced batch may be more than UB holds, and is then refused.
+        let fits = subject.simulator.program.demands(&call.dims, cores).is_ok();
+        if fits || !plan.contains("batch=") {
+            subject.agree(&call, cores).unwrap();
+        }
     }
 }
 
@@ -271,4 +274,9 @@ fn generated_kernels_are_within_the_tolerance() {
             scope.spawn(|| seeds().for_each(try_seed));
         }
     });
+}
+
+#[test]
+fn a_seed_whose_forced_batch_does_not_fit() {
+    try_seed(1431);
 }
