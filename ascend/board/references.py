@@ -28,6 +28,8 @@ ROWS: dict[str, Function] = {
     "gelu_erf": functional.gelu,
     "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
     "gelu_residual": lambda x, u: functional.gelu(x, approximate="tanh") + u,
+    "argmax": lambda x, dim: x.argmax(dim),
+    "argmin": lambda x, dim: x.argmin(dim),
 }
 
 

@@ -73,6 +73,7 @@ def project(tmp_path, monkeypatch):
         "scatter_reduce reduce=amax include_self=False",
         "repeat_interleave T=i32",
         "repeat_interleave repeats=3",
+        "argmin",
         "rmsnorm T=bf16 U=bf16",
         "add_rmsnorm",
         "masked_softmax T=f16",
