@@ -6,7 +6,6 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 
 import tilex
 
@@ -181,14 +180,6 @@ def layout(tensor):
     return tensor.dtype, tensor.shape, strides if tensor.numel() else None
 
 
-def traced_layout(program, scope, at):
-    """Where operands leave the order of the axes open, torch's tracing may not pick eager's."""
-    with FakeTensorMode() as mode:
-        with unset_fake_temporarily():
-            inputs = [*map(mode.from_tensor, program.inputs())]
-        return layout([*scope["program"](*inputs), *inputs][at])
-
-
 def check(program):
     scope = {"torch": torch, "F": F}
     exec(program.source, scope)
@@ -203,8 +194,7 @@ def check(program):
         scope["program"], backend=tilex.torch.backend, dynamic=program.seed % 8 == 0, fullgraph=True
     )
     found, gradients, own_sharing = program.observe(compiled)
-    for at, (own, its) in enumerate(zip(found, expected, strict=True)):
-        assert layout(own) == layout(its) or layout(own) == traced_layout(program, scope, at)
+    assert [*map(layout, found)] == [*map(layout, expected)]
     assert own_sharing == sharing
     largest = max(
         float(each.detach().double().abs().max())

@@ -10,6 +10,8 @@ import torch
 from torch._decomp import get_decompositions
 from torch._prims_common import suggest_memory_format
 
+from . import strides
+
 FORWARD = """
     native_group_norm _fused_rms_norm leaky_relu elu hardswish hardsigmoid softplus mish glu threshold
     _prelu_kernel addcmul addcdiv lerp nan_to_num logsumexp linalg_vector_norm tril triu stack
@@ -65,7 +67,7 @@ def embedding_backward(
     return grad.new_zeros(rows, grad.shape[-1]).index_add(0, ids, updates)
 
 
-# torch's own spellings of the next four give other strides than eager does.
+# torch's own spellings of the next three give other strides than eager does.
 
 
 def repeat(x: Any, counts: list[Any]) -> Any:
@@ -88,12 +90,6 @@ def roll(x: Any, shifts: list[Any], dims: Sequence[int] = ()) -> Any:
     return x
 
 
-def logical(combine: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-    if a.dtype == b.dtype == torch.bool:
-        return NotImplemented
-    return torch.ops.aten.copy(a == b, combine(a != 0, b != 0))
-
-
 def batch_norm(spelling: Callable[..., Any], x: Any, *rest: Any) -> Any:
     result, *others = spelling(x, *rest)
     return result.contiguous(memory_format=suggest_memory_format(x)), *others
@@ -113,7 +109,6 @@ def table() -> dict[Any, Any]:
         operator: functools.partial(batch_norm, spelling) for operator, spelling in norms.items()
     }
     own[aten.roll.default] = roll
-    for word in ("and", "or", "xor"):
-        combine = getattr(torch, f"bitwise_{word}")
-        own[getattr(aten, f"logical_{word}").default] = functools.partial(logical, combine)
-    return dict(get_decompositions([getattr(aten, name) for name in names])) | own
+    return strides.corrected(
+        dict(get_decompositions([getattr(aten, name) for name in names])) | own
+    )
