@@ -4,11 +4,12 @@ use super::Lowering;
 use super::frame::Frame;
 use super::nest::Body;
 use super::position::{Position, Trip};
+use super::tiles::Elements;
 use crate::packet::{Builder, Emit, Stmt, Val};
 use tilex_abi::Scalar;
 use tilex_planner::schedule::{Access, Place, Prefetch, Reach, Stage};
 use tilex_planner::{Machine, Misses, Variant};
-use tilex_xir::ir::{IndexMap, Param, Subscript};
+use tilex_xir::ir::{IndexMap, Param, Subscript, Value};
 use tilex_xir::sym::Sym;
 
 const LINE_BYTES: usize = Machine::LINE_BYTES;
@@ -17,11 +18,13 @@ const AHEAD_BYTES: i64 = 1024;
 /// How much of a row that an index picks is asked for. The CPU follows on from there by itself.
 const ROW_HEAD_BYTES: usize = 512;
 
-/// Bools that say what this launch is large enough for.
+/// Each `Val` is a bool that says whether this launch is large enough.
 pub struct Uses {
     prefetches: Val,
     prefetches_in_tiles: Val,
     non_temporal_stores: Val,
+    /// Whether reads only ask for their memory, and give zeros.
+    pub is_prefetching: bool,
 }
 
 impl Uses {
@@ -35,6 +38,7 @@ impl Uses {
             };
         Self {
             prefetches_in_tiles,
+            is_prefetching: false,
             prefetches: reaches(choice.prefetch_from),
             non_temporal_stores: reaches(choice.non_temporal_from),
         }
@@ -42,6 +46,28 @@ impl Uses {
 }
 
 impl Lowering<'_> {
+    /// Asks for what a packet of `value` at `index` would load, through any reshapes. That may lie past the end.
+    pub(super) fn prefetch_elements(&mut self, value: Value, index: &[Position]) {
+        self.caches.is_prefetching = true;
+        self.elements(value, index, &mut Elements::new(Trip::SINGLE, index));
+        self.caches.is_prefetching = false;
+    }
+
+    /// Stands for a read while [prefetching](Self::prefetch_elements).
+    pub(super) fn prefetch_read(&mut self, place: Place, at: &[Position]) -> Val {
+        let is_run = at.iter().any(|position| !self.b.is(position.lane_step, 0));
+        let dtype = match place {
+            Place::Temp(temp) => self.schedule.temps[temp].dtype,
+            Place::Tensor(tensor) => {
+                if is_run && let Some(pointer) = self.address(tensor, at) {
+                    self.b.push(Stmt::Prefetch(pointer));
+                }
+                self.kernel[tensor].ty.dtype
+            }
+        };
+        self.b.constant(Scalar::from_bits(dtype, 0))
+    }
+
     /// Asks for as many lines as the trip covers, for each of the stage's prefetches.
     pub(super) fn prefetch(&mut self, stage: &Stage, index: &[Position], trip: Trip) {
         if trip.is_main {

@@ -118,6 +118,9 @@ impl Lowering<'_> {
 
     /// Reads memory, lane by lane if each has a position of its own.
     pub(super) fn read(&mut self, place: Place, at: &[Position], elements: &Elements) -> Bundle {
+        if self.caches.is_prefetching {
+            return Bundle::from_slice(&[self.prefetch_read(place, at)]);
+        }
         let read = |this: &mut Self, at: &[Position], trip| match place {
             Place::Tensor(tensor) => this.read_tensor(tensor, at, trip),
             Place::Temp(temp) => this.read_temp(temp, at, trip),

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 use tilex_abi::DType;
 use tilex_xir::elementwise::Elementwise;
-use tilex_xir::ir::{IndexMap, Inst, Kernel, Op, Param, Product, Value};
+use tilex_xir::ir::{Inst, Kernel, Op, Product, Value};
 
 /// Stands in for a length with no bound.
 const ASSUMED_LENGTH: usize = 96;
@@ -70,6 +70,8 @@ pub struct ProductNest {
     pub tiles: Vec<usize>,
     /// The rows whose stripes share a packet.
     pub rows_to_a_packet: usize,
+    /// Whether they load the right operand a stripe at a time even where it is not packed.
+    pub loads_stripes: bool,
     /// The most rows in a block, and the most terms.
     pub most_rows: usize,
     pub most_depth: usize,
@@ -83,10 +85,10 @@ pub struct ProductNest {
     pub pairs_bf16: bool,
     /// What integer operands are narrowed to, for the machine's dot instruction.
     pub dot: Option<[DType; 2]>,
-    /// Under [`Lanes::Depth`]: whether to ask for the next tile of columns during this one.
-    pub prefetches_columns: bool,
-    /// What to ask for ahead of reading the right operand.
-    pub prefetches: Vec<(Param, IndexMap)>,
+    /// Under [`Lanes::Depth`]: how many columns of the next tile each tile of rows asks for as it runs.
+    pub prefetched_columns: usize,
+    /// The elements of the right operand that one prefetch brings, if it comes from tensors.
+    pub prefetch_step: Option<usize>,
     /// Why it has its lanes and its packing.
     pub reasons: Vec<&'static str>,
 }
@@ -103,6 +105,8 @@ struct Operand {
     follows_lines: bool,
     /// Beyond its loads, for one packet.
     operations: usize,
+    /// Whether it is just a part of a tensor.
+    is_tensor: bool,
     /// The 8-bit integers or the `bf16` that it is widened from.
     narrow: Option<DType>,
 }
@@ -114,7 +118,7 @@ pub struct Shape {
     most: [Option<usize>; 3],
     left: Operand,
     right: Operand,
-    reads: Vec<(Param, IndexMap)>,
+    prefetch_step: Option<usize>,
 }
 
 impl Shape {
@@ -144,10 +148,13 @@ impl Shape {
             if whole.is_empty() {
                 whole.extend(&footprint.reads);
             }
+            let operations = footprint.operations(kernel) as usize - footprint.reads.len().min(1);
+            let is_tensor = |read: &Access| matches!(read.place, Place::Tensor(_));
             Operand {
                 follows_depth: whole.iter().any(|read| is_unit(read, 1)),
                 follows_lines: whole.iter().any(|read| is_unit(read, 0)),
-                operations: footprint.operations(kernel) as usize - footprint.reads.len().min(1),
+                operations,
+                is_tensor: operations == 0 && footprint.reads.iter().all(is_tensor),
                 narrow: narrow(kernel, value),
             }
         };
@@ -155,20 +162,24 @@ impl Shape {
             let capacity = problem.facts.capacity(&kernel.ty(value).shape[axis])?;
             Some(capacity.as_constant()?.max(1) as usize)
         };
-        let of_tensor = |read: &Access| match read.place {
-            Place::Tensor(tensor) if (0..2).all(|counter| read.map.along(counter).is_some()) => {
-                Some((tensor, read.map.clone()))
+        let size = |read: &Access| match read.place {
+            Place::Tensor(tensor) if read.map.along(0).is_some() => {
+                Some(kernel[tensor].ty.dtype.size())
             }
             _ => None,
         };
-        let mut reads = Vec::from_iter(footprints[1].reads.iter().filter_map(of_tensor));
-        reads.dedup_by_key(|(tensor, _)| *tensor);
+        let Footprint { reads, computed, .. } = &footprints[1];
+        // Where a lookup leads is not known ahead.
+        let is_lookup =
+            |&value: &Value| matches!(kernel.definition(value), Some(Op::Lookup { .. }));
+        let widest =
+            reads.iter().filter_map(size).max().filter(|_| !computed.iter().any(is_lookup));
         Self {
             dtype: kernel.ty(left).dtype,
             most: [most(left, 0), most(right, 0), most(left, 1)],
             left: operand(left, &footprints[0]),
             right: operand(right, &footprints[1]),
-            reads,
+            prefetch_step: widest.map(|size| Machine::LINE_BYTES / size),
         }
     }
 
@@ -222,8 +233,10 @@ impl Shape {
         let block = self.most[0].map_or(fitting, |rows| rows.div_ceil(rows.div_ceil(fitting)));
         let pack_right_from = match (forced.packs, lanes) {
             (Some([_, right]), _) => right.then_some(1),
-            // Rows that share a packet take a stripe of each column at a time, which only a panel gives.
-            (_, Lanes::Depth) if right_is_plain => (together > 1).then_some(ROWS_THAT_REPAY_A_COPY),
+            // Rows that share a packet take a stripe of each column at a time, which a temporary cannot give.
+            (_, Lanes::Depth) if right_is_plain => {
+                (together > 1 && !right.is_tensor).then_some(ROWS_THAT_REPAY_A_COPY)
+            }
             // Up to half of the registers' worth of rows share each element as it is read.
             _ => Some(machine.vector_registers / 2 + 1),
         };
@@ -284,11 +297,7 @@ impl Shape {
         let fits = |&(tile, columns): &(usize, usize)| {
             let packets = tile.div_ceil(together);
             let registers = packets * columns + packets.min(columns) + 1 + usize::from(inlined > 0);
-            let line_bytes = self.most[2].map_or(Product::BLOCK, |it| it.min(Product::BLOCK))
-                * self.dtype.size();
-            let stays_near = (columns * line_bytes) as f64 <= machine.cache_bytes[0] / 2.0;
             tile <= rows
-                && (lanes == Lanes::Columns || columns <= ProductNest::STREAMS || stays_near)
                 && (lanes == Lanes::Columns || columns <= ProductNest::STREAMS || tile > 1)
                 && (tile == 1 || tile.is_multiple_of(together))
                 && registers * each <= machine.vector_registers
@@ -316,7 +325,11 @@ impl Shape {
             );
         }
         let most_rows = self.most[0].map_or(block_rows, |most| most.min(block_rows));
-        let mut tiles = vec![rows, self.most[0].map_or(1, |most| most % block_rows % rows), 1];
+        let rows_to_a_packet = Some(self.rows_to_a_packet(machine, packet, lanes, pack_left))
+            .filter(|&together| rows.is_multiple_of(together))
+            .unwrap_or(1);
+        let rest = self.most[0].map_or(0, |most| most % block_rows % rows);
+        let mut tiles = vec![rows, rest - rest % rows_to_a_packet, rows_to_a_packet, 1];
         tiles.retain(|&rows| rows > 0);
         tiles.dedup();
         let narrow = [self.left, self.right].map(|operand| match machine.arch {
@@ -338,9 +351,8 @@ impl Shape {
         Ok(ProductNest {
             tiling,
             tiles,
-            rows_to_a_packet: Some(self.rows_to_a_packet(machine, packet, lanes, pack_left))
-                .filter(|&together| rows.is_multiple_of(together))
-                .unwrap_or(1),
+            rows_to_a_packet,
+            loads_stripes: rows_to_a_packet > 1 && self.right.is_tensor,
             most_rows,
             most_depth: self.most[2].unwrap_or(usize::MAX),
             span: match lanes {
@@ -351,7 +363,10 @@ impl Shape {
                 Lanes::Columns => Product::BLOCK,
             },
             spreads_columns,
-            prefetches_columns: !spreads_columns && self.right.follows_depth,
+            prefetched_columns: match self.right.follows_depth {
+                true => columns.div_ceil(most_rows.div_ceil(rows)),
+                false => 0,
+            },
             streamed: [
                 pack_right_from.map_or(most_rows, |least| most_rows.min(least - 1)),
                 self.most[1]
@@ -365,7 +380,7 @@ impl Shape {
                 && self.dtype == DType::F32
                 && self.is_narrow(),
             dot: (dot && lanes == Lanes::Depth && self.has_dot(machine)).then_some(narrow),
-            prefetches: self.reads,
+            prefetch_step: self.prefetch_step,
             reasons: reasons.into_iter().flatten().collect(),
         })
     }

@@ -3,8 +3,7 @@
 use super::{Block, Lowering, STRIPES, sums_of_tile, zeros};
 use crate::lower::position::{Position, Trip};
 use crate::lower::tiles::Elements;
-use crate::packet::{Builder, Emit, Stmt, Ty, Val, Var};
-use tilex_planner::Machine;
+use crate::packet::{Builder, Emit, Ty, Val, Var};
 use tilex_planner::nest::ProductNest;
 
 /// The first row of a tile, and how many it has.
@@ -212,16 +211,11 @@ impl Lowering<'_> {
     }
 
     fn prefetch_strip(&mut self, block: &Block, strip: Strip, at: Val) {
-        let index = self.strip_index(block, strip, at);
-        for (tensor, map) in &block.nest.prefetches {
-            let (at, size) = (self.locate(map, &index), self.kernel[*tensor].ty.dtype.size());
-            let Some(start) = self.address(*tensor, &at) else { continue };
-            for line in
-                (0..strip.trip.chunks * self.packet.width * size).step_by(Machine::LINE_BYTES)
-            {
-                let pointer = self.b.offset(start, line as i64, 1);
-                self.b.push(Stmt::Prefetch(pointer));
-            }
+        let Some(step) = block.nest.prefetch_step else { return };
+        for later in (0..strip.trip.chunks * self.packet.width).step_by(step) {
+            let column = self.b.add(strip.column, later as i64);
+            let index = self.strip_index(block, Strip { column, ..strip }, at);
+            self.prefetch_elements(block.right.value, &index);
         }
     }
 

@@ -1,17 +1,17 @@
 //! Register tiles whose lanes are the stripes of one sum.
 
-use super::{Block, Lowering, Operand, STRIPES, sums_of_tile, zeros};
+use super::{Block, Lowering, Operand, STRIPES, TRIP, sums_of_tile, zeros};
 
 use crate::lower::position::Position;
-use crate::packet::{Builder, Emit, Stmt, Ty, Val, Var};
+use crate::packet::{Builder, Emit, Ty, Val, Var};
 use tilex_abi::DType;
-use tilex_planner::Machine;
+use tilex_planner::Packet;
 use tilex_xir::ir::Product;
 
 /// The terms that a dot instruction takes at once.
 const DOT_TERMS: usize = 16;
 /// So many sums join their stripes together.
-const JOINED: usize = STRIPES / 2;
+const JOINED: usize = STRIPES;
 
 /// The lines of one operand that a tile takes: where each is, in the operand or in its panel.
 struct Lines {
@@ -47,12 +47,13 @@ impl Lowering<'_> {
         let tiles = self.b.shr(tiles, i64::from(count.ilog2()));
         let (step, gap) =
             if span.nest.spreads_columns { (1, tiles) } else { (count, self.b.int(1)) };
+        let is_even = self.b.as_int(span.columns).is_some_and(|columns| columns % count == 0);
         self.count(zero, tiles, 1, |this, tile| {
             let columns = Columns { first: this.b.mul(tile, step), gap };
             // Past the end, the last column is done again, into the padding of the row.
             let source = |b: &mut Builder, number: Val| {
                 let source = b.mul_add(number, gap, columns.first);
-                if b.is(number, 0) { source } else { b.min(source, last) }
+                if is_even || b.is(number, 0) { source } else { b.min(source, last) }
             };
             this.parts_of_depth(span, Product::BLOCK, &|this, block| {
                 let mut places = Vec::from_iter((0..count).map(|number| this.b.int(number)));
@@ -65,13 +66,11 @@ impl Lowering<'_> {
                 } else {
                     places = places.into_iter().map(|number| source(&mut this.b, number)).collect();
                 }
-                let original = block;
-                let tiles = |this: &mut Self, block: &Block| {
-                    this.row_tiles(block, &|this, row, rows| {
-                        if original.nest.prefetches_columns {
-                            this.prefetch_share(original, (row, rows), columns.first);
-                        }
-                        this.depth_tile(block, (row, rows), columns, &places)
+                let tiles = |this: &mut Self, own: &Block| {
+                    this.row_tiles(own, &|this, row, rows| {
+                        let next = Columns { first: this.b.add(columns.first, step), gap };
+                        let ahead = this.lines_ahead(block, row, next);
+                        this.depth_tile(own, (row, rows), (columns, &places), &ahead)
                     })
                 };
                 let Some((left, memory)) = words else { return tiles(this, block) };
@@ -82,32 +81,31 @@ impl Lowering<'_> {
         });
     }
 
-    /// Asks for the next tile of columns. Each tile of rows takes a share of its terms, so that they
-    /// arrive while the multiplications run.
-    fn prefetch_share(&mut self, block: &Block, (row, rows): (Val, usize), column: Val) {
-        let (b, count) = (&mut self.b, block.nest.tiling.columns as i64);
-        let (all, done) = (b.sub(block.rows.1, block.rows.0), b.sub(row, block.rows.0));
-        let (all, padded) = (b.max(all, 1), b.add(block.depth, all));
-        let each = b.div(padded, all);
-        for (tensor, map) in &block.nest.prefetches {
-            let step = Machine::LINE_BYTES / self.kernel[*tensor].ty.dtype.size();
-            let [from, to] = [0, rows as i64].map(|more| {
-                let rows = self.b.add(done, more);
-                let term = self.b.mul(rows, each);
-                let term = self.b.min(term, block.depth);
-                self.b.round_up(term, step)
-            });
-            self.count(from, to, step, |this, at| {
-                let term = this.b.add(block.first, at);
-                for next in count..2 * count {
-                    let line = this.b.add(column, next);
-                    let index = [line, term].map(|at| Position::at(&mut this.b, at));
-                    let at = this.locate(map, &index);
-                    if let Some(pointer) = this.address(*tensor, &at) {
-                        this.b.push(Stmt::Prefetch(pointer));
-                    }
-                }
-            });
+    /// The columns of the `next` tile that the tile at `row` asks for. The tiles take turns, so that memory is
+    /// busy all through the multiplications.
+    fn lines_ahead(&mut self, block: &Block, row: Val, next: Columns) -> Vec<Val> {
+        let (b, nest) = (&mut self.b, block.nest);
+        let (share, done) = (nest.prefetched_columns as i64, b.sub(row, block.rows.0));
+        let turn = b.div(done, nest.tiling.rows as i64);
+        let first = b.mul(turn, share);
+        let first = b.min(first, nest.tiling.columns as i64 - share);
+        let first = b.mul_add(first, next.gap, next.first);
+        (0..share).map(|number| b.mul_add(next.gap, number, first)).collect()
+    }
+
+    /// Asks for a trip's terms of the columns `ahead`. That must come first in the trip: LLVM moves no load past a
+    /// prefetch, and would spill those that it has made.
+    fn prefetch_trip(&mut self, block: &Block, ahead: &[Val], at: Val) {
+        // A word holds a pair of terms.
+        let each = if block.dtype == DType::F32 && block.right.dtype == DType::U32 { 2 } else { 1 };
+        let Some(step) = block.nest.prefetch_step else { return };
+        for later in (0..TRIP * each).step_by(step) {
+            let term = self.b.mul_add(at, each as i64, later as i64);
+            let term = self.b.add(block.first, term);
+            for &line in ahead {
+                let index = [Position::at(&mut self.b, line), Position::chunk(&mut self.b, term)];
+                self.prefetch_elements(block.right.value, &index);
+            }
         }
     }
 
@@ -115,9 +113,13 @@ impl Lowering<'_> {
         &mut self,
         block: &Block,
         (row, rows): (Val, usize),
-        Columns { first: column, gap }: Columns,
-        columns: &[Val],
+        (Columns { first: column, gap }, columns): (Columns, &[Val]),
+        ahead: &[Val],
     ) {
+        let packet = self.packet;
+        if block.nest.loads_stripes {
+            self.packet = Packet { width: STRIPES, local_lanes: STRIPES };
+        }
         let (nest, width, b) = (block.nest, self.packet.width, &mut self.b);
         let together =
             if rows.is_multiple_of(nest.rows_to_a_packet) { nest.rows_to_a_packet } else { 1 };
@@ -144,14 +146,19 @@ impl Lowering<'_> {
         // A panel gives any part of a packet, and one multiplication's worth takes the fewest registers.
         let unit = if is_packed { terms } else { width.max(terms) };
         let depth = if is_packed { self.b.round_up(block.depth, unit) } else { block.depth };
-        let rest =
-            self.trips_of_terms(depth, unit, &|this, at| this.multiply(&tile, at, unit, None));
+        let rest = self.trips_of_terms(depth, unit, &|this, at, offset| {
+            if offset == 0 {
+                this.prefetch_trip(block, ahead, at);
+            }
+            this.multiply(&tile, at, unit, None)
+        });
         match is_packed {
             true => self.count(rest, depth, unit, |this, at| this.multiply(&tile, at, unit, None)),
             false => self.depth_packets(block, rest, &|this, at, count| {
                 this.multiply(&tile, at, width, count)
             }),
         }
+        self.packet = packet;
 
         let b = &mut self.b;
         let stripes_of = |&sum: &Var| {
@@ -228,24 +235,25 @@ impl Lowering<'_> {
     }
 }
 
-/// The totals of up to four packets of stripes, in which neighbours join pairwise. Where rows share the
-/// packets, the four totals of one row come before those of the next.
+/// The totals of up to eight packets of stripes, in which neighbours join pairwise. Where rows share the
+/// packets, the eight totals of one row come before those of the next.
 fn join_stripes(b: &mut Builder, partials: &[Val]) -> Val {
-    let width = b.lanes(partials[0]);
-    let join = |b: &mut Builder, first: Val, second: Val| {
-        let [even, odd] = [0, 1].map(|odd| {
-            let pick =
-                |lane: usize| lane / 2 % 2 * width + lane / JOINED * JOINED + lane % 2 * 2 + odd;
-            b.shuffle(first, second, (0..width).map(pick))
-        });
-        b.add(even, odd)
+    let (width, half) = (b.lanes(partials[0]), STRIPES / 2);
+    let join =
+        |b: &mut Builder, [first, second]: [Val; 2], pick: &dyn Fn(usize, usize) -> usize| {
+            let [even, odd] =
+                [0, 1].map(|odd| b.shuffle(first, second, (0..width).map(|lane| pick(lane, odd))));
+            b.add(even, odd)
+        };
+    // The first two rounds stay within groups of four lanes, where shuffles are quickest.
+    let within = |lane: usize, odd| lane / 2 % 2 * width + lane / half * half + lane % 2 * 2 + odd;
+    let across = |lane: usize, odd| {
+        lane / half % 2 * width + lane / STRIPES * STRIPES + odd * half + lane % half
     };
-    let [low, high] = [0, 2]
-        .map(|at| join(b, partials[at % partials.len()], partials[(at + 1) % partials.len()]));
-    let halves = join(b, low, high);
-    let [low, high] = [0, JOINED].map(|first| {
-        let pick = |lane: usize| lane / JOINED * STRIPES + first + lane % JOINED;
-        b.shuffle(halves, halves, (0..width / 2).map(pick))
+    let partial = |at: usize| partials[at % partials.len()];
+    let halves = [0, half].map(|first| {
+        let pairs = [first, first + 2].map(|at| join(b, [partial(at), partial(at + 1)], &within));
+        join(b, pairs, &within)
     });
-    b.add(low, high)
+    join(b, halves, &across)
 }

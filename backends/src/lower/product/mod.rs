@@ -278,7 +278,7 @@ impl Lowering<'_> {
             let terms = this.evaluate(block, operand, source, at, count);
             store(this, at, terms);
         };
-        let rest = self.trips_of_terms(block.depth, width, &|this, at| copy(this, at, None));
+        let rest = self.trips_of_terms(block.depth, width, &|this, at, _| copy(this, at, None));
         self.depth_packets(block, rest, &copy);
         let [filled, padded] = [width, TRIP].map(|multiple| self.b.round_up(block.depth, multiple));
         self.count(filled, padded, width, |this, at| {
@@ -287,14 +287,19 @@ impl Lowering<'_> {
         });
     }
 
-    /// Runs `step` for each `unit` terms of the whole trips in `depth`, and gives where those end. The builder
+    /// Runs `step` for each `unit` terms of the whole trips in `depth`, with their offset in the trip. Gives where those end. The builder
     /// sees that a trip starts at a multiple of its length, so what a group of terms shares is found once.
-    fn trips_of_terms(&mut self, depth: Val, unit: usize, step: &dyn Fn(&mut Self, Val)) -> Val {
+    fn trips_of_terms(
+        &mut self,
+        depth: Val,
+        unit: usize,
+        step: &dyn Fn(&mut Self, Val, usize),
+    ) -> Val {
         let (zero, trips) = (self.b.int(0), self.b.shr(depth, i64::from(TRIP.ilog2())));
         self.count(zero, trips, 1, |this, trip| {
             for offset in (0..TRIP).step_by(unit) {
                 let at = this.b.mul_add(trip, TRIP as i64, offset as i64);
-                step(this, at);
+                step(this, at, offset);
             }
         });
         self.b.mul(trips, TRIP as i64)
