@@ -9,6 +9,7 @@ mod check;
 mod constants;
 mod cost;
 mod force;
+pub mod graph;
 mod json;
 mod legality;
 mod machine;

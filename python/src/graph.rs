@@ -1,22 +1,23 @@
 //! Replays a list of kernel calls, with no return to Python between them.
 //!
 //! Every size, stride and offset is a place in a table that the caller fills, so one graph serves all values of its
-//! open dims. Each view is checked against its buffer, and each call against its kernel's signature.
+//! open dims. Steps that differ only in their buffers share a *form*. Weights flush the caches between two steps, so
+//! what each has of its own must be small. Each view is checked against its buffer, and each call against its kernel's signature.
 
 use crate::failure::{Outcome, refuse};
 use crate::kernel::{Compiled, run_all_detached};
 use crate::tensors::Loans;
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PyList};
 use smallvec::SmallVec;
 use tilex::{Argument, Call, ErrorKind, Kernel, View};
 
-/// A view of one buffer.
+/// A view of a buffer.
 struct Place {
-    buffer: usize,
     offset: usize,
-    shape: Vec<usize>,
-    strides: Vec<usize>,
+    shape: SmallVec<[usize; 4]>,
+    strides: SmallVec<[usize; 4]>,
 }
 
 enum Operand {
@@ -28,9 +29,25 @@ enum Operand {
     Pair([i64; 2]),
 }
 
-struct Step {
+struct Form {
     kernel: usize,
     operands: Vec<(String, Operand)>,
+}
+
+struct Step {
+    form: usize,
+    /// One for each tensor of the form.
+    buffers: SmallVec<[usize; 8]>,
+}
+
+type Layout = (SmallVec<[usize; 8]>, SmallVec<[isize; 8]>);
+
+/// A form at the sizes of one run.
+struct SizedForm<'g, 'a> {
+    /// With all arguments but the tensors.
+    call: Call<'a>,
+    /// The name, offset and layout of each.
+    tensors: Vec<(&'g str, usize, Layout)>,
 }
 
 #[pyclass(frozen, module = "tilex._native")]
@@ -38,27 +55,30 @@ pub struct Graph {
     kernels: Vec<Py<Compiled>>,
     /// How the first buffers, which are only read, have to lie.
     inputs: Vec<Place>,
+    forms: Vec<Form>,
     steps: Vec<Step>,
 }
 
 impl Place {
     fn read(place: &Bound<PyAny>) -> PyResult<Self> {
-        let (buffer, offset, shape, strides) = place.extract()?;
-        Ok(Self { buffer, offset, shape, strides })
+        let (offset, shape, strides): (_, Vec<_>, Vec<_>) = place.extract()?;
+        Ok(Self { offset, shape: shape[..].into(), strides: strides[..].into() })
     }
 
-    fn layout(&self, sizes: &[i64]) -> (SmallVec<[usize; 8]>, SmallVec<[isize; 8]>) {
+    fn layout(&self, sizes: &[i64]) -> Layout {
         (
             self.shape.iter().map(|&at| sizes[at] as usize).collect(),
             self.strides.iter().map(|&at| sizes[at] as isize).collect(),
         )
     }
 
-    fn fits(&self, view: &View, sizes: &[i64]) -> bool {
-        let (shape, strides) = self.layout(sizes);
-        view.shape() == &shape[..]
-            && (0..shape.len())
-                .all(|axis| shape[axis] <= 1 || view.strides()[axis] == strides[axis])
+    fn has_shape_of(&self, view: &View, sizes: &[i64]) -> bool {
+        self.shape.iter().map(|&at| sizes[at] as usize).eq(view.shape().iter().copied())
+    }
+
+    fn has_strides_of(&self, view: &View, sizes: &[i64]) -> bool {
+        let mut axes = self.strides.iter().zip(view.strides()).zip(view.shape());
+        axes.all(|((&at, &stride), &length)| length <= 1 || sizes[at] as isize == stride)
     }
 }
 
@@ -82,21 +102,14 @@ impl Operand {
     }
 }
 
-impl Step {
-    fn call<'a>(
-        &self,
-        kernels: &[&'a Kernel],
-        sizes: &[i64],
-        buffers: &[View<'a>],
-    ) -> tilex::Result<Call<'a>> {
-        let mut call = kernels[self.kernel].call();
+impl Form {
+    fn sized<'a>(&self, kernels: &[&'a Kernel], sizes: &[i64]) -> SizedForm<'_, 'a> {
+        let (mut call, mut tensors) = (kernels[self.kernel].call(), Vec::new());
         for (name, operand) in &self.operands {
             let argument: Argument = match *operand {
                 Operand::Tensor(ref place) => {
-                    let (shape, strides) = place.layout(sizes);
-                    buffers[place.buffer]
-                        .strided(sizes[place.offset] as usize, &shape, &strides)?
-                        .into()
+                    tensors.push((&name[..], sizes[place.offset] as usize, place.layout(sizes)));
+                    continue;
                 }
                 Operand::Size(at) => sizes[at].into(),
                 Operand::Bool(value) => value.into(),
@@ -106,8 +119,27 @@ impl Step {
             };
             call.named(name, argument);
         }
+        SizedForm { call, tensors }
+    }
+}
+
+impl Step {
+    fn call<'a>(&self, form: &SizedForm<'_, 'a>, buffers: &[View<'a>]) -> tilex::Result<Call<'a>> {
+        let mut call = form.call.clone();
+        for ((name, offset, (shape, strides)), &buffer) in form.tensors.iter().zip(&self.buffers) {
+            call.named(name, buffers[buffer].strided(*offset, shape, strides)?);
+        }
         Ok(call)
     }
+}
+
+/// Takes the operators as JSON. Gives each kernel's members, why it stores the first of them, and its buffer.
+#[pyfunction]
+pub fn plan_graph(operators: &str) -> PyResult<Vec<(Vec<usize>, String, Option<usize>)>> {
+    let fault = |error: &dyn std::error::Error| PyRuntimeError::new_err(error.to_string());
+    let operators: Vec<_> = serde_json::from_str(operators).map_err(|error| fault(&error))?;
+    let groups = tilex::graph::plan(&operators).map_err(|error| fault(&error))?;
+    Ok(groups.into_iter().map(|it| (it.members, it.reason.to_string(), it.buffer)).collect())
 }
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -118,15 +150,22 @@ impl Graph {
     fn new(
         kernels: Vec<Py<Compiled>>,
         inputs: Vec<Object>,
-        steps: Vec<(usize, Vec<(String, Object)>)>,
+        forms: Vec<(usize, Vec<(String, Object)>)>,
+        steps: Vec<(usize, Vec<usize>)>,
     ) -> PyResult<Self> {
-        let step = |(kernel, operands): (usize, Vec<(String, Object)>)| {
+        let form = |(kernel, operands): (usize, Vec<(String, Object)>)| {
             let operands =
                 operands.into_iter().map(|(name, operand)| Ok((name, Operand::read(&operand)?)));
-            Ok(Step { kernel, operands: operands.collect::<PyResult<_>>()? })
+            Ok(Form { kernel, operands: operands.collect::<PyResult<_>>()? })
         };
-        let inputs = inputs.iter().map(Place::read).collect::<PyResult<_>>()?;
-        Ok(Self { kernels, inputs, steps: steps.into_iter().map(step).collect::<PyResult<_>>()? })
+        let step =
+            |(form, buffers): (usize, Vec<usize>)| Step { form, buffers: buffers[..].into() };
+        Ok(Self {
+            kernels,
+            inputs: inputs.iter().map(Place::read).collect::<PyResult<_>>()?,
+            forms: forms.into_iter().map(form).collect::<PyResult<_>>()?,
+            steps: steps.into_iter().map(step).collect(),
+        })
     }
 
     /// Runs the steps from `first` up to `end`. If some inputs do not lie as they should, it runs none, and names those.
@@ -140,10 +179,9 @@ impl Graph {
     ) -> PyResult<Vec<usize>> {
         self.lend(py, &sizes, &tensors, |kernels, buffers, misfits| {
             if misfits.is_empty() {
-                run_all_detached(
-                    py,
-                    self.steps[first..end].iter().map(|step| step.call(kernels, &sizes, buffers)),
-                )?;
+                let forms = Vec::from_iter(self.forms.iter().map(|it| it.sized(kernels, &sizes)));
+                let call = |step: &Step| step.call(&forms[step.form], buffers);
+                run_all_detached(py, self.steps[first..end].iter().map(call))?;
             }
             Ok(misfits)
         })
@@ -157,7 +195,9 @@ impl Graph {
         step: usize,
     ) -> PyResult<String> {
         self.lend(py, &sizes, &tensors, |kernels, buffers, _| {
-            Ok(self.steps[step].call(kernels, &sizes, buffers)?.explain()?.to_string())
+            let step = &self.steps[step];
+            let form = self.forms[step.form].sized(kernels, &sizes);
+            Ok(step.call(&form, buffers)?.explain()?.to_string())
         })
     }
 }
@@ -182,7 +222,7 @@ impl Graph {
                 let expected = self.inputs.get(number);
                 let [view, span] = loans.lend_span(tensor, expected.is_none())?;
                 match expected {
-                    Some(place) if view.shape() != &place.layout(sizes).0[..] => {
+                    Some(place) if !place.has_shape_of(&view, sizes) => {
                         return refuse(
                             ErrorKind::Value,
                             format!(
@@ -191,7 +231,7 @@ impl Graph {
                             ),
                         );
                     }
-                    Some(place) if !place.fits(&view, sizes) => misfits.push(number),
+                    Some(place) if !place.has_strides_of(&view, sizes) => misfits.push(number),
                     _ => {}
                 }
                 buffers.push(span);

@@ -20,7 +20,7 @@ mod _native {
     use crate::kernel::Compiled;
 
     #[pymodule_export]
-    use crate::graph::Graph;
+    use crate::graph::{Graph, plan_graph};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

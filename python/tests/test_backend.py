@@ -1,6 +1,8 @@
 """`torch.compile(backend="tilex")` means what eager means."""
 
 import io
+import os
+import random
 import sys
 
 import pytest
@@ -188,6 +190,7 @@ def test_equal_layers_share_their_kernels_and_work_fuses_into_products():
     model = nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(8, 8), nn.GELU())))
     text = tilex.torch.explain(model, torch.randn(2, 3, 8))
     assert text.startswith("6 calls of 1 kernels") and "phase 1 of 1" in text
+    assert "stored because its user has to read it from memory, or it leaves the graph" in text
 
 
 @torch.no_grad()
@@ -381,6 +384,49 @@ def test_the_gradient_of_an_output_that_overlaps_itself(view):
     torch.testing.assert_close(found, expected)
 
 
-@pytest.mark.parametrize("combine", [torch.logical_and, torch.logical_or, torch.logical_xor])
-def test_logic_on_numbers_that_broadcast_has_eagers_strides(combine):
-    agree(lambda x: combine(x, x.movedim(2, 0)), torch.randint(3, (9, 1, 9)).half())
+ELEMENTWISE = """
+    a + b; torch.add(a, b, alpha=2); a * 2; 3 - a; a / b; a > b; a.tanh(); a.double(); a.clone(); torch.logical_or(a, b)
+    torch.where(a > 1, a, b); a.masked_fill(b > 1, 2); torch.maximum(a, b); torch.atan2(a, b); a.float().addcmul(b, b); a.sum(0) * b
+"""
+
+
+def odd_operand(draw, shape):
+    """It may broadcast, leave gaps, overlap itself or need a cast."""
+    shape = [n if draw.random() < 0.8 else 1 for n in shape]
+    ones = torch.ones(1000, dtype=draw.choice([torch.float32, torch.float16, torch.int32]))
+    if draw.random() < 0.5:
+        return ones.as_strided(shape, draw.choices([0, 1, 1, 2, 3, 8], k=len(shape)))
+    return torch.empty_permuted(shape, draw.sample(range(len(shape)), len(shape))).to(ones).fill_(1)
+
+
+@pytest.mark.parametrize("seed", range(60 if os.environ.get("TILEX_TEST_FULL", "0") != "0" else 3))
+def test_elementwise_results_have_eagers_strides_whatever_their_operands(seed):
+    """Only the tracing is of interest, so ATen runs the traced graph."""
+    from tilex._graph import decompositions
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def layouts(results):
+        return [
+            [by for by, n in zip(it.stride(), it.shape, strict=True) if n > 1] for it in results
+        ]
+
+    calls = [call.strip() for line in ELEMENTWISE.strip().splitlines() for call in line.split(";")]
+    function, draw = eval(f"lambda a, b: [{', '.join(calls)}]"), random.Random(seed)
+    for _ in range(4):
+        shape = draw.choices([1, 2, 2, 3, 5], k=draw.randint(2, 4))
+        a, b = odd_operand(draw, shape), odd_operand(draw, shape)
+        graph = make_fx(function, decompositions.table(), tracing_mode="fake")(a, b).graph
+        traced = [node.meta["val"] for node in graph.output_node().args[0]]
+        rows = zip(calls, layouts(traced), layouts(function(a, b)), strict=True)
+        assert not [row for row in rows if row[1] != row[2]], (
+            a.shape,
+            a.stride(),
+            b.shape,
+            b.stride(),
+        )
+
+
+def test_eagers_strides_hold_where_tracing_guesses_others():
+    x = torch.randint(3, (9, 1, 9)).half()
+    agree(lambda x: torch.logical_or(x, x.movedim(2, 0)), x)
+    agree(lambda x: torch.logical_or(x, x.movedim(2, 0)), x, dynamic=True)

@@ -64,6 +64,9 @@ pub use report::Report;
 pub use source::Source;
 pub use tensor::{Tensor, save};
 pub use tilex_abi::{f8e4m3, f8e5m2};
+// For the Python package. No part of the API.
+#[doc(hidden)]
+pub use tilex_planner::graph;
 pub use values::{Argument, Setting};
 pub use view::View;
 

@@ -10,6 +10,7 @@
 //! - the loops of a stage visit each point once, and keep the order of its reductions;
 //! - a pipeline gives each program its own temporaries' values, and the first fault.
 
+pub(crate) mod graph;
 mod nest;
 pub(crate) mod npu;
 mod pipeline;

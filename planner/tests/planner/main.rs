@@ -3,6 +3,7 @@
 mod checker;
 mod choices;
 mod files;
+mod graph;
 mod schedules;
 
 use tilex_abi::{Addressing, Bindings};

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,6 +24,7 @@ class Compiler:
         self.is_strict, self.explains = is_strict, explains
         self.calls: Counter[Kernel] = Counter()
         self.plans: dict[Kernel, str] = {}
+        self.reasons: dict[Kernel, dict[str, None]] = defaultdict(dict)
         self.left: Counter[str] = Counter()
 
     def __call__(self, module: GraphModule, inputs: list[Any]) -> Any:
@@ -64,6 +65,8 @@ class Compiler:
 
     def replay(self, segment: Segment) -> tuple[Callable[..., Any], list[Any], list[Any]]:
         self.calls.update(step.kernel for step in segment.steps)
+        for step in segment.steps:
+            self.reasons[step.kernel][step.group.reason] = None
         native = Replay(segment, self.is_strict, self.plans.__setitem__ if self.explains else None)
 
         # FX calls only functions.
@@ -120,5 +123,6 @@ def explain(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> str:
     for kernel, times in compiler.calls.items():
         code = kernel._recipe.code or f"# The library's {kernel.__name__}\n"
         plan = textwrap.indent(compiler.plans.get(kernel, ""), "  ")
-        parts.append(f"# Called {times} time{'s' * (times > 1)}\n{code}\n{plan}")
+        why = f"Its result is stored because {', or '.join(compiler.reasons[kernel])}."
+        parts.append(f"# Called {times} time{'s' * (times > 1)}. {why}\n{code}\n{plan}")
     return "\n".join(parts)

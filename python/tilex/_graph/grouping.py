@@ -1,30 +1,26 @@
-"""Decides which values of a segment go to memory between kernels. Within a kernel, the planner decides what fuses.
-
-A value shares the kernel of its users if they all have the same one, and each can take its kind of work.
-"""
+"""Describes a segment to the planner, which decides what fuses and where values lie."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from torch.fx import Node
 
+from .. import _native
 from . import nodes
-from .layout import count, without_units
+from .layout import count, typical, without_units
 from .nodes import Kind, Rule
 
-# This keeps compile time short, and lets equal layers share their kernels.
-MOST_MEMBERS = 48
-# What the operands of each kind may be. Those of element-wise work inherit from its users.
-OPERANDS = {
-    Kind.REDUCTION: Kind.POINTWISE | Kind.REDUCTION | Kind.LOOKUP,
-    Kind.JOIN: Kind.POINTWISE | Kind.JOIN,
-    Kind.PRODUCT: Kind.POINTWISE,
-    Kind.LOOKUP: Kind.POINTWISE,
-    Kind.LAST: Kind.POINTWISE,
-    Kind.CALL: Kind.NONE,
-}
+
+class Group(NamedTuple):
+    """The nodes of one kernel, from the one that it stores back to the first."""
+
+    members: list[Node]
+    # Why that one is stored, and in which buffer unless it is an output.
+    reason: str
+    buffer: int | None
 
 
 def reads(node: Node, rule: Rule) -> Iterator[tuple[str, Node]]:
@@ -33,40 +29,40 @@ def reads(node: Node, rule: Rule) -> Iterator[tuple[str, Node]]:
             yield key, operand
 
 
-def through_views(operand: Node, allowed: Kind) -> Kind:
+def views(node: Node, rule: Rule, key: str, operand: Node) -> Iterator[str]:
+    """As `planner/src/graph` names them."""
+    if key in rule.stored:
+        yield "memory"
+    if rule.kind is Kind.POINTWISE and count(nodes.shape(operand)) != count(nodes.shape(node)):
+        yield "broadcast"
     while nodes.is_view(operand):
         name, inner = nodes.name(operand), nodes.viewed(operand)
         if name not in nodes.RESHAPES:
-            allowed &= Kind.POINTWISE if name in nodes.INDEX_MAPS else Kind.NONE
+            yield "index_map" if name in nodes.INDEX_MAPS else "memory"
         elif without_units(nodes.shape(operand)) != without_units(nodes.shape(inner)):
-            allowed &= Kind.POINTWISE | Kind.PRODUCT
+            yield "reshape"
         operand = inner
-    return allowed
 
 
-def kernels(
+def groups(
     segment: Sequence[Node], outputs: Collection[Node], rules: Mapping[Node, Rule]
-) -> dict[Node, dict[Node, None]]:
-    """By the node that each kernel stores, in the order in which they run: its members, last first."""
-    members: dict[Node, dict[Node, None]] = {}
-    owners: dict[Node, dict[Node, None]] = defaultdict(dict)
-    allowed: dict[Node, Kind] = defaultdict(lambda: Kind.ANY)
-    for node in reversed(segment):
-        rule, users = rules[node], [*owners[node]]
-        operands = [*reads(node, rule)]
-        # What reads nothing costs less to make again than to load.
-        is_shared = len(users) > 1 or any(len(members[user]) >= MOST_MEMBERS for user in users)
-        if node in outputs or users and (rule.kind not in allowed[node] or is_shared and operands):
-            users, allowed[node], members[node] = [node], Kind.ANY, {}
-        for user in users:
-            members[user][node] = None
-            for key, operand in operands:
-                kinds = Kind.NONE if key in rule.stored else OPERANDS.get(rule.kind, allowed[node])
-                if rule.kind is Kind.POINTWISE and count(nodes.shape(operand)) != count(
-                    nodes.shape(node)
-                ):
-                    kinds &= Kind.POINTWISE | Kind.REDUCTION
-                base = nodes.base(operand)
-                owners[base][user] = None
-                allowed[base] &= through_views(operand, kinds)
-    return dict(reversed(members.items()))
+) -> list[Group]:
+    """In the order in which they run."""
+    numbers = {node: at for at, node in enumerate(segment)}
+
+    def described(node: Node) -> dict[str, Any]:
+        rule, place = rules[node], nodes.place(node)
+        operands = [
+            {"source": numbers.get(nodes.base(each)), "views": [*views(node, rule, key, each)]}
+            for key, each in reads(node, rule)
+        ]
+        return {
+            "kind": rule.kind,
+            "operands": operands,
+            "is_output": node in outputs,
+            "dtype": str(place.dtype),
+            "extent": min(max(typical(place.extent), 0), 2**63),
+        }
+
+    planned = _native.plan_graph(json.dumps([*map(described, segment)]))
+    return [Group([segment[at] for at in members], *rest) for members, *rest in planned]

@@ -20,17 +20,14 @@ VIEWS = RESHAPES | INDEX_MAPS | {"split", "split_with_sizes", "unbind", "diagona
 NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-class Kind(enum.Flag):
-    """How an operator may share a kernel with those that use it."""
+class Kind(enum.StrEnum):
+    """An operator's kind of work, as `planner/src/graph` defines them."""
 
-    NONE = 0
     POINTWISE = enum.auto()
     REDUCTION = enum.auto()
     PRODUCT = enum.auto()
     LOOKUP = enum.auto()
     JOIN = enum.auto()
-    ANY = POINTWISE | REDUCTION | PRODUCT | LOOKUP | JOIN
-    # These end their kernel. A call is of a kernel that exists already.
     LAST = enum.auto()
     CALL = enum.auto()
 

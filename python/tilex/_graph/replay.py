@@ -15,7 +15,7 @@ from torch.fx import Node, map_arg
 from torch.utils._sympy.printers import PythonPrinter
 
 from .. import _errors, _native
-from . import buffers, nodes
+from . import nodes
 from .layout import Place, Size, size, symbols
 from .segments import Segment
 from .writer import Formula
@@ -37,35 +37,39 @@ class Replay:
             False,
         )
         self.table: dict[Size, int] = {}
-        made = {step.result for step in segment.steps}
-        read = (owner for step in segment.steps for owner in buffers.owners(step))
-        self.inputs = [*dict.fromkeys(owner for owner in read if owner not in made)]
-        planned, homes = buffers.plan(segment)
-        self.numbers = {node: at for at, node in enumerate(self.inputs + segment.outputs)}
-        self.numbers |= {node: len(self.numbers) + home for node, home in homes.items()}
-        self.buffers = [(each.dtype, [*map(self.entry, each.extents)]) for each in planned]
+        made = {step.group.members[0]: step.group.buffer for step in segment.steps}
+        read = (each for step in segment.steps for each in step.arguments.values())
+        owners = (each.owner for each in read if isinstance(each, Place))
+        self.inputs = [*dict.fromkeys(owner for owner in owners if owner not in made)]
+        numbers = {node: at for at, node in enumerate(self.inputs + segment.outputs)}
+        # Each buffer's dtype, and the extents of its values.
+        self.buffers: dict[int, tuple[Any, set[int]]] = {}
+        for node, buffer in made.items():
+            if buffer is not None:
+                place = nodes.place(node)
+                numbers[node] = len(self.inputs) + len(segment.outputs) + buffer
+                _, extents = self.buffers.setdefault(buffer, (place.dtype, set()))
+                extents.add(self.entry(place.extent))
         self.expected = [self.operand(nodes.place(node)) for node in self.inputs]
         self.outputs = [
-            (nodes.fake(node).dtype, *self.operand(nodes.place(node))[2:])
+            (nodes.fake(node).dtype, *self.operand(nodes.place(node))[1:])
             for node in segment.outputs
         ]
 
-        kernels = {
-            kernel: at
-            for at, kernel in enumerate(dict.fromkeys(step.kernel for step in segment.steps))
-        }
-        steps = [
-            (
-                kernels[kernel],
-                [
-                    (key, self.operand(value))
-                    for key, value in arguments.items()
-                    if value is not None
-                ],
-            )
-            for kernel, arguments, _ in segment.steps
-        ]
-        self.graph = _native.Graph([*kernels], self.expected, steps)
+        kernels: dict[Any, int] = {}
+        # By their text, in which -0.0 is not 0.
+        forms: dict[str, tuple[int, Any]] = {}
+        steps = []
+        for kernel, arguments, _ in segment.steps:
+            given = {key: value for key, value in arguments.items() if value is not None}
+            operands = [(key, self.operand(value)) for key, value in given.items()]
+            form = kernels.setdefault(kernel, len(kernels)), operands
+            number, _ = forms.setdefault(repr(form), (len(forms), form))
+            places = (each for each in given.values() if isinstance(each, Place))
+            steps.append((number, [numbers[each.owner] for each in places]))
+        self.graph = _native.Graph(
+            [*kernels], self.expected, [form for _, form in forms.values()], steps
+        )
         # ATen may need dims that no kernel does.
         used = [
             nodes.fake(each)
@@ -99,7 +103,7 @@ class Replay:
         """As `graph.rs` reads it."""
         if isinstance(value, Place):
             layout = ([*map(self.entry, each)] for each in (value.shape, value.strides))
-            return self.numbers[value.owner], self.entry(value.offset), *layout
+            return self.entry(value.offset), *layout
         return [self.entry(value.size)] if isinstance(value, Formula) else value
 
     def __call__(self, dims: list[int], inputs: list[Any]) -> list[Any]:
@@ -112,13 +116,13 @@ class Replay:
         tensors = inputs + outputs
         tensors += [
             torch.empty(max(map(pick, extents)), dtype=dtype, device=CPU)
-            for dtype, extents in self.buffers
+            for dtype, extents in self.buffers.values()
         ]
         try:
             end = len(self.segment.steps) if self.is_compiled else 0
             if misfits := self.graph.run(sizes, tensors, 0, end):
                 for at in misfits:
-                    tensors[at] = laid_out(tensors[at], [*map(pick, self.expected[at][3])])
+                    tensors[at] = laid_out(tensors[at], [*map(pick, self.expected[at][2])])
                 self.graph.run(sizes, tensors, 0, end)
             if end == 0:
                 self.run_first(sizes, tensors)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -37,7 +37,7 @@ WEIGHTLESS = {
 class Step(NamedTuple):
     kernel: Kernel
     arguments: dict[str, Any]
-    result: Node
+    group: grouping.Group
 
 
 class Segment(NamedTuple):
@@ -161,19 +161,19 @@ class Cut:
             if isinstance(run, Node):
                 yield run
             elif own := [node for node in run if node in outputs]:
-                groups = grouping.kernels(run, set(own), self.rules)
-                steps = [self.step(root, members) for root, members in groups.items()]
+                steps = map(self.step, grouping.groups(run, set(own), self.rules))
                 yield Segment(run, own, [step for step in steps if step])
 
-    def step(self, root: Node, members: Mapping[Node, None]) -> Step | None:
+    def step(self, group: grouping.Group) -> Step | None:
+        root = group.members[0]
         try:
             if self.rules[root].kind is Kind.CALL:
                 recipe, arguments = self.rules[root].write(root)
             else:
-                code, arguments = Writer(members, self.rules).kernel(root)
+                code, arguments = Writer(dict.fromkeys(group.members), self.rules).kernel(root)
                 recipe = Recipe("<graph>", code)
             return Step(
-                shared(recipe._replace(threads=recipe.threads or self.threads)), arguments, root
+                shared(recipe._replace(threads=recipe.threads or self.threads)), arguments, group
             )
         except Unsupported as refusal:
             self.refused[nodes.source(refusal.node or root)] = str(refusal)

@@ -102,8 +102,11 @@ class Writer:
         title = "_".join(["fused", *[*names][-5:]])
         body = "".join(f"    {line}\n" for line in self.lines)
         arguments: dict[str, Any] = {tile.name: place for place, tile in self.inputs.items()}
+        # A call that names no dim is quicker to repeat.
+        evident = {length for place in (*self.inputs, output) for length in place.shape}
+        named = [each for each in self.dims.items() if each[0] not in evident]
         arguments |= {"y": output} | {
-            name: Formula(dim) for dim, name in [*self.dims.items(), *self.scalars.items()]
+            name: Formula(dim) for dim, name in [*named, *self.scalars.items()]
         }
         return f"def {title}({', '.join(declared)}):\n{body}", arguments
 
