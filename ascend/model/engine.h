@@ -34,6 +34,14 @@ struct Strided {
     int64_t blockStride, repeatStride;
 };
 
+// The lanes that such an instruction takes: the first few, or a run that bits give.
+struct Mask {
+    int64_t first = 0, end;
+
+    Mask(int64_t count) : end(count) {}
+    Mask(const uint64_t* bits);
+};
+
 struct Padding {
     bool hasValue;
     uint32_t left, right;
@@ -84,9 +92,9 @@ void Test(Type type, Local mask, Local a, Local b, const void* scalar, Compariso
 void Choose(Type type, Local to, Local mask, Local a, Local b, const void* scalar, int64_t count, int line);
 
 // These take lanes of 4 bytes.
-void Repeated(Operation operation, Type type, Strided to, Strided a, Strided b, int64_t mask, int64_t repeats, int line);
+void Repeated(Operation operation, Type type, Strided to, Strided a, Strided b, Mask mask, int64_t repeats, int line);
 void Spread(Strided to, Local from, int64_t repeats, int line);
-void ReduceBlocks(Operation operation, Strided to, Strided from, int64_t mask, int64_t repeats, int line);
+void ReduceBlocks(Operation operation, Strided to, Strided from, Mask mask, int64_t repeats, int line);
 
 float SquareRoot(float value);
 float Widen(Type type, uint16_t bits);

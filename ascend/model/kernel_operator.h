@@ -201,7 +201,7 @@ struct BrcbRepeatParams {
         model::Binary(model::Operation::name, model::kType<T>, dst.place, a.place, b.place, count, line);     \
     }                                                                                                         \
     template <class T>                                                                                        \
-    void name(MODEL_LOCAL dst, MODEL_LOCAL a, MODEL_LOCAL b, int64_t mask, int64_t repeats, const BinaryRepeatParams& p, MODEL_LINE) { \
+    void name(MODEL_LOCAL dst, MODEL_LOCAL a, MODEL_LOCAL b, model::Mask mask, int64_t repeats, const BinaryRepeatParams& p, MODEL_LINE) { \
         MODEL_TAKES(name, model::takes<T> && sizeof(T) == 4);                                                 \
         model::Repeated(model::Operation::name, model::kType<T>, p.Of(0, dst.place), p.Of(1, a.place), p.Of(2, b.place), mask, repeats, line); \
     }
@@ -301,7 +301,7 @@ template <class T> void Brcb(MODEL_LOCAL dst, MODEL_LOCAL src, int64_t repeats, 
 
 #define MODEL_BLOCK_REDUCE(name, operation)                                                                   \
     template <class T>                                                                                        \
-    void name(MODEL_LOCAL dst, MODEL_LOCAL src, int64_t repeats, int64_t mask, int64_t dstRepeat, int64_t srcBlock, int64_t srcRepeat, MODEL_LINE) { \
+    void name(MODEL_LOCAL dst, MODEL_LOCAL src, int64_t repeats, model::Mask mask, int64_t dstRepeat, int64_t srcBlock, int64_t srcRepeat, MODEL_LINE) { \
         MODEL_TAKES(name, (model::kSame<T, model::Float>));                                                   \
         model::ReduceBlocks(model::Operation::operation, {dst.place, 1, dstRepeat}, {src.place, srcBlock, srcRepeat}, mask, repeats, line); \
     }

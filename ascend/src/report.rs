@@ -71,7 +71,7 @@ fn write_phase(f: &mut Formatter<'_>, phase: &PhaseReport) -> fmt::Result {
 
 fn summary(variant: &str) -> &'static str {
     match variant {
-        "batched and packed" => "as a batch, whose short rows come and go in one piece",
+        "batched and packed" => "as a batch, whose rows come and go in one piece",
         "batched" => "a batch of programs lies in UB, and each instruction takes all their rows",
         "resident" => "one program at a time, whose rows are read once and stay in UB",
         "collapsed" => "the work is element-wise, so all rows are one, which is cut anywhere",
@@ -106,7 +106,7 @@ fn write_factors(f: &mut Formatter<'_>, taken: &Factors) -> fmt::Result {
         line(format!("chunk={chunk}"), "a core's elements, in even chunks that fit UB and a copy")?;
     }
     let why = match layout {
-        "packed" => "a piece for each row would be rounded up to 128 B",
+        "packed" => "a piece for each row would be rounded up to 128 B, and waste over 9%",
         _ => "each row starts on a block, as instructions need",
     };
     line(format!("layout={layout}"), why)?;

@@ -14,9 +14,9 @@ constexpr int64_t kUbSpan = kUsableUb + (kMostBuffers + 1) * kMoat;
 constexpr int64_t kNeighbourhood = int64_t{64} << 20;
 
 // The bytes of a block that one pipe read, or wrote. All count as touched at the latest stamp,
-// which can only make the model stricter.
+// which can only make the model stricter. The pipe itself has waited for all but the `recent` ones.
 struct Mark {
-    uint32_t stamp, bytes;
+    uint32_t stamp, bytes, recent;
 };
 
 struct UbBlock {
@@ -83,14 +83,15 @@ template <Access kAccess> [[gnu::always_inline]] inline void TouchBlock(Pipe pip
     for (int other = 0; other < kPipes; ++other) {
         for (int wrote = !writes; wrote < 2; ++wrote) {
             const Mark& mark = at.marks[other][wrote];
-            if ((mark.bytes & bytes) != 0 && !IsOrdered(Pipe(other), mark.stamp, pipe)) {
+            if (((other == pipe ? mark.recent : mark.bytes) & bytes) != 0 && !IsOrdered(Pipe(other), mark.stamp, pipe)) {
                 RejectRace(Pipe(other), wrote, at.lines[other][wrote], pipe, writes, "UB");
             }
         }
     }
     if (kAccess == Access::Probe) return;
     Mark& mine = at.marks[pipe][writes];
-    mine = {pipes.stamp.of[pipe], mine.bytes | bytes};
+    const bool hasWaited = mine.stamp != pipes.stamp.of[pipe] && IsOrdered(pipe, mine.stamp, pipe);
+    mine = {pipes.stamp.of[pipe], mine.bytes | bytes, (hasWaited ? 0 : mine.recent) | bytes};
     at.lines[pipe][writes] = currentLine;
 }
 

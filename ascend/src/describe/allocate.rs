@@ -60,8 +60,8 @@ fn only_instruction(statement: &Statement) -> Option<&Instruction> {
     })
 }
 
-/// Where a value is made only to be copied whole, makes it in the copy's destination instead. A copy
-/// of a part must be in a `Disjoint`.
+/// Where a value is made once and copied whole, makes it in the copy's destination instead, and reads it
+/// from there. A copy of a part must be in a `Disjoint`.
 fn coalesce(block: &mut Vec<Statement>, depth: usize, uses: &[usize]) {
     let mut at = 0;
     while at < block.len() {
@@ -69,9 +69,9 @@ fn coalesce(block: &mut Vec<Statement>, depth: usize, uses: &[usize]) {
         block[at].blocks_mut().into_iter().for_each(|each| coalesce(each, inner, uses));
         if let Statement::Vector(Instruction { op: Vector::DataCopy, to, sources, .. }) = &block[at]
             && sources[0].buffer.depth == depth
-            && can_coalesce(&block[..at], to, &sources[0], uses)
+            && can_coalesce([&block[..at], &block[at + 1..]], to, &sources[0], uses)
         {
-            sources[0].buffer.alias.set(to.clone()).expect("this was its last use");
+            sources[0].buffer.alias.set(to.clone()).expect("it has storage of its own so far");
             block.remove(at);
         } else {
             at += 1;
@@ -79,7 +79,12 @@ fn coalesce(block: &mut Vec<Statement>, depth: usize, uses: &[usize]) {
     }
 }
 
-fn can_coalesce(before: &[Statement], to: &View, from: &View, uses: &[usize]) -> bool {
+fn can_coalesce(
+    [before, after]: [&[Statement]; 2],
+    to: &View,
+    from: &View,
+    uses: &[usize],
+) -> bool {
     let count = |statement, of: &View| {
         let (mut count, of) = (0, of.resolved().buffer);
         touches(statement, &mut |view| count += usize::from(view.resolved().buffer == of));
@@ -93,22 +98,29 @@ fn can_coalesce(before: &[Statement], to: &View, from: &View, uses: &[usize]) ->
         };
         instruction.to == *from && instruction.sources.iter().enumerate().all(is_safe)
     });
-    let local: usize = before[first..].iter().map(|each| count(each, from)).sum();
+    let after = &after[..after.iter().rposition(|it| count(it, from) > 0).map_or(0, |at| at + 1)];
+    let local: usize = before[first..].iter().chain(after).map(|each| count(each, from)).sum();
     // A later write may cover more than the copy does, as an accumulator's do before it is folded.
-    let mut is_rewritten = false;
-    for statement in &before[first + 1..] {
-        statement.walk(&mut |each| {
-            each.touches(&mut |view, _, writes| {
-                is_rewritten |= writes && view.resolved().buffer == from.buffer
-            });
-        });
-    }
-    !is_rewritten
+    !is_written(&before[first + 1..], from)
+        && !is_written(after, from)
+        && !is_written(after, to)
         && from.offset.literal() == Some(0)
         && from.elem.size() == from.buffer.elem.size()
         && from.buffer.alias.get().is_none()
         && local + 1 == uses[from.buffer.number]
         && before[first + usize::from(is_in_place)..].iter().all(|each| count(each, to) == 0)
+}
+
+fn is_written(statements: &[Statement], view: &View) -> bool {
+    let (mut found, buffer) = (false, view.resolved().buffer);
+    for statement in statements {
+        statement.walk(&mut |each| {
+            each.touches(&mut |view, _, writes| {
+                found |= writes && view.resolved().buffer == buffer
+            });
+        });
+    }
+    found
 }
 
 /// A statement reads at one point in time, and writes at the next.

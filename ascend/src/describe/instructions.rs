@@ -39,8 +39,29 @@ impl Builder {
         operands: &[(View, [Expr; 2])],
         [mask, repeats]: [Expr; 2],
     ) {
+        self.strided(op, operands, None, [mask, repeats]);
+    }
+
+    /// The same on the lanes from `first` up to `end`.
+    pub fn masked(
+        &mut self,
+        op: Vector,
+        operands: &[(View, [Expr; 2])],
+        [first, end]: &[Expr; 2],
+        repeats: &Expr,
+    ) {
+        self.strided(op, operands, Some(first.clone()), [end.clone(), repeats.clone()]);
+    }
+
+    fn strided(
+        &mut self,
+        op: Vector,
+        operands: &[(View, [Expr; 2])],
+        skipped: Option<Expr>,
+        [mask, repeats]: [Expr; 2],
+    ) {
         let (mut sources, strides): (Vec<_>, _) = operands.iter().cloned().unzip();
-        let (to, extent) = (sources.remove(0), Extent::Repeats { mask, repeats, strides });
+        let (to, extent) = (sources.remove(0), Extent::Repeats { skipped, mask, repeats, strides });
         self.push(Statement::Vector(Instruction { op, to, sources, scalar: None, extent }));
     }
 

@@ -102,9 +102,10 @@ pub enum Comparison {
 #[derive(Clone, Debug)]
 pub enum Extent {
     Count(Expr),
-    /// So many times, the first `mask` of 64. For the result and then each source, `strides` has the
+    /// So many times, the first `mask` of 64 less any that are `skipped`. For the result and then each source, `strides` has the
     /// blocks from one of its blocks to the next, and from one repeat to the next.
     Repeats {
+        skipped: Option<Expr>,
         mask: Expr,
         repeats: Expr,
         strides: Vec<[Expr; 2]>,
@@ -241,9 +242,11 @@ impl Statement {
                 let offsets = sources.iter().chain([to]).map(|view| &view.offset).chain(scalar);
                 match extent {
                     Extent::Count(count) => offsets.chain([count]).collect(),
-                    Extent::Repeats { mask, repeats, strides } => {
-                        offsets.chain([mask, repeats]).chain(strides.iter().flatten()).collect()
-                    }
+                    Extent::Repeats { skipped, mask, repeats, strides } => offsets
+                        .chain(skipped)
+                        .chain([mask, repeats])
+                        .chain(strides.iter().flatten())
+                        .collect(),
                 }
             }
         }

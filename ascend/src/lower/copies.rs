@@ -2,12 +2,18 @@
 //!
 //! A copy moves only runs of neighbours. So `x[0::2]` and `x[1::2]` come in as one span that `Gather`s
 //! take apart, and go out as one that a `Gather` has woven. Anything else goes element by element.
+//!
+//! A [packed](super::packed) batch moves as one piece if it has whole rows, or all the parts of them. Its other copies
+//! go through padded rows.
 
 use super::memory::{Home, Memory};
 use super::operand::{Frame, Lanes, Operand, Position, Spread};
+use super::packed::Offsets;
+use super::siblings::Part;
 use super::unit::{LANES, Unit, scalar_elem, widened};
 use crate::describe::{Control, Elem, Expr, Node, Pieces, Tensor, Vector, View, int};
 use tilex_abi::DType;
+use tilex_planner::npu::Piece;
 
 /// With a longer step, a span holds too little of what is wanted.
 pub const MOST_STEP: i64 = 8;
@@ -15,20 +21,20 @@ pub const MOST_STEP: i64 = 8;
 /// What the copies of a kernel share.
 #[derive(Default)]
 pub struct Copies {
-    /// Whether a batch of whole rows moves as one piece.
-    pub packs: bool,
-    /// Offsets for `Gather`s, each with what it is for.
-    tables: Vec<(Table, View)>,
+    /// For each row of a packed batch: the pieces that it would be if it were padded.
+    pub merged: Vec<Piece<Expr>>,
+    /// Offsets for weaving, by the step and the size of an element.
+    tables: Vec<([i64; 2], View)>,
     /// Those that this trip has loaded, by where they start.
     spans: Vec<(Tensor, Position, View)>,
 }
 
-#[derive(PartialEq)]
-enum Table {
-    /// The length and the pitch of the rows, the size of an element, and whether it is for a load.
-    Packing(Expr, Expr, i64, bool),
-    /// The step, and the size of an element.
-    Weaving(i64, i64),
+pub struct Store {
+    pub region: Region,
+    /// With the tensor's type, and the frame's whole spread.
+    pub lanes: Lanes,
+    /// In a packed batch: the whole rows, if it is a part of them.
+    pub part: Option<(Region, Part)>,
 }
 
 /// Where a frame lies in a tensor.
@@ -66,6 +72,11 @@ impl Region {
         let shifted = Position { constant: self.at.constant, ..other.at.clone() };
         (self.tensor == other.tensor && self.at == shifted)
             .then(|| self.at.constant.wrapping_sub(other.at.constant))
+    }
+
+    /// Whether rows of `len` follow each other with no gap.
+    pub fn is_flat(&self, len: &Expr) -> bool {
+        self.are_rows_apart && self.at.step(Spread::Block) == Some(1) && self.at.per_row == *len
     }
 
     fn shifted(&self, by: impl Into<Expr>) -> Self {
@@ -108,12 +119,24 @@ impl Copies {
         }
         // Another core may be writing what lies between the elements.
         let is_own = |step: &i64| is_constant || siblings.len() as i64 == step.abs();
-        let lanes = if region.at.step(spread) == Some(1) {
+        let step = region.at.step(spread);
+        let lanes = if unit.frame.is_packed() && region.is_flat(&unit.frame.lanes) {
             let to = unit.register(elem, spread);
-            self.dense(unit, true, region, &to);
+            self.flat(unit, true, region, (&to.view, 1));
             to
-        } else if let Some(step) = region.gathered_step(spread).filter(is_own) {
-            self.pick_from_span(unit, region, step, siblings)
+        } else if step == Some(1) || region.gathered_step(spread).filter(is_own).is_some() {
+            let outer = pad(unit, spread);
+            let lanes = match step {
+                Some(step @ (..=0 | 2..)) => self.pick_from_span(unit, region, step, siblings),
+                _ => {
+                    let to = unit.register(elem, spread);
+                    dense(unit, true, region, &to);
+                    to
+                }
+            };
+            let lanes = in_layout_of(unit, &outer, &lanes);
+            unit.frame = outer;
+            lanes
         } else if is_constant {
             unit.by_scalars(elem, spread, |frame, at| {
                 Node::Global(tensor.at(elem, region.at.at(frame, at))).into()
@@ -131,53 +154,119 @@ impl Copies {
         }
     }
 
-    /// `from` has the tensor's type, and the frame's whole spread.
-    pub fn store(&mut self, unit: &mut Unit, region: &Region, from: &Lanes) {
-        let is_single = from.spread == Spread::Column && !unit.frame.has_rows();
-        match region.at.step(from.spread) {
-            step if is_single || step == Some(1) => self.dense(unit, false, region, from),
-            Some(-1) if region.gathered_step(from.spread).is_some() => {
-                let start = region.shifted(int(1) - &unit.frame.lanes);
-                let reversed = gather_rows(unit, (&from.view, 1), from.spread, -1, 0);
-                self.dense(
-                    unit,
-                    false,
-                    &Region { at: Position { per_lane: int(1), ..start.at }, ..start },
-                    &reversed,
-                );
+    /// Takes a part from whole `rows`, which come in once for all their parts.
+    pub fn load_part(&mut self, unit: &mut Unit, rows: &Region, part: Part) -> Operand {
+        let (len, block) = (unit.frame.lanes.clone(), unit.capacities.block.clone());
+        let whole = self.span(rows).unwrap_or_else(|| {
+            let whole = unit.buffer(rows.elem, &((&block + LANES) * part.count));
+            self.flat(unit, true, rows, (&whole, part.count));
+            self.spans.push((rows.tensor, rows.at.clone(), whole.clone()));
+            whole
+        });
+        let (step, base) =
+            if part.takes_turns { (part.count, int(part.number)) } else { (1, &len * part.number) };
+        let offsets = Offsets::of_rows(block, &len, [&len * part.count, int(step)]);
+        let to = unit.register(rows.elem, Spread::Block);
+        unit.gather_by([&to.view, &whole], offsets, &base, &unit.frame.count(Spread::Block));
+        to.into()
+    }
+
+    /// In order. Neighbours that together fill their span go as one.
+    pub fn store_all(&mut self, unit: &mut Unit, mut stores: &[Store]) {
+        while let [first, ..] = stores {
+            let (region, spread) = (&first.region, first.lanes.spread);
+            let mut taken = 1;
+            if let Some((rows, part, parts)) = whole_rows(stores) {
+                self.store_parts(unit, rows, part, &parts);
+                taken = parts.len();
+            } else if unit.frame.is_packed() && region.is_flat(&unit.frame.lanes) {
+                self.flat(unit, false, region, (&first.lanes.view, 1));
+            } else if let Some((lowest, parts)) = span_of(stores) {
+                padded(unit, &parts, |unit, parts| self.weave(unit, lowest, parts));
+                taken = parts.len();
+            } else if spread == Spread::Column && !unit.frame.has_rows()
+                || region.at.step(spread) == Some(1)
+            {
+                padded(unit, &[&first.lanes], |unit, all| dense(unit, false, region, &all[0]));
+            } else if region.gathered_step(spread) == Some(-1) {
+                padded(unit, &[&first.lanes], |unit, all| {
+                    let start = region.shifted(int(1) - &unit.frame.lanes);
+                    let start = Region { at: Position { per_lane: int(1), ..start.at }, ..start };
+                    let reversed = gather_rows(unit, (&all[0].view, 1), spread, -1, 0);
+                    dense(unit, false, &start, &reversed);
+                });
+            } else {
+                by_elements(unit, false, region, &first.lanes);
             }
-            _ => by_elements(unit, false, region, from),
+            stores = &stores[taken..];
         }
     }
 
-    /// Stores a part to each position between one of `region` and the next.
-    pub fn weave(&mut self, unit: &mut Unit, region: &Region, parts: &[Lanes]) {
-        let (step, elem, spread) = (parts.len() as i64, region.elem, parts[0].spread);
-        let (Frame { rows, lanes, pitch, .. }, block) =
-            (unit.frame.clone(), unit.capacities.block.clone());
-        let room = &block + LANES;
-        let [joined, woven] = [(); 2].map(|()| unit.buffer(elem, &(&room * step)));
-        for (at, part) in (0..).zip(parts) {
-            unit.assign(
-                &Lanes { view: joined.from(&room * at), ..part.clone() },
-                &part.clone().into(),
-            );
+    fn store_parts(&mut self, unit: &mut Unit, rows: &Region, part: Part, parts: &[&Lanes]) {
+        let (len, count) = (unit.frame.lanes.clone(), part.count);
+        let (joined, room) = side_by_side(unit, parts.iter().copied());
+        let (whole, all) = (unit.buffer(rows.elem, &(&room * count)), &room * count);
+        let offsets = match part.takes_turns {
+            true => Offsets::of_rows(all, &int(count), [int(1), room]),
+            // From part to part, and back to the first for the next row.
+            false => {
+                let jumps = vec![[len.clone(), &room - &len], [&len * count, &len - &all]];
+                Offsets { count: all, step: int(1), jumps }
+            }
+        };
+        let elements = unit.frame.count(Spread::Block) * count;
+        unit.gather_by([&whole, &joined], offsets, &int(0), &elements);
+        self.flat(unit, false, rows, (&whole, count));
+    }
+
+    /// Moves a packed batch as one piece. Each row has so many `parts`.
+    fn flat(
+        &mut self,
+        unit: &mut Unit,
+        is_load: bool,
+        rows: &Region,
+        (local, parts): (&View, i64),
+    ) {
+        let (bytes, len) = (rows.elem.size(), unit.frame.lanes.clone());
+        self.merged.push(Piece { bytes, len, parts });
+        unit.copied_bytes = unit.copied_bytes.max(parts * bytes.max(4));
+        let global = rows.tensor.at(rows.elem, rows.at.first());
+        let pieces = Pieces::one(unit.frame.count(Spread::Block) * parts);
+        if is_load {
+            unit.k.load(local, global, pieces)
+        } else {
+            unit.k.store(global, local, pieces)
         }
-        let table = self.table(unit, Table::Weaving(step, elem.size()), |unit| {
-            let len = &unit.capacities.row * step;
-            let table = unit.buffer(Elem::I32, &len);
-            unit.each("j", 0, len, |unit, j| {
-                unit.k.assign(
-                    &table.get(j),
-                    ((j % step * &room + j / step) * elem.size()).cast(Elem::I32),
-                );
+    }
+
+    fn span(&self, start: &Region) -> Option<View> {
+        let mut spans = self.spans.iter();
+        let known = spans.find(|(tensor, at, _)| *tensor == start.tensor && *at == start.at);
+        known.map(|(.., span)| span.clone())
+    }
+
+    /// Stores a part to each position between one of `region` and the next.
+    fn weave(&mut self, unit: &mut Unit, region: &Region, parts: &[Lanes]) {
+        let (step, elem, spread) = (parts.len() as i64, region.elem, parts[0].spread);
+        let Frame { rows, lanes, pitch, .. } = unit.frame.clone();
+        let (joined, room) = side_by_side(unit, parts.iter());
+        let (woven, key) = (unit.buffer(elem, &(&room * step)), [step, elem.size()]);
+        if self.tables.iter().all(|(other, _)| *other != key) {
+            unit.at_start(|unit| {
+                let len = &unit.capacities.row * step;
+                let table = unit.buffer(Elem::I32, &len);
+                unit.each("j", 0, len, |unit, j| {
+                    let offset = (j % step * &room + j / step) * elem.size();
+                    unit.k.assign(&table.get(j), offset.cast(Elem::I32));
+                });
+                self.tables.push((key, table));
             });
-            table
-        });
+        }
+        let (_, table) = self.tables.iter().find(|(other, _)| *other == key).expect("it is made");
         unit.disjoint(|unit| {
             unit.each("r", 0, rows, |unit, r| {
                 let (to, base) = (woven.from(r * &pitch * step), r * &pitch * elem.size());
-                unit.k.gather(&to, [&joined, &table], base, &(&lanes * step));
+                unit.k.gather(&to, [&joined, table], base, &(&lanes * step));
             });
         });
         transfer(unit, false, region, (&woven, spread), (&lanes * step, step));
@@ -194,9 +283,7 @@ impl Copies {
         let [lowest, highest] =
             [i64::min, i64::max].map(|end| siblings.iter().copied().fold(0, end));
         let start = region.shifted(lowest).shifted(if step < 0 { int(0) - &reach } else { int(0) });
-        let known =
-            self.spans.iter().find(|(tensor, at, _)| *tensor == region.tensor && *at == start.at);
-        let span = known.map(|(.., span)| span.clone()).unwrap_or_else(|| {
+        let span = self.span(&start).unwrap_or_else(|| {
             let own =
                 if spread == Spread::Row { &unit.capacities.row } else { &unit.capacities.block };
             let span = unit.buffer(region.elem, &(own * step.abs()));
@@ -212,59 +299,79 @@ impl Copies {
         });
         gather_rows(unit, (&span, step.abs()), spread, step, -lowest)
     }
+}
 
-    fn dense(&mut self, unit: &mut Unit, is_load: bool, region: &Region, lanes: &Lanes) {
-        let (Frame { rows, lanes: len, pitch, .. }, elem) = (unit.frame.clone(), region.elem);
-        let is_flat =
-            lanes.spread == Spread::Block && region.are_rows_apart && region.at.per_row == len;
-        // `Gather` takes no bytes, so those pass through it as halves.
-        let moved = if elem == Elem::U8 { Elem::F16 } else { elem };
-        if !(self.packs && is_flat && [2, 4].contains(&moved.size())) {
-            let len = if lanes.spread.by_lane() { len } else { rows };
-            return transfer(unit, is_load, region, (&lanes.view, lanes.spread), (len, 1));
-        }
-        // Padded lane `i` is packed lane `i - i / pitch * gap`, and back it is `i + i / len * gap`.
-        let key = Table::Packing(len.clone(), pitch.clone(), moved.size(), is_load);
-        let [counting, ramp] = [Elem::F32, Elem::I32].map(|elem| unit.ramp(elem));
-        let table = self.table(unit, key, |unit| {
-            let (table, count) =
-                (unit.register(Elem::I32, Spread::Block).view, &unit.capacities.block);
-            let (divisor, gap) =
-                if is_load { (&pitch, &len - &pitch) } else { (&len, &pitch - &len) };
-            unit.k.quotients(&table, &counting, [&int(0), divisor, count]);
-            unit.k.with_scalar(Vector::Muls, &table, &table, gap, count);
-            unit.k.binary(Vector::Add, &table, [&table, &ramp], count);
-            unit.k.with_scalar(Vector::Muls, &table, &table, moved.size(), count);
-            table
-        });
-        let (flat, at) =
-            (unit.register(elem, Spread::Block).view, region.tensor.at(elem, region.at.first()));
-        let (packed, padded) = (&(&rows * &len), &(&rows * &pitch));
-        let gather = |unit: &mut Unit, (to, wanted): (&View, &Expr), (from, held)| {
-            if moved == elem {
-                return unit.k.gather(to, [from, &table], int(0), wanted);
-            }
-            let [before, after] = [(); 2].map(|()| unit.register(moved, Spread::Block).view);
-            unit.k.convert(&before, from, held);
-            unit.k.gather(&after, [&before, &table], int(0), wanted);
-            unit.k.convert(to, &after, wanted);
+/// The first stores, if they are all the parts of whole rows.
+fn whole_rows(stores: &[Store]) -> Option<(&Region, Part, Vec<&Lanes>)> {
+    let (rows, part) = stores[0].part.as_ref()?;
+    let group = stores.get(..part.count as usize)?;
+    let numbered = |number| {
+        let is_it = |(its, own): &(Region, Part)| {
+            its.shift_from(rows) == Some(0)
+                && (own.number, own.count, own.takes_turns)
+                    == (number, part.count, part.takes_turns)
         };
-        if is_load {
-            unit.k.load(&flat, at, Pieces::one(packed));
-            gather(unit, (&lanes.view, padded), (&flat, packed));
-        } else {
-            gather(unit, (&flat, packed), (&lanes.view, padded));
-            unit.k.store(at, &flat, Pieces::one(packed));
-        }
-    }
+        Some(&group.iter().find(|each| each.part.as_ref().is_some_and(is_it))?.lanes)
+    };
+    Some((rows, *part, (0..part.count).map(numbered).collect::<Option<_>>()?))
+}
 
-    fn table(&mut self, unit: &mut Unit, key: Table, fill: impl FnOnce(&mut Unit) -> View) -> View {
-        if let Some((_, table)) = self.tables.iter().find(|(other, _)| *other == key) {
-            return table.clone();
-        }
-        unit.at_start(|unit| self.tables.push((key, fill(unit))));
-        self.tables[self.tables.len() - 1].1.clone()
+/// The first stores from the lowest up, if they take turns to fill a span.
+fn span_of(stores: &[Store]) -> Option<(&Region, Vec<&Lanes>)> {
+    let step = stores[0].region.gathered_step(stores[0].lanes.spread)?;
+    let group = stores.get(..usize::try_from(step).ok()?)?;
+    let lowest = &group.iter().min_by_key(|each| each.region.at.constant)?.region;
+    let at = |shift| {
+        Some(&group.iter().find(|each| each.region.shift_from(lowest) == Some(shift))?.lanes)
+    };
+    Some((lowest, (0..step).map(at).collect::<Option<_>>()?))
+}
+
+/// One buffer with all the parts, and the elements from one to the next.
+fn side_by_side<'a>(
+    unit: &mut Unit,
+    parts: impl ExactSizeIterator<Item = &'a Lanes>,
+) -> (View, Expr) {
+    let (room, mut parts) = (&unit.capacities.block + LANES, parts.peekable());
+    let elem = parts.peek().expect("there are parts").view.elem;
+    let joined = unit.buffer(elem, &(&room * parts.len() as i64));
+    for (at, part) in (0..).zip(parts) {
+        unit.assign(&Lanes { view: joined.from(&room * at), ..part.clone() }, &part.clone().into());
     }
+    (joined, room)
+}
+
+/// Gives the frame padded rows, if a value of this spread has rows. Returns the frame that it was.
+fn pad(unit: &mut Unit, spread: Spread) -> Frame {
+    let outer = unit.frame.clone();
+    if let Some(pitch) = unit.frame.padded.take_if(|_| spread == Spread::Block) {
+        unit.frame.pitch = pitch;
+    }
+    outer
+}
+
+/// A value of the present frame, as `frame` lays it out.
+fn in_layout_of(unit: &mut Unit, frame: &Frame, lanes: &Lanes) -> Lanes {
+    if frame.pitch == unit.frame.pitch {
+        lanes.clone()
+    } else {
+        unit.repitched(lanes, &frame.pitch)
+    }
+}
+
+/// Runs `store` on `values` in a frame with padded rows.
+fn padded(unit: &mut Unit, values: &[&Lanes], store: impl FnOnce(&mut Unit, &[Lanes])) {
+    let outer = pad(unit, values[0].spread);
+    let inner = std::mem::replace(&mut unit.frame, outer.clone());
+    let values = Vec::from_iter(values.iter().map(|each| in_layout_of(unit, &inner, each)));
+    unit.frame = inner;
+    store(unit, &values);
+    unit.frame = outer;
+}
+
+fn dense(unit: &mut Unit, is_load: bool, region: &Region, lanes: &Lanes) {
+    let len = if lanes.spread.by_lane() { &unit.frame.lanes } else { &unit.frame.rows }.clone();
+    transfer(unit, is_load, region, (&lanes.view, lanes.spread), (len, 1));
 }
 
 /// Moves a run of `len` neighbours for each row. In UB, the rows are `wide` times a block's apart.

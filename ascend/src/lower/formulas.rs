@@ -3,7 +3,7 @@
 use super::state::Shared;
 use crate::describe::{BLOCK_BYTES, Expr, Function, Kernel, int};
 use crate::tiling::Tiler;
-use tilex_planner::npu::{Footprint, Formulas, Integer};
+use tilex_planner::npu::{Footprint, Formulas, Integer, Piece};
 use tilex_xir::sym::Sym;
 
 macro_rules! methods {
@@ -52,7 +52,12 @@ impl Formulas for Named<'_, '_> {
     }
 }
 
-pub fn footprint(kernel: &Kernel, size: &Expr, [unit, copied_bytes]: [i64; 2]) -> Footprint<Expr> {
+pub fn footprint(
+    kernel: &Kernel,
+    size: &Expr,
+    [unit, copied_bytes]: [i64; 2],
+    merged: Vec<Piece<Expr>>,
+) -> Footprint<Expr> {
     let with_sides = |sides: i64| {
         let mut alike: Vec<(&Expr, i64)> = Vec::new();
         for slot in &kernel.slots {
@@ -68,5 +73,5 @@ pub fn footprint(kernel: &Kernel, size: &Expr, [unit, copied_bytes]: [i64; 2]) -
             [fixed + (own + BLOCK_BYTES) * count, each + more * count]
         })
     };
-    Footprint { bytes: [1, 2].map(with_sides), unit, copied_bytes }
+    Footprint { bytes: [1, 2].map(with_sides), unit, copied_bytes, merged }
 }

@@ -18,7 +18,7 @@ pub struct Memory {
 pub enum Home {
     /// Nothing in the launch writes it if it `is_constant`, so the scalar cache may serve it.
     Global { tensor: Tensor, elem: Elem, is_constant: bool },
-    /// Each row starts on a block.
+    /// Each row starts on a block, unless the batch is packed.
     Local(View),
 }
 
@@ -60,10 +60,11 @@ impl Unit {
             let elem = scalar_elem(memory.dtype);
             return Operand::Scalar(self.define(elem, value), elem);
         }
-        if self.is_aligned(elem, index) {
-            if self.is_a_register(&at, index) {
-                return Lanes { view: view.from(at.first()), spread, is_mask: false }.into();
-            }
+        let is_packed = spread == Spread::Block && self.frame.is_packed();
+        if self.is_aligned(elem, index) && self.is_a_register(&at, index) {
+            return Lanes { view: view.from(at.first()), spread, is_mask: false }.into();
+        }
+        if self.is_aligned(elem, index) && !is_packed {
             let to = self.register(elem, spread);
             self.copy_rows(elem, |frame, r| {
                 [to.view.from(r * &frame.pitch), view.from(at.at(frame, [r, &int(0)]))]
@@ -77,7 +78,7 @@ impl Unit {
         }
         // A position that is not listed by lane needs only one row of offsets.
         let (within, is_listed) = match at.step(spread) {
-            Some(step) if spread.by_lane() => {
+            Some(step) if spread.by_lane() && !is_packed => {
                 let last = if step < 0 { (&self.frame.lanes - 1) * -step } else { int(0) };
                 (Position { per_lane: int(step), ..last.into() }, false)
             }
@@ -87,34 +88,30 @@ impl Unit {
         let offsets =
             self.lanes(&offsets.into(), Elem::I32, if is_listed { spread } else { Spread::Row });
         let (to, frame) = (self.register(elem, spread), self.frame.clone());
-        let count = if spread.by_lane() { frame.lanes.clone() } else { frame.rows.clone() };
+        // Packed rows are taken as one.
+        let (rows, count) = match spread {
+            Spread::Block if !is_packed => (frame.rows.clone(), frame.lanes.clone()),
+            _ => (int(1), frame.count(spread)),
+        };
         // The vendor's checks refuse a long `Gather` from a short source.
         let step = if is_listed { int(LANES) } else { count.clone() };
         self.disjoint(|unit| {
-            unit.each(
-                "r",
-                0,
-                if spread == Spread::Block { frame.rows.clone() } else { int(1) },
-                |unit, r| {
-                    let base = if is_listed {
-                        int(0)
-                    } else {
-                        at.at(&frame, [r, &int(0)]) - within.first()
-                    };
-                    let row = |lanes: &Lanes, c: &Expr| match lanes.spread {
-                        Spread::Block => lanes.view.from(r * &frame.pitch + c),
-                        _ => lanes.view.from(c),
-                    };
-                    unit.chunks(["c", "count"], [&int(0), &count, &step], |unit, c, count| {
-                        unit.k.gather(
-                            &row(&to, c),
-                            [view, &row(&offsets, c)],
-                            base * elem.size(),
-                            count,
-                        );
-                    });
-                },
-            );
+            unit.each("r", 0, rows, |unit, r| {
+                let base =
+                    if is_listed { int(0) } else { at.at(&frame, [r, &int(0)]) - within.first() };
+                let row = |lanes: &Lanes, c: &Expr| match lanes.spread {
+                    Spread::Block => lanes.view.from(r * &frame.pitch + c),
+                    _ => lanes.view.from(c),
+                };
+                unit.chunks(["c", "count"], [&int(0), &count, &step], |unit, c, count| {
+                    unit.k.gather(
+                        &row(&to, c),
+                        [view, &row(&offsets, c)],
+                        base * elem.size(),
+                        count,
+                    );
+                });
+            });
         });
         to.into()
     }
@@ -169,7 +166,7 @@ impl Unit {
             });
         }
         let from = self.lanes(value, elem, spread).view;
-        if is_aligned {
+        if is_aligned && !self.frame.is_packed() {
             return self.copy_rows(elem, |frame, r| {
                 [view.from(at.at(frame, [r, &int(0)])), from.from(r * &frame.pitch)]
             });

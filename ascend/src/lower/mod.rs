@@ -10,9 +10,11 @@ mod formulas;
 mod maths;
 mod memory;
 mod operand;
+mod packed;
 mod programs;
 mod ranges;
 mod reduce;
+mod siblings;
 mod stage;
 mod state;
 mod steps;
@@ -219,8 +221,12 @@ impl Planner<'_> {
                 return Err(Diagnostic::new(site, message)
                     .with_help("a kernel has 64 buffers in UB; split this one"));
             }
-            let footprint =
-                &footprint(&device, &size, [lowered.row_unit, lowered.unit.copied_bytes]);
+            let footprint = &footprint(
+                &device,
+                &size,
+                [lowered.row_unit, lowered.unit.copied_bytes],
+                lowered.copies.merged,
+            );
             let named = &mut Named(t, self.shared, &name);
             let tile = npu::tile(
                 named,
@@ -231,6 +237,9 @@ impl Planner<'_> {
             );
 
             let suits = tile.conditions.iter().fold(int(1), |all, (each, _)| all.and(each));
+            if variant.layout == npu::Layout::Packed && suits.constant() == Some(0) {
+                continue;
+            }
             let is_final = suits.constant() == Some(1);
             let is_split = tile.parts.greater(1);
             let passes = suits.and(&is_left).select(is_split.select(variant.passes(problem), 1), 0);

@@ -12,6 +12,8 @@ pub struct Frame {
     pub lanes: Expr,
     /// Elements from one row of a block to the next.
     pub pitch: Expr,
+    /// Where the rows are [packed](super::packed): the pitch at which each would start on a block.
+    pub padded: Option<Expr>,
     /// The position of the first lane along its axis, which is a multiple of any block.
     pub start: Expr,
 }
@@ -58,11 +60,15 @@ impl Frame {
     }
 
     pub fn row(start: Expr, lanes: Expr) -> Self {
-        Self { rows: int(1), lanes, pitch: int(0), start }
+        Self { rows: int(1), lanes, pitch: int(0), padded: None, start }
     }
 
     pub fn has_rows(&self) -> bool {
         self.rows.literal() != Some(1)
+    }
+
+    pub fn is_packed(&self) -> bool {
+        self.padded.is_some()
     }
 
     /// The lanes that an instruction takes, with the padding of a block's rows.

@@ -1,5 +1,6 @@
 //! One variant of a phase as a device kernel: what a core does first, and its loop over programs.
 
+use super::memory::Home;
 use super::operand::{Operand, Position};
 use super::stage::{Source, Write};
 use super::state::{Fields, Lowering, Shared, tensor_of};
@@ -8,7 +9,7 @@ use super::unit::{Capacities, Unit};
 use crate::describe::{Control, Elem, Expr, Node, Statement, Tensor, int};
 use tilex_abi::DType;
 use tilex_planner::Phase;
-use tilex_planner::npu::{ASCEND_910B, Kind, Layout, Variant, Variants};
+use tilex_planner::npu::{ASCEND_910B, Kind, Variant, Variants};
 use tilex_xir::analysis::{Relation, relation};
 use tilex_xir::ir::{Kernel, Op};
 
@@ -43,8 +44,7 @@ fn capacities(shared: &Shared, variant: &Variant, size: &Expr, row_unit: i64) ->
     lengths.dedup();
     let pitches = lengths.into_iter().map(|len| shared.length(len).round_up(row_unit));
     let row = pitches.reduce(|a, b| a.most(b)).unwrap_or(int(0));
-    let ramp = if variant.layout == Layout::Packed { size * &row } else { size + &row };
-    Capacities { block: size * &row, row, column: size.clone(), ramp }
+    Capacities { block: size * &row, ramp: size + &row, row, column: size.clone() }
 }
 
 impl<'a> Lowering<'a> {
@@ -80,7 +80,6 @@ impl<'a> Lowering<'a> {
             narrows: false,
             can_fail: false,
         };
-        this.copies.packs = this.is_batched() && variant.layout == Layout::Packed;
         this.begin(variants);
         let extents: Vec<_> = phase.extents.iter().map(|extent| this.length(extent)).collect();
         if this.is_batched() {
@@ -120,18 +119,18 @@ impl<'a> Lowering<'a> {
                 fills_rows: true,
             });
             self.run(&work, &mut |_, _, _, _| {});
+            if let (Home::Local(view), Elem::F32 | Elem::I32) = (&to.home, to.elem())
+                && self.is_packed()
+            {
+                self.unit.tile_once(view, &self.shared.length(&ty.shape[0]));
+            }
             self.hoisted.insert(row, to);
         }
     }
 
     pub fn written_tensors(&self) -> Vec<Tensor> {
-        let is_stored = |&param: &_| {
-            self.kernel.contains(
-                self.phase.body,
-                |op| matches!(op, Op::Store { tensor, .. } if *tensor == param),
-            )
-        };
-        self.kernel.params.keys().filter(is_stored).map(|it| tensor_of(self.kernel, it)).collect()
+        let stored = self.kernel.params.keys().filter(|&param| self.is_stored(param));
+        stored.map(|param| tensor_of(self.kernel, param)).collect()
     }
 
     /// Has the flags cover each tensor of which an element may be touched twice, once to write it.

@@ -149,17 +149,20 @@ impl Unit {
         let rows = if spread == Spread::Block { frame.rows.clone() } else { int(1) };
         let fold = Fold { kind, dtype, rows, to: to.view.clone() };
         let pitch = if spread == Spread::Block { frame.pitch.clone() } else { int(0) };
-        let is_long = if elem == Elem::I64 { int(0) } else { frame.lanes.greater(LANES) };
+        let is_packed = spread == Spread::Block && frame.is_packed();
+        let reach = if is_packed { self.reach() } else { frame.lanes.clone() };
+        let is_long = if elem == Elem::I64 { int(0) } else { reach.greater(LANES) };
         self.either(
             is_long,
             |unit| {
                 let groups = match spread {
+                    _ if is_packed => fold.groups_of_packed(unit, &from),
                     Spread::Block => fold.groups_of_block(unit, &from),
                     _ => fold.groups_of_row(unit, &from),
                 };
-                fold.finish(unit, &groups, [&int(LANES), &int(LANES)]);
+                fold.finish(unit, &groups, [&int(LANES), &int(LANES)], false);
             },
-            |unit| fold.finish(unit, &from, [&frame.lanes, &pitch]),
+            |unit| fold.finish(unit, &from, [&frame.lanes, &pitch], is_packed),
         );
         to
     }
@@ -227,7 +230,34 @@ impl Fold {
         groups
     }
 
-    fn finish(&self, unit: &mut Unit, from: &View, [lanes, pitch]: [&Expr; 2]) {
+    /// Lane `j` of a row joins the group's lane that its phase moves it to.
+    fn groups_of_packed(&self, unit: &mut Unit, from: &View) -> View {
+        let groups = unit.register(from.elem, Spread::Block).view;
+        // The groups take in a chunk. With `other`, they start from it and the chunk that far after it.
+        let take = |unit: &mut Unit, chunk: &Expr, other: Option<i64>| {
+            unit.disjoint(|unit| {
+                unit.each_phase(chunk, |unit, phase| {
+                    let total = phase.of_rows(&groups, BLOCK_LANES, 1);
+                    let other = other.map_or(total.clone(), |by| phase.of_block(&from.from(by)));
+                    let operands = [total, phase.of_block(from), other];
+                    unit.k.masked(operation(self.kind).1, &operands, &phase.lanes, &phase.repeats);
+                });
+            });
+        };
+        // Only the first chunk can start with lanes of another row.
+        let has_two_whole = unit.frame.lanes.at_least(3 * LANES);
+        unit.either(
+            has_two_whole.clone(),
+            |unit| take(unit, &int(LANES), Some(LANES)),
+            |unit| unit.k.fill(&groups, self.identity(), &(&self.rows * LANES)),
+        );
+        take(unit, &int(0), None);
+        let range = [&has_two_whole.select(3 * LANES, LANES), &unit.reach(), &int(LANES)];
+        unit.steps("c", range, |unit, chunk| take(unit, chunk, None));
+        groups
+    }
+
+    fn finish(&self, unit: &mut Unit, from: &View, [lanes, pitch]: [&Expr; 2], is_packed: bool) {
         let op = match (operation(self.kind).1, self.dtype) {
             (Vector::Add, DType::F32) => Vector::BlockReduceSum,
             (Vector::Max, DType::F32) => Vector::BlockReduceMax,
@@ -235,13 +265,22 @@ impl Fold {
             _ => return self.finish_by_scalars(unit, from, [lanes, pitch]),
         };
         let eighths = unit.block_for_each_row(Elem::F32);
-        if lanes.literal() != Some(LANES) {
+        if is_packed || lanes.literal() != Some(LANES) {
             // A block that is wholly masked off gives no result.
             unit.k.fill(&eighths, self.identity(), &(&self.rows * BLOCK_LANES));
         }
         let dense = |view: &View| (view.clone(), [1, 1].map(int));
-        let operands = [dense(&eighths), (from.clone(), [int(1), pitch / BLOCK_LANES])];
-        unit.k.repeated(op, &operands, [lanes.clone(), self.rows.clone()]);
+        if is_packed {
+            unit.disjoint(|unit| {
+                unit.each_phase(&int(0), |unit, phase| {
+                    let operands = [phase.of_rows(&eighths, 1, 1), phase.of_block(from)];
+                    unit.k.masked(op, &operands, &phase.lanes, &phase.repeats);
+                });
+            });
+        } else {
+            let operands = [dense(&eighths), (from.clone(), [int(1), pitch / BLOCK_LANES])];
+            unit.k.repeated(op, &operands, [lanes.clone(), self.rows.clone()]);
+        }
         let operands = [dense(&self.to), (eighths, [1, BLOCK_LANES].map(int))];
         unit.k.repeated(op, &operands, [int(LANES), self.rows.div_up(BLOCK_LANES)]);
     }

@@ -1,6 +1,6 @@
 //! The loops of a stage, and what each trip computes, stores and reduces.
 
-use super::copies::Region;
+use super::copies::{Region, Store};
 use super::memory::{Home, Memory};
 use super::operand::{Frame, Lanes, Operand, Position, Spread};
 use super::reduce::{Partial, Reduction};
@@ -63,8 +63,11 @@ impl<'a> Lowering<'a> {
             [] => drop(self.trip(work, &[], Spread::Column)),
             // The rows of a batch are whole, and never empty.
             [[_, len]] if self.is_batched() => {
-                let pitch = len.round_up(self.row_unit);
-                self.unit.frame = Frame { lanes: len.clone(), pitch, ..outer.clone() };
+                let (pitch, padded) = match len.round_up(self.row_unit) {
+                    padded if self.is_packed() && outer.has_rows() => (len.clone(), Some(padded)),
+                    padded => (padded, None),
+                };
+                self.unit.frame = Frame { lanes: len.clone(), pitch, padded, ..outer.clone() };
                 let new =
                     self.trip(work, &[Position::lanes_from(int(0))], self.unit.frame.spread());
                 let each = work.reductions.iter().zip(&new);
@@ -127,7 +130,7 @@ impl<'a> Lowering<'a> {
             index[last] = Position::lanes_from(start.clone());
             let [first, end] = &work.ranges[row_axis];
             let rows = this.unit.define(Elem::I64, most_rows.least((end - first).most(1)));
-            let whole = Frame { rows, lanes, pitch: pitch.clone(), start };
+            let whole = Frame { rows, lanes, pitch: pitch.clone(), padded: None, start };
             this.unit.frame = whole.clone();
             let totals = this.accumulators(work, Spread::Block);
             this.tiles(work, row_axis, most_rows, |this, first, rows| {
@@ -239,11 +242,16 @@ impl<'a> Lowering<'a> {
             let index = write.at.map_or_else(|| index.to_vec(), |at| self.subscripts(at, index));
             match &write.to.home {
                 Home::Local(view) => local.push((write, view, index, value)),
-                Home::Global { .. } => stores
-                    .push((Region::new(&write.to, &index), self.stored(&write.to, &value, spread))),
+                Home::Global { .. } => {
+                    let alike = work.writes.iter().filter(|other| other.to.home == write.to.home);
+                    let all = Vec::from_iter(alike.map(|other| other.at.unwrap_or_default()));
+                    let part = self.part(&write.to, &index, write.at.unwrap_or_default(), &all);
+                    let lanes = self.stored(&write.to, &value, spread);
+                    stores.push(Store { region: Region::new(&write.to, &index), lanes, part });
+                }
             }
         }
-        self.store_all(stores);
+        self.copies.store_all(&mut self.unit, &stores);
         for (write, view, index, value) in local {
             self.unit.write_local((&write.to, view, &index), (&value, spread), write.fills_rows);
         }
@@ -284,27 +292,6 @@ impl<'a> Lowering<'a> {
         }
         let floats = self.unit.lanes(value, Elem::F32, spread);
         self.unit.converted(&floats, to.elem())
-    }
-
-    /// In order. Neighbours that together fill their span go as one.
-    fn store_all(&mut self, stores: Vec<(Region, Lanes)>) {
-        let mut rest = &stores[..];
-        while let [(region, lanes), ..] = rest {
-            let step =
-                region.gathered_step(lanes.spread).and_then(|step| usize::try_from(step).ok());
-            let woven = step.and_then(|step| rest.get(..step)).and_then(|group| {
-                let (lowest, _) = group.iter().min_by_key(|(each, _)| each.at.constant)?;
-                let at =
-                    |shift| group.iter().find(|(each, _)| each.shift_from(lowest) == Some(shift));
-                let parts = (0..group.len() as i64).map(|shift| Some(at(shift)?.1.clone()));
-                Some((lowest, parts.collect::<Option<Vec<_>>>()?))
-            });
-            rest = &rest[woven.as_ref().map_or(1, |(_, parts)| parts.len())..];
-            match woven {
-                Some((lowest, parts)) => self.copies.weave(&mut self.unit, lowest, &parts),
-                None => self.copies.store(&mut self.unit, region, lanes),
-            }
-        }
     }
 
     fn check_divisor(

@@ -11,10 +11,10 @@ use crate::interface::Interface;
 use crate::limits::length;
 use rustc_hash::FxHashMap;
 use tilex_abi::DType;
-use tilex_planner::npu::{Kind, Variant};
+use tilex_planner::npu::{Kind, Layout, Variant};
 use tilex_planner::schedule::{Access, Temp};
 use tilex_planner::{Analysed, Phase};
-use tilex_xir::ir::{Inst, Kernel, Param, ParamKind, Value};
+use tilex_xir::ir::{Inst, Kernel, Op, Param, ParamKind, Value};
 use tilex_xir::sym::Sym;
 
 /// More than UB holds, and little enough to add up.
@@ -110,11 +110,18 @@ impl Lowering<'_> {
         self.variant.kind == Kind::Batched
     }
 
+    pub fn is_packed(&self) -> bool {
+        self.is_batched() && self.variant.layout == Layout::Packed
+    }
+
+    pub fn is_stored(&self, param: Param) -> bool {
+        let stores = |op: &Op| matches!(op, Op::Store { tensor, .. } if *tensor == param);
+        self.kernel.contains(self.phase.body, stores)
+    }
+
     pub fn tensor(&self, param: Param) -> Memory {
         let (kernel, ty) = (self.kernel, &self.kernel[param].ty);
-        let is_stored =
-            |op: &_| matches!(op, tilex_xir::ir::Op::Store { tensor, .. } if *tensor == param);
-        let is_constant = !kernel.contains(self.phase.body, is_stored);
+        let is_constant = !self.is_stored(param);
         let home =
             Home::Global { tensor: tensor_of(kernel, param), elem: elem_of(ty.dtype), is_constant };
         Memory::new(
@@ -159,10 +166,12 @@ impl Lowering<'_> {
         is_batch: bool,
     ) -> Memory {
         let last = shape.len() - 1;
-        shape[last] = shape[last].round_up(self.row_unit);
+        let packed = shape[last].clone();
+        shape[last] = packed.round_up(self.row_unit);
         if is_batch {
             let view = self.unit.buffer(elem, &(&self.fields.size * &shape[0]));
-            let origin = Position::rows_from(int(0)).times(&shape[0]);
+            let pitch = if self.is_packed() { &packed } else { &shape[0] };
+            let origin = Position::rows_from(int(0)).times(pitch);
             return Memory { origin, ..Memory::new(Home::Local(view), dtype, &shape) };
         }
         let len = shape.iter().fold(int(1), |all, len| Function::Times.of(all, len));

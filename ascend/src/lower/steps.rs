@@ -1,6 +1,6 @@
 //! The steps of a program: scalars, checks, stages, loops and branches.
 
-use super::copies::Region;
+use super::copies::{Region, Store};
 use super::memory::{Home, Memory};
 use super::operand::{Frame, Operand, Position, Spread};
 use super::reduce::{Partial, Reduction, constant, elem_of};
@@ -235,7 +235,8 @@ impl<'a> Lowering<'a> {
             }
             Home::Global { .. } => {
                 let lanes = self.stored(memory, value, spread);
-                self.copies.store(&mut self.unit, &Region::new(memory, index), &lanes);
+                let store = Store { region: Region::new(memory, index), lanes, part: None };
+                self.copies.store_all(&mut self.unit, &[store]);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The vector unit: registers in UB, and the instructions on operands of any spread.
 
 use super::operand::{Frame, Lanes, Operand, Position, Spread};
+use super::packed::Tables;
 use crate::describe::{
     BLOCK_BYTES, Builder, Comparison, Control, Elem, Expr, Function, Rounding, Vector, View, int,
     scalar_for,
@@ -27,6 +28,7 @@ pub struct Unit {
     pub capacities: Capacities,
     /// The most bytes of one copy that a lane has stood for.
     pub copied_bytes: i64,
+    pub tables: Tables,
     ramps: Vec<View>,
     names: usize,
 }
@@ -40,7 +42,8 @@ impl Control for Unit {
 impl Unit {
     pub fn new(capacities: Capacities) -> Self {
         let (k, frame) = (Builder::default(), Frame::single());
-        Self { k, frame, capacities, copied_bytes: 4, ramps: Vec::new(), names: 0 }
+        let (tables, ramps) = Default::default();
+        Self { k, frame, capacities, copied_bytes: 4, tables, ramps, names: 0 }
     }
 
     pub fn name(&mut self, stem: &str) -> String {
@@ -278,22 +281,26 @@ impl Unit {
         }
     }
 
+    /// A column with a block for each row. Any other operand stays as it is.
+    pub fn spread_out(&mut self, operand: &Lanes) -> View {
+        if operand.spread != Spread::Column {
+            return operand.view.clone();
+        }
+        let blocks = self.block_for_each_row(operand.view.elem);
+        let operands = [(blocks.clone(), [1, 8].map(int)), (operand.view.clone(), [1, 1].map(int))];
+        self.k.repeated(Vector::Brcb, &operands, [int(LANES), self.frame.rows.div_up(8)]);
+        blocks
+    }
+
     /// An instruction that gives a block, with a repeat for each row. A row's stride between repeats
     /// is 0, and a column is first spread to a block for each row, whose stride between blocks is 0.
     fn broadcast(&mut self, op: Vector, [a, b]: [&Lanes; 2]) -> Lanes {
+        if self.frame.is_packed() {
+            return self.broadcast_packed(op, [a, b]);
+        }
         let (Frame { rows, lanes, pitch, .. }, elem) = (self.frame.clone(), a.view.elem);
-        let mut spread_out = |column: &Lanes| {
-            if column.spread != Spread::Column {
-                return column.view.clone();
-            }
-            let blocks = self.block_for_each_row(elem);
-            let operands =
-                [(blocks.clone(), [1, 8].map(int)), (column.view.clone(), [1, 1].map(int))];
-            self.k.repeated(Vector::Brcb, &operands, [int(LANES), rows.div_up(8)]);
-            blocks
-        };
-        let first = spread_out(a);
-        let views = [first.clone(), if a == b { first } else { spread_out(b) }];
+        let first = self.spread_out(a);
+        let views = [first.clone(), if a == b { first } else { self.spread_out(b) }];
         let to = self.register(elem, Spread::Block);
         self.disjoint(|unit| {
             unit.chunks(["c", "mask"], [&int(0), &lanes, &int(LANES)], |unit, c, mask| {

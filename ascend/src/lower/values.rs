@@ -5,12 +5,12 @@ use super::elementwise::Types;
 use super::memory::{Home, Memory};
 use super::operand::{Operand, Position, Spread};
 use super::reduce::constant;
+use super::siblings::{self, Part};
 use super::state::Lowering;
 use super::unit::scalar_elem;
-use crate::describe::{Elem, Expr};
+use crate::describe::{Elem, Expr, int};
 use crate::limits::of_pair;
 use tilex_abi::DType;
-use tilex_planner::schedule::Access;
 use tilex_xir::elementwise::Elementwise::{self, *};
 use tilex_xir::ir::{Op, Reshape, Subscript, Value};
 use tilex_xir::sym::{Atom, PairOp, Sym};
@@ -44,6 +44,27 @@ impl Lowering<'_> {
         }
     }
 
+    /// In a packed batch, if `all` the accesses make up whole rows: those rows, and the part of them at `index`.
+    pub fn part(
+        &mut self,
+        memory: &Memory,
+        index: &[Position],
+        own: &[Subscript],
+        all: &[&[Subscript]],
+    ) -> Option<(Region, Part)> {
+        let is_gathered = [2, 4].contains(&memory.elem().size()) && self.unit.frame.is_packed();
+        let (part, row) = Part::of(own, all.iter().copied()).filter(|_| is_gathered)?;
+        let (last, outer) = index.split_last().filter(|_| row.is_static())?;
+        let rows = Region::new(memory, &[outer, &[Position::lanes_from(int(0))]].concat());
+        let [own] = &self.subscripts(&own[own.len() - 1..], &[Position::lanes_from(int(0))])[..]
+        else {
+            return None;
+        };
+        let len = row.divide_exactly(&part.count.into())?;
+        let is_whole = self.shared.length(&len) == self.unit.frame.lanes && last == own;
+        (is_whole && rows.is_flat(&self.shared.length(&row))).then_some((rows, part))
+    }
+
     /// From its operands, even if a temporary is to hold it.
     pub fn compute(&mut self, value: Value, index: &[Position]) -> Operand {
         let (kernel, dtype) = (self.kernel, self.kernel.ty(value).dtype);
@@ -66,7 +87,13 @@ impl Lowering<'_> {
             }
             Op::Load { tensor, at } => {
                 let (index, memory) = (self.subscripts(at, index), self.tensor(*tensor));
-                self.read(&memory, &index, &siblings(self.reads, value))
+                let (own, all) = siblings::loads(self.reads, value).unwrap_or_default();
+                match self.part(&memory, &index, own, &all) {
+                    Some((row, part)) => self.copies.load_part(&mut self.unit, &row, part),
+                    None => {
+                        self.read(&memory, &index, &siblings::shifts(own, &all).unwrap_or(vec![0]))
+                    }
+                }
             }
             Op::Extract { tile, at } => {
                 let index = self.subscripts(at, index);
@@ -239,35 +266,5 @@ impl Lowering<'_> {
             _ if self.shared.ranges.fits_i32(value) => Elem::I32,
             _ => Elem::I64,
         }
-    }
-}
-
-/// The shifts from the load `value` of those in its group: `x[0::2]` and `x[1::2]` give 0 and 1.
-fn siblings(reads: &[Access], value: Value) -> Vec<i64> {
-    let own = Vec::from_iter(reads.iter().filter(|read| read.value == value));
-    let [own] = &own[..] else { return vec![0] };
-    let Some((Subscript::Range { start, step, len }, outer)) = own.map.at.split_last() else {
-        return vec![0];
-    };
-    let shift = |other: &Access| {
-        let Some((Subscript::Range { start: own_start, step: own_step, len: own_len }, rest)) =
-            other.map.at.split_last()
-        else {
-            return None;
-        };
-        let is_alike =
-            other.place == own.place && other.map.loops == own.map.loops && rest == outer;
-        (is_alike && (own_step, own_len) == (step, len) && !other.map.is_gathered(None))
-            .then(|| (own_start - start).as_constant())?
-    };
-    let mut shifts: Vec<_> = reads.iter().filter_map(shift).collect();
-    shifts.sort();
-    shifts.dedup();
-    // A span holds one step's worth for each lane.
-    let reach =
-        shifts.last().zip(shifts.first()).and_then(|(last, first)| last.checked_sub(*first));
-    match reach.zip(step.as_constant()) {
-        Some((reach, step)) if reach.unsigned_abs() < step.unsigned_abs() => shifts,
-        _ => vec![0],
     }
 }

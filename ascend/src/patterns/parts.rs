@@ -3,6 +3,7 @@
 use crate::describe::{BLOCK_BYTES, Builder, Control, Elem, Expr, int};
 use crate::tiling::PIECE_BYTES;
 use tilex_planner::npu::ASCEND_910B;
+pub use tilex_planner::npu::even_part;
 
 pub const GRAIN: i64 = ASCEND_910B.grain;
 /// What rounding each buffer up to whole blocks can add.
@@ -11,11 +12,6 @@ pub const SLACK: i64 = 16 * BLOCK_BYTES;
 /// The most elements in one piece of a copy, in whole blocks.
 pub fn longest_piece(elem: Elem) -> i64 {
     PIECE_BYTES / BLOCK_BYTES * elem.per_block()
-}
-
-/// A length near `total / parts` in whole `unit`s, for the fewest parts of at most `most` elements.
-pub fn even_part(total: &Expr, most: impl Into<Expr>, unit: i64) -> Expr {
-    total.div_up(total.div_up(most)).round_up(unit)
 }
 
 /// Shares out `count` lines of `len` steps, and visits each line of which this core has some steps.

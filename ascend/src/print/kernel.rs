@@ -224,21 +224,27 @@ fn instruction(Instruction { op, to, sources, scalar, extent }: &Instruction) ->
     operands.extend(mode);
     operands.push(match extent {
         Extent::Count(count) => count.to_string(),
-        Extent::Repeats { mask, repeats, strides } => match (op, &strides[..]) {
+        Extent::Repeats { skipped, mask, repeats, strides } => match (op, &strides[..]) {
             (Vector::Brcb, [[block, repeat], _]) => {
                 format!("{repeats}, BrcbRepeatParams({block}, {repeat})")
             }
             (_, [[_, result], [block, repeat]]) => {
+                let mask = lanes(skipped, mask);
                 format!("{repeats}, {mask}, {result}, {block}, {repeat}")
             }
             _ => {
                 let all =
                     (0..2).flat_map(|kind| strides.iter().map(move |each| each[kind].to_string()));
+                let mask = lanes(skipped, mask);
                 format!("{mask}, {repeats}, BinaryRepeatParams({})", Vec::from_iter(all).join(", "))
             }
         },
     });
     format!("{name}({});", operands.join(", "))
+}
+
+fn lanes(skipped: &Option<Expr>, end: &Expr) -> String {
+    skipped.as_ref().map_or_else(|| end.to_string(), |first| format!("Lanes({first}, {end}).bits"))
 }
 
 fn upper(mode: impl std::fmt::Debug) -> String {

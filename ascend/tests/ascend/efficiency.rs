@@ -49,9 +49,12 @@ fn vendor_cycles(name: &str, len: i64, is_narrow: bool) -> f64 {
 #[test]
 fn vector_cycles_are_near_the_vendors() {
     let lengths: &[i64] = if is_full() {
-        &[64, 65, 128, 384, 1000, 2048, 4096, 8192, 12288]
+        &[
+            8, 33, 57, 58, 59, 64, 65, 100, 128, 129, 197, 257, 384, 515, 581, 1000, 2048, 4096,
+            8192, 12288,
+        ]
     } else {
-        &[128, 1000, 4096]
+        &[65, 128, 1000, 4096]
     };
     for name in ["rmsnorm", "layernorm", "softmax", "swiglu"] {
         for dtype in ["f32", "bf16"].into_iter().take(1 + usize::from(is_full())) {
@@ -72,7 +75,11 @@ fn vector_cycles_are_near_the_vendors() {
 
 #[test]
 fn rows_that_fit_move_once_and_evenly() {
-    let lengths: &[i64] = if is_full() { &[8, 64, 128, 1000, 4096, 8192] } else { &[64, 4096] };
+    let lengths: &[i64] = if is_full() {
+        &[1, 3, 8, 11, 33, 40, 59, 64, 65, 128, 197, 257, 321, 515, 1000, 4096, 8192]
+    } else {
+        &[8, 64, 65, 4096]
+    };
     let names =
         ["rmsnorm", "layernorm", "add_rmsnorm", "softmax", "masked_softmax", "swiglu", "rope"];
     for (name, dtype) in names.into_iter().zip(["f32", "bf16"].into_iter().cycle()) {
@@ -87,10 +94,7 @@ fn rows_that_fit_move_once_and_evenly() {
         let (balance, traffic): (Vec<_>, Vec<_>) = lengths.iter().map(figures).unzip();
         println!("{name} {dtype} at {lengths:?}: balance {balance:.2?}, traffic {traffic:.2?}");
         assert!(balance.iter().all(|&each| each >= 0.9), "{name}: {balance:?}");
-        // Each half of a rotated row is a piece of its own, and the chip moves 128 B for one of 32.
-        let most = |len| if (name, len) == ("rope", 8) { 3.05 } else { 1.1 };
-        let mut cases = traffic.iter().zip(lengths);
-        assert!(cases.all(|(&each, &len)| each <= most(len)), "{name}: {traffic:?}");
+        assert!(traffic.iter().all(|&each| each <= 1.1), "{name}: {traffic:?}");
     }
 }
 

@@ -91,8 +91,8 @@ type Shape = (i64, i64, i64);
 /// Forced factors, each with its shapes. Between them they reach every branch
 /// of every variant, with single and with double buffers.
 const TRIALS: [(&str, &[Shape]); 4] = [
-    ("", &[(750, 3, 1), (3, 65, 1), (750, 24, 1), (40, 700, 1), (3, 19_001, 1), (2, 47_001, 3)]),
-    ("layout=packed", &[(9, 100, 1), (9, 200, 1)]),
+    ("", &[(750, 3, 1), (3, 120, 1), (750, 24, 1), (40, 700, 1), (3, 19_001, 1), (2, 47_001, 3)]),
+    ("layout=packed", &[(9, 100, 1), (9, 201, 1)]),
     ("distribution=local,chunk=128,buffers=2", &[(5, 300, 1), (5, 100, 1), (2, 47_001, 1)]),
     ("parts=200,buffers=2", &[(1, 30_001, 2), (1, 3001, 2), (2, 330, 1)]),
 ];

@@ -18,12 +18,8 @@ pub struct Machine {
     pub pieces: i64,
     /// The most elements of one `Gather`.
     pub gather_count: i64,
-    /// The floats that a `Gather` moves in a cycle.
-    pub gather_rate: i64,
     /// Each piece of a copy is rounded up to a multiple of this.
     pub transfer_bytes: i64,
-    /// What one core can move in a cycle while all are busy.
-    pub bytes_per_cycle: i64,
     /// A copy of this size is near its full speed.
     pub efficient_copy_bytes: i64,
     /// A core that would get fewer elements than this is not worth starting.
@@ -44,10 +40,7 @@ pub const ASCEND_910B: Machine = Machine {
     pieces: 4095,
     // Past this, one of 4-byte elements silently does nothing.
     gather_count: 16383,
-    gather_rate: 5,
     transfer_bytes: 128,
-    // An estimate: 1.6 TB/s at 1.8 GHz, over 40 cores.
-    bytes_per_cycle: 22,
     efficient_copy_bytes: 16 << 10,
     grain: 256,
 };
@@ -61,12 +54,5 @@ impl Machine {
     /// The longest rows of floats that can each be a repeat.
     pub const fn widest_row(&self) -> i64 {
         self.repeat_stride * self.block_bytes / 4
-    }
-
-    /// The longest rows of floats for which gathering a flat copy beats a piece for each row. The
-    /// gather has the vector unit, which the arithmetic needs too, so it must save twice its time.
-    pub const fn widest_packed_row(&self) -> i64 {
-        // 2 n / gather_rate = (transfer_bytes - 4 n) / bytes_per_cycle
-        self.transfer_bytes * self.gather_rate / (2 * self.bytes_per_cycle + 4 * self.gather_rate)
     }
 }

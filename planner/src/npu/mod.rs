@@ -14,7 +14,7 @@ mod variants;
 pub use crate::check::npu::check;
 pub use machine::{ASCEND_910B, Machine};
 pub use prepare::prepare;
-pub use tile::{Footprint, Formulas, Integer, Tile, extents, may_suit, tile};
+pub use tile::{Footprint, Formulas, Integer, Piece, Tile, even_part, extents, may_suit, tile};
 pub use variants::{Kind, Layout, Variant, Variants, variants};
 
 /// Chunks of rows are whole multiples of this, so that each starts on a multiple of 256 B.

@@ -9,6 +9,9 @@ const UNITS_FOR_BALANCE: i64 = 10;
 /// Shorter chunks than this spend their time on starting instructions, so the row is streamed.
 const SHORTEST_CHUNK: i64 = 512;
 
+/// Rows are packed where a piece for each would add more than one part in so many to their bytes.
+const BYTES_FOR_EACH_WASTED: i64 = 11;
+
 /// An integer that a launch works out from its dims. A test gives 1 or 0.
 pub trait Integer: Clone + From<i64> + for<'a> From<&'a Self> {
     fn plus(&self, other: impl Into<Self>) -> Self;
@@ -43,6 +46,15 @@ pub struct Footprint<N> {
     pub unit: i64,
     /// The most bytes of one copy that an element stands for.
     pub copied_bytes: i64,
+    /// What a packed batch moves in one piece.
+    pub merged: Vec<Piece<N>>,
+}
+
+/// What one row gives to a copy: so many parts, of `len` elements with so many bytes.
+pub struct Piece<N> {
+    pub parts: i64,
+    pub len: N,
+    pub bytes: i64,
 }
 
 #[derive(Debug)]
@@ -70,7 +82,7 @@ struct Sizer<'a, N> {
 /// Whether the bound dims leave a variant a chance, so that it is worth lowering.
 pub fn may_suit(variant: &Variant, machine: &Machine, forced: &Forced) -> bool {
     let widest = match (variant.kind, variant.layout, forced.npu.layout) {
-        (Kind::Batched, Layout::Packed, None) => machine.widest_packed_row(),
+        (Kind::Batched, Layout::Packed, None) => machine.transfer_bytes * BYTES_FOR_EACH_WASTED,
         (Kind::Batched, ..) => machine.widest_row(),
         _ => return true,
     };
@@ -170,9 +182,7 @@ impl<N: Integer> Sizer<'_, N> {
         let widest = N::from(machine.widest_row());
         conditions.push((widest.at_least(elements), "a row is too long to be a repeat"));
         if layout == Layout::Packed && forced.npu.layout.is_none() {
-            let is_short = |len: &N| N::from(machine.widest_packed_row()).at_least(len);
-            let all = lengths.iter().fold(N::from(1), |all, len| all.and(is_short(len)));
-            conditions.push((all, "a piece for each row costs less than gathering the rows"));
+            conditions.push((self.repays_packing(), "a piece for each row wastes little"));
         }
         if forced.distribution == Some(Distribution::Program) || forced.npu.batch.is_some() {
             conditions.push((fitting.at_least(1), "UB holds no row"));
@@ -182,6 +192,21 @@ impl<N: Integer> Sizer<'_, N> {
         }
         let size = formulas.define("size", size);
         Tile { conditions, size, buffers, parts: 1.into(), blocks }
+    }
+
+    fn repays_packing(&self) -> N {
+        let (Footprint { unit, merged, .. }, transfer) =
+            (self.footprint, self.machine.transfer_bytes);
+        let (mut needed, mut wasted) = (N::from(0), N::from(0));
+        for Piece { parts, len, bytes } in merged {
+            let own = len.times(*bytes);
+            let waste = own.div_up(transfer).times(transfer).minus(&own).times(*parts);
+            // Whole rows that need no padding are one piece in any batch.
+            let has_no_padding = len.at_least(len.div_up(*unit).times(*unit));
+            wasted = wasted.plus(if *parts == 1 { has_no_padding.select(0, waste) } else { waste });
+            needed = needed.plus(own.times(*parts));
+        }
+        wasted.times(BYTES_FOR_EACH_WASTED).at_least(needed.plus(1))
     }
 
     /// Into how many parts to cut each program, if that is allowed.
@@ -227,7 +252,7 @@ impl<N: Integer> Sizer<'_, N> {
         let buffers = forced.npu.buffers.map_or_else(|| overlaps.plus(1), N::from);
         let buffers = formulas.define("buffers", buffers);
         let fitting = self.choose(&buffers, [&single, &double]);
-        let size = even_part(&share, &fitting.most(CHUNK_UNIT), CHUNK_UNIT);
+        let size = even_part(&share, fitting.most(CHUNK_UNIT), CHUNK_UNIT);
         let size = formulas.define("size", forced.npu.chunk.map_or(size, N::from));
 
         let mut conditions = Vec::new();
@@ -251,6 +276,6 @@ impl<N: Integer> Sizer<'_, N> {
 }
 
 /// A multiple of `unit` near `total / n`, for the least `n` that keeps it within `most`.
-fn even_part<N: Integer>(total: &N, most: &N, unit: i64) -> N {
-    total.div_up(total.div_up(most.most(1))).div_up(unit).times(unit)
+pub fn even_part<N: Integer>(total: &N, most: impl Into<N>, unit: i64) -> N {
+    total.div_up(total.div_up(most.into().most(1))).div_up(unit).times(unit)
 }

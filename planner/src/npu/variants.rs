@@ -27,7 +27,7 @@ pub enum Kind {
 /// padded: |a a a . . . . . |b b b . . . . .        packed: |a a a b b b c c |c
 /// ```
 ///
-/// A packed batch is gathered into padded rows. Element-wise work needs no rows, and stays packed.
+/// A packed batch is one piece of a copy, but broadcasts and reductions take more instructions on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Layout {
     Padded,

@@ -65,4 +65,4 @@ def groups(
         }
 
     planned = _native.plan_graph(json.dumps([*map(described, segment)]))
-    return [Group([segment[at] for at in members], *rest) for members, *rest in planned]
+    return [Group([segment[at] for at in members], why, home) for members, why, home in planned]
