@@ -190,7 +190,7 @@ def test_equal_layers_share_their_kernels_and_work_fuses_into_products():
     model = nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(8, 8), nn.GELU())))
     text = tilex.torch.explain(model, torch.randn(2, 3, 8))
     assert text.startswith("6 calls of 1 kernels") and "phase 1 of 1" in text
-    assert "stored because its user has to read it from memory, or it leaves the graph" in text
+    assert "stored because its user has to read it from memory, or it leaves its segment" in text
 
 
 @torch.no_grad()
@@ -430,3 +430,20 @@ def test_eagers_strides_hold_where_tracing_guesses_others():
     x = torch.randint(3, (9, 1, 9)).half()
     agree(lambda x: torch.logical_or(x, x.movedim(2, 0)), x)
     agree(lambda x: torch.logical_or(x, x.movedim(2, 0)), x, dynamic=True)
+
+
+def test_open_sizes_are_ordered_by_their_values_in_the_traced_call():
+    def awkward(x):
+        frames = x.unfold(1, 400, 160) * torch.ones(400)
+        heads = x.view(x.shape[0], -1, 128).transpose(1, 2) * 2
+        return frames, frames.view(-1), (x[:, 100:] + 1).t() * 2, x[:, ::100] * 2, heads
+
+    agree(awkward, torch.randn(3, 1280), dynamic=True)
+
+
+def test_asking_eager_for_strides_takes_no_more_than_the_operands():
+    agree(lambda x: x.transpose(0, 1) * 2, torch.randn((2,) * 20), strict=False)
+
+
+def test_a_cast_keeps_the_stride_of_an_axis_of_one():
+    agree(lambda x: (x[:, -1].half(), x[:, 1:2, :3].clone()), torch.randn(1, 6, 5))

@@ -69,7 +69,7 @@ pub enum Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
-            Self::Output => "it leaves the graph",
+            Self::Output => "it leaves its segment",
             Self::Shared => "several kernels use it",
             Self::CannotFuse => "its user has to read it from memory",
             Self::KernelIsFull => "its user's kernel is full",

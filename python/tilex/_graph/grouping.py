@@ -61,7 +61,7 @@ def groups(
             "operands": operands,
             "is_output": node in outputs,
             "dtype": str(place.dtype),
-            "extent": min(max(typical(place.extent), 0), 2**63),
+            "extent": typical(place.extent),
         }
 
     planned = _native.plan_graph(json.dumps([*map(described, segment)]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import itertools
 import math
@@ -13,8 +14,8 @@ import torch
 # An int, or a SymPy formula in the graph's open dims.
 Size = Any
 Shape = tuple[Size, ...]
-# Stands in for every open dim, where only the order of two sizes matters.
-TYPICAL = 64
+# The values that the open dims had when the graph was traced.
+HINTS = contextvars.ContextVar[dict[Any, int]]("HINTS")
 
 
 def size(value: Any) -> Size:
@@ -35,11 +36,9 @@ def count(shape: Sequence[Size]) -> Size:
     return tidy(math.prod(shape))
 
 
-@functools.lru_cache(maxsize=4096)
 def typical(formula: Size) -> int:
-    if isinstance(formula, int):
-        return formula
-    return int(formula.subs(dict.fromkeys(formula.free_symbols, TYPICAL)))
+    """Its value in the traced call, for where only the order of two sizes matters."""
+    return formula if isinstance(formula, int) else int(formula.xreplace(HINTS.get()))
 
 
 def symbols(sizes: Sequence[Size]) -> set[Any]:

@@ -14,7 +14,7 @@ from .._kernel import Kernel, Recipe, shared
 from .._operator import KERNELS
 from .._shapes import NAMES
 from . import grouping, nodes
-from .layout import count, size, symbols
+from .layout import HINTS, count, size, symbols
 from .nodes import Kind, Rule, Unsupported
 from .rules import RULES
 from .rules.calls import REGISTERED
@@ -52,6 +52,7 @@ class Cut:
         self.graph, self.threads = module.graph, threads
         # For each open dim: an input that gives it, and the question to ask if that is a tensor.
         self.dims: dict[Any, tuple[Node, Any, tuple[int, ...]]] = {}
+        HINTS.set({})
         for node in self.graph.find_nodes(op="placeholder"):
             self.learn_dims(node)
         self.sees_storage = any(
@@ -82,6 +83,7 @@ class Cut:
         for each, question, axis in found:
             if isinstance(each, torch.SymInt) and each.node.expr.is_Symbol and each.node.has_hint():
                 self.dims.setdefault(each.node.expr, (node, question, axis))
+                HINTS.get()[each.node.expr] = each.node.hint
 
     def computes(self, node: Node) -> bool:
         if node.op != "call_function" or nodes.is_view(node) or nodes.is_number(node):

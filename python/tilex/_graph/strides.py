@@ -18,15 +18,20 @@ from torch._dispatch.python import no_python_dispatcher
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
-from .layout import size, typical
-
 # This leaves room for another stride between two that follow each other without a gap.
 LEAST_LENGTH = 3
 is_within = contextvars.ContextVar("is_within", default=False)
 
 
-def numbers(sizes: Sequence[Any]) -> list[int]:
-    return [typical(size(each)) for each in sizes]
+def numbers(sizes: Sequence[Any]) -> list[Any]:
+    """As they are in the traced call, and `None` where the data decide."""
+    return [each.node.hint if isinstance(each, torch.SymInt) else each for each in sizes]
+
+
+def is_plain(tensor: Any) -> bool:
+    if tensor.device.type != "cpu" or tensor.layout != torch.strided:
+        return False
+    return all(numbers(tensor.shape)) and None not in numbers(tensor.stride())
 
 
 def dense_strides(shape: Sequence[Any], outwards: Sequence[int]) -> list[Any]:
@@ -52,10 +57,10 @@ def miniature(tensor: Any, lengths: Mapping[int, int]) -> Any:
     return ones.as_strided([lengths[n] for n in shape], [small[by] for by in strides])
 
 
-def eagers_order(overload: Any, arguments: Any, tensors: list[Any]) -> list[int] | None:
-    """The axes of the result, from the innermost outwards."""
+def eagers_result(overload: Any, arguments: Any, tensors: list[Any]) -> Any:
+    """On miniatures, or `None` if ATen lacks the operator for these dtypes."""
     others = sorted({n for each in tensors for n in numbers(each.shape)} - {1})
-    lengths = {1: 1} | {n: LEAST_LENGTH + at for at, n in enumerate(others)}
+    lengths = {1: 1} | {n: min(n, LEAST_LENGTH + at) for at, n in enumerate(others)}
 
     def shrink(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -65,11 +70,21 @@ def eagers_order(overload: Any, arguments: Any, tensors: list[Any]) -> list[int]
     with _disable_current_modes(), no_python_dispatcher():
         positional, named = tree_map(shrink, arguments)
         try:
-            result = overload(*positional, **named)
+            return overload(*positional, **named)
         except RuntimeError:
-            # ATen lacks it for this dtype, so eager has no say.
             return None
-    return sorted(range(result.dim()), key=lambda axis: (result.stride(axis), result.shape[axis]))
+
+
+def laid_out_like(model: Any, result: Any) -> Any:
+    order = sorted(range(model.dim()), key=lambda axis: (model.stride(axis), model.shape[axis]))
+    shape, traced = numbers(result.shape), numbers(result.stride())
+    # A cast keeps any stride on an axis of length 1, and so does its trace.
+    keeps_units = [*model.stride()] != dense_strides(model.shape, order)
+    axes = zip(shape, traced, dense_strides(shape, order), strict=True)
+    if all(own == wanted or length == 1 and keeps_units for length, own, wanted in axes):
+        return result
+    strides = dense_strides(result.shape, order)
+    return torch.ops.aten.copy(result.new_empty_strided(result.shape, strides), result)
 
 
 def as_in_eager(overload: Any, spelling: Callable[..., Any] | None) -> Callable[..., Any]:
@@ -77,24 +92,15 @@ def as_in_eager(overload: Any, spelling: Callable[..., Any] | None) -> Callable[
 
     def decomposition(*positional: Any, **named: Any) -> Any:
         tensors = [it for it in tree_leaves((positional, named)) if isinstance(it, torch.Tensor)]
-        is_plain = all(
-            each.device.type == "cpu"
-            and each.layout == torch.strided
-            and 0 not in numbers(each.shape)
-            for each in tensors
-        )
-        if is_within.get() or not is_plain or all(map(is_row_major, tensors)):
+        if is_within.get() or not all(map(is_plain, tensors)) or all(map(is_row_major, tensors)):
             return spelling(*positional, **named) if spelling else NotImplemented
         token = is_within.set(True)
         try:
             result = overload(*positional, **named)
         finally:
             is_within.reset(token)
-        order = eagers_order(overload, (positional, named), tensors)
-        if order is None or dense_strides(numbers(result.shape), order) == numbers(result.stride()):
-            return result
-        strides = dense_strides(result.shape, order)
-        return torch.ops.aten.copy(result.new_empty_strided(result.shape, strides), result)
+        model = eagers_result(overload, (positional, named), tensors)
+        return result if model is None else laid_out_like(model, result)
 
     return decomposition
 
