@@ -74,6 +74,7 @@ fn summary(variant: &str) -> &'static str {
         "batched and packed" => "as a batch, whose rows come and go in one piece",
         "batched" => "a batch of programs lies in UB, and each instruction takes all their rows",
         "resident" => "one program at a time, whose rows are read once and stay in UB",
+        "grouped" => "one program at a time, but a group of them shares each copy",
         "collapsed" => "the work is element-wise, so all rows are one, which is cut anywhere",
         _ => "rows pass through UB in chunks, once for each loop that needs them",
     }

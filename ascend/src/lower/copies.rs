@@ -21,7 +21,7 @@ pub const MOST_STEP: i64 = 8;
 /// What the copies of a kernel share.
 #[derive(Default)]
 pub struct Copies {
-    /// For each row of a packed batch: the pieces that it would be if it were padded.
+    /// For each row of a packed batch or a group: the pieces that it would otherwise be.
     pub merged: Vec<Piece<Expr>>,
     /// Offsets for weaving, by the step and the size of an element.
     tables: Vec<([i64; 2], View)>,
@@ -228,7 +228,7 @@ impl Copies {
         (local, parts): (&View, i64),
     ) {
         let (bytes, len) = (rows.elem.size(), unit.frame.lanes.clone());
-        self.merged.push(Piece { bytes, len, parts });
+        self.merged.push(Piece { bytes, len, parts, is_load });
         unit.copied_bytes = unit.copied_bytes.max(parts * bytes.max(4));
         let global = rows.tensor.at(rows.elem, rows.at.first());
         let pieces = Pieces::one(unit.frame.count(Spread::Block) * parts);
@@ -299,6 +299,26 @@ impl Copies {
         });
         gather_rows(unit, (&span, step.abs()), spread, step, -lowest)
     }
+}
+
+/// Loads a row, unless this load's last one was the same.
+pub fn load_kept(unit: &mut Unit, row: &Region) -> Operand {
+    let mut kept = None;
+    unit.at_start(|unit| {
+        let held = ["heldAt", "heldLanes"].map(|stem| {
+            let name = unit.name(stem);
+            unit.k.variable(&name, 0)
+        });
+        kept = Some((held, unit.register(row.elem, Spread::Row)));
+    });
+    let ([at, len], lanes) = kept.expect("it has been made");
+    let (first, wanted) = (row.at.first(), unit.frame.lanes.clone());
+    unit.when(at.differs(&first).or(len.differs(&wanted)), |unit| {
+        dense(unit, true, row, &lanes);
+        unit.k.assign(&at, first);
+        unit.k.assign(&len, wanted);
+    });
+    lanes.into()
 }
 
 /// The first stores, if they are all the parts of whole rows.

@@ -12,20 +12,22 @@ pub struct Memory {
     /// Of the first element. A batch has a temporary for each row.
     pub origin: Position,
     pub strides: Vec<Expr>,
+    /// Whether it is a group's rows in UB, which start anywhere in a block.
+    pub is_grouped: bool,
 }
 
 #[derive(Clone, PartialEq)]
 pub enum Home {
     /// Nothing in the launch writes it if it `is_constant`, so the scalar cache may serve it.
     Global { tensor: Tensor, elem: Elem, is_constant: bool },
-    /// Each row starts on a block, unless the batch is packed.
+    /// Each row starts on a block, unless it is packed or grouped.
     Local(View),
 }
 
 impl Memory {
     pub fn new(home: Home, dtype: DType, shape: &[Expr]) -> Self {
         let strides = (0..shape.len()).map(|axis| Expr::product(&shape[axis + 1..])).collect();
-        Self { home, dtype, origin: 0.into(), strides }
+        Self { home, dtype, origin: 0.into(), strides, is_grouped: false }
     }
 
     pub fn address(&self, index: &[Position]) -> Position {
@@ -43,12 +45,13 @@ impl Memory {
 
 impl Unit {
     /// Whether the frame's lanes are neighbours in a row of a temporary, from the start of a block.
-    fn is_aligned(&self, elem: Elem, index: &[Position]) -> bool {
+    fn is_aligned(&self, memory: &Memory, index: &[Position]) -> bool {
         let Some((last, outer)) = index.split_last() else { return false };
         let own =
             Position { constant: last.constant, ..Position::lanes_from(self.frame.start.clone()) };
         *last == own
-            && last.constant % elem.per_block() == 0
+            && !memory.is_grouped
+            && last.constant % memory.elem().per_block() == 0
             && outer.iter().all(|each| !each.spread().by_lane())
     }
 
@@ -61,10 +64,10 @@ impl Unit {
             return Operand::Scalar(self.define(elem, value), elem);
         }
         let is_packed = spread == Spread::Block && self.frame.is_packed();
-        if self.is_aligned(elem, index) && self.is_a_register(&at, index) {
+        if self.is_aligned(memory, index) && self.is_a_register(&at, index) {
             return Lanes { view: view.from(at.first()), spread, is_mask: false }.into();
         }
-        if self.is_aligned(elem, index) && !is_packed {
+        if self.is_aligned(memory, index) && !is_packed {
             let to = self.register(elem, spread);
             self.copy_rows(elem, |frame, r| {
                 [to.view.from(r * &frame.pitch), view.from(at.at(frame, [r, &int(0)]))]
@@ -151,7 +154,7 @@ impl Unit {
         fills_rows: bool,
     ) {
         let (at, elem) = (memory.address(index), view.elem);
-        let is_aligned = fills_rows && spread.by_lane() && self.is_aligned(elem, index);
+        let is_aligned = fills_rows && spread.by_lane() && self.is_aligned(memory, index);
         if is_aligned && at.spread() == spread && self.is_a_register(&at, index) {
             return self
                 .assign(&Lanes { view: view.from(at.first()), spread, is_mask: false }, value);

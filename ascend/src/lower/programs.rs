@@ -1,15 +1,16 @@
 //! One variant of a phase as a device kernel: what a core does first, and its loop over programs.
 
-use super::memory::Home;
+use super::memory::{Home, Memory};
 use super::operand::{Operand, Position};
+use super::reduce::elem_of;
 use super::stage::{Source, Write};
-use super::state::{Fields, Lowering, Shared, tensor_of};
+use super::state::{Fields, Lowering, Shared, TOO_MANY, tensor_of};
 use super::steps::RECORD;
 use super::unit::{Capacities, Unit};
-use crate::describe::{Control, Elem, Expr, Node, Statement, Tensor, int};
+use crate::describe::{Control, Elem, Expr, Function, Node, Pieces, Statement, Tensor, int};
 use tilex_abi::DType;
 use tilex_planner::Phase;
-use tilex_planner::npu::{ASCEND_910B, Kind, Variant, Variants};
+use tilex_planner::npu::{ASCEND_910B, Grouped, Kind, Piece, Variant, Variants, group_size};
 use tilex_xir::analysis::{Relation, relation};
 use tilex_xir::ir::{Kernel, Op};
 
@@ -70,6 +71,7 @@ impl<'a> Lowering<'a> {
             copies: Default::default(),
             scalars: Default::default(),
             hoisted: Default::default(),
+            grouped: Default::default(),
             temps: Default::default(),
             slab: int(0),
             part: int(0),
@@ -84,6 +86,8 @@ impl<'a> Lowering<'a> {
         let extents: Vec<_> = phase.extents.iter().map(|extent| this.length(extent)).collect();
         if this.is_batched() {
             this.batches(&extents)
+        } else if !variant.grouped.is_empty() {
+            this.groups(&extents)
         } else {
             this.one_by_one(&extents)
         }
@@ -194,6 +198,45 @@ impl<'a> Lowering<'a> {
         });
         self.unit.k.may_be_empty();
         self.unit.k.alternate();
+    }
+
+    /// The programs run one by one, on rows that come and go together.
+    fn groups(&mut self, extents: &[Expr]) {
+        let (kernel, grouped) = (self.kernel, &self.variant.grouped);
+        let piece = |each: &Grouped| {
+            let ty = &kernel[each.tensor].ty;
+            let lengths = ty.shape[1..].iter().map(|len| self.shared.length(len));
+            let len = lengths.fold(int(1), |all, len| Function::Times.of(all, len));
+            Piece { parts: 1, len, bytes: elem_of(ty.dtype).size(), is_load: !each.is_stored }
+        };
+        let pieces = Vec::from_iter(grouped.iter().map(piece));
+        let size = &group_size(&ASCEND_910B, &pieces);
+        let [begin, end] = &self.unit.k.share(extents[0].clone(), 1);
+        self.chunks(["first", "rows"], [begin, end, size], |this, first, rows| {
+            let mut stores = Vec::new();
+            for (each, Piece { len, .. }) in grouped.iter().zip(&pieces) {
+                let memory = this.tensor(each.tensor);
+                let view = this.unit.buffer(memory.elem(), &(size * len.least(TOO_MANY)));
+                let global = tensor_of(kernel, each.tensor).at(view.elem, first * len);
+                if each.is_loaded {
+                    this.unit.k.load(&view, global.clone(), Pieces::one(rows * len));
+                }
+                stores.extend(each.is_stored.then(|| (global, view.clone(), rows * len)));
+                let (home, origin) = (Home::Local(view), (int(0) - first * len).into());
+                this.grouped
+                    .insert(each.tensor, Memory { home, origin, is_grouped: true, ..memory });
+            }
+            this.each("program", first, first + rows, |this, program| {
+                this.enter(extents, program.clone());
+                this.run_steps(&this.variant.schedule.steps, None);
+            });
+            for (global, view, len) in stores {
+                this.unit.k.store(global, &view, Pieces::one(len));
+            }
+        });
+        self.unit.k.may_be_empty();
+        self.unit.k.alternate();
+        self.copies.merged = pieces;
     }
 
     fn one_by_one(&mut self, extents: &[Expr]) {

@@ -18,7 +18,7 @@ use tilex_xir::ir::{Inst, Kernel, Op, Param, ParamKind, Value};
 use tilex_xir::sym::Sym;
 
 /// More than UB holds, and little enough to add up.
-const TOO_MANY: i64 = 1 << 30;
+pub const TOO_MANY: i64 = 1 << 30;
 
 /// What is the same for all phases.
 pub struct Shared<'a> {
@@ -76,6 +76,7 @@ pub struct Lowering<'a> {
     pub copies: Copies,
     pub scalars: FxHashMap<Value, Operand>,
     pub hoisted: FxHashMap<Value, Memory>,
+    pub grouped: FxHashMap<Param, Memory>,
     pub temps: FxHashMap<Temp, Memory>,
     /// Which slab the present program has, and which part of it this is.
     pub slab: Expr,
@@ -120,6 +121,9 @@ impl Lowering<'_> {
     }
 
     pub fn tensor(&self, param: Param) -> Memory {
+        if let Some(rows) = self.grouped.get(&param) {
+            return rows.clone();
+        }
         let (kernel, ty) = (self.kernel, &self.kernel[param].ty);
         let is_constant = !self.is_stored(param);
         let home =

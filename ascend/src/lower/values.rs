@@ -1,6 +1,6 @@
 //! Computes a value of the kernel at the positions of a frame, by following it back to memory.
 
-use super::copies::Region;
+use super::copies::{Region, load_kept};
 use super::elementwise::Types;
 use super::memory::{Home, Memory};
 use super::operand::{Operand, Position, Spread};
@@ -11,6 +11,7 @@ use super::unit::scalar_elem;
 use crate::describe::{Elem, Expr, int};
 use crate::limits::of_pair;
 use tilex_abi::DType;
+use tilex_planner::npu::{Kind, is_shared_row};
 use tilex_xir::elementwise::Elementwise::{self, *};
 use tilex_xir::ir::{Op, Reshape, Subscript, Value};
 use tilex_xir::sym::{Atom, PairOp, Sym};
@@ -42,6 +43,18 @@ impl Lowering<'_> {
                 siblings,
             ),
         }
+    }
+
+    /// Where `load` lies, if it is worth keeping in UB from one program to the next.
+    fn shared_row(&self, load: &Op, memory: &Memory, index: &[Position]) -> Option<Region> {
+        let counters = &self.kernel[self.phase.body].params;
+        let is_kept = self.variant.kind != Kind::Streamed
+            && counters.iter().all(|counter| self.scalars.contains_key(counter))
+            && memory.dtype != DType::Bool
+            && is_shared_row(self.shared.problem, self.phase, load);
+        let region = is_kept.then(|| Region::new(memory, index))?;
+        (region.at.spread() == Spread::Row && region.at.step(Spread::Row) == Some(1))
+            .then_some(region)
     }
 
     /// In a packed batch, if `all` the accesses make up whole rows: those rows, and the part of them at `index`.
@@ -85,8 +98,11 @@ impl Lowering<'_> {
             Op::Broadcast { value, axes, .. } => {
                 self.value(*value, &Vec::from_iter(axes.iter().map(|&axis| index[axis].clone())))
             }
-            Op::Load { tensor, at } => {
+            load @ Op::Load { tensor, at } => {
                 let (index, memory) = (self.subscripts(at, index), self.tensor(*tensor));
+                if let Some(row) = self.shared_row(load, &memory, &index) {
+                    return load_kept(&mut self.unit, &row);
+                }
                 let (own, all) = siblings::loads(self.reads, value).unwrap_or_default();
                 match self.part(&memory, &index, own, &all) {
                     Some((row, part)) => self.copies.load_part(&mut self.unit, &row, part),

@@ -99,6 +99,41 @@ fn rows_that_fit_move_once_and_evenly() {
 }
 
 #[test]
+fn so_do_those_of_the_other_row_kernels() {
+    let lengths: &[i64] = if is_full() { &[8, 33, 64, 65, 160, 257, 1000] } else { &[9] };
+    let names =
+        ["route_top2", "route_topk", "rope_interleaved", "log_softmax", "causal_softmax", "gelu"];
+    for name in names {
+        let subject = row_kernel(name, "f32");
+        let figures = |&len: &i64| {
+            // A token looks up its angles once for all its heads.
+            let rows = rows_for(len).clamp(64 * cores(), 320 * cores()) / 32 * 32;
+            let dims =
+                format!("S={} A=32 R={rows} B=1 M={rows} N={len} H={len} E={len}", rows / 32);
+            let (counters, traffic) =
+                run(&subject, &subject.call(&format!("{dims} K=3 P=9 offset=2 odd=0")));
+            (counters.byte_balance(), traffic)
+        };
+        let (balance, traffic): (Vec<_>, Vec<_>) = lengths.iter().map(figures).unzip();
+        println!("{name} at {lengths:?}: balance {balance:.2?}, traffic {traffic:.2?}");
+        assert!(balance.iter().all(|&each| each >= 0.9), "{name}: {balance:?}");
+        assert!(traffic.iter().all(|&each| each <= 1.1), "{name}: {traffic:?}");
+    }
+}
+
+#[test]
+fn a_row_that_neighbouring_programs_share_comes_in_once() {
+    let text = "def k(x: T[B, S, N], gate: T[B, N], y: Out[T[B, S, N]]):\n    y[...] = x * gate[:, None]\n";
+    let subject = subject(text, "T=f32");
+    for len in [65, 1536, 4096] {
+        let call = subject.call(&format!("B=3 S={} N={len} odd=0", 12 * cores()));
+        subject.agree(&call, cores()).unwrap();
+        let (_, traffic) = run(&subject, &call);
+        assert!(traffic <= 1.1, "{len}: {traffic}");
+    }
+}
+
+#[test]
 fn a_softmax_holds_one_row_as_large_as_ub_allows() {
     let subject = row_kernel("softmax", "f32");
     let (_, traffic) = run(&subject, &subject.call(&format!("R={} N=32768 odd=0", cores())));

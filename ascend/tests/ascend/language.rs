@@ -60,6 +60,43 @@ fn agree(bodies: &[&str]) {
     }
 }
 
+/// Each `body` is that of a loop over rows, and takes this `variant` where the rows are short.
+fn agree_in(variant: &str, bodies: &[&str]) {
+    for (body, dtype) in bodies.iter().zip(["f32", "bf16"].into_iter().cycle()) {
+        let body = format!("for r in parallel(R):\n{body}").replace('\n', "\n    ");
+        let subject = kernel(&body, &format!("T={dtype} J=i32 plan=layout=packed"));
+        for (rows, len) in [(700, 1), (333, 6), (50, 59), (41, 67), (35, 200), (19, 259)] {
+            let call = subject.call(&format!("R={rows} N={len} A=5 odd=0"));
+            subject.agree(&call, 2).unwrap();
+            let taken = subject.plan(&call, 2).phases.pop().unwrap().taken.unwrap();
+            assert_eq!(taken.variant, variant, "{body}");
+        }
+    }
+}
+
+#[test]
+fn packed_rows_meet_every_kind_of_access() {
+    agree_in(
+        "batched and packed",
+        &[
+            "row = table[index[r]] * w + pairs[r, N:2 * N]\ny[r] = row[::-1] - max(row) + arange(N) * s[r]\nplaces[r] = argmin(whole[r])",
+            "y[r] = pairs[r, :N] + pairs[r, N:2 * N] * pairs[r, 2 * N:]\nwoven[r, N:2 * N] = x[r]\nwoven[r, :N] = u[r]\nwoven[r, 2 * N:] = w",
+            "a, b, d = woven[r, 0::3], woven[r, 1::3], woven[r, 2::3]\nwoven[r, 1::3] = a * w\nwoven[r, 0::3] = d\nwoven[r, 2::3] = b + pairs[r, 1::3]\nstate[r, ::-1] = a",
+        ],
+    );
+}
+
+#[test]
+fn programs_with_loops_share_their_copies() {
+    agree_in(
+        "grouped",
+        &[
+            "row = x[r]\nfor i in range(A):\n    row = row / 2 + table[i]\nstate[r] += row\nplaces[r] = argmax(whole[r])",
+            "if s[r] > 0:\n    woven[r, 1::3] = x[r, ::-1]\n    z[r] = max(reshape(pairs[r], (3, N)))",
+        ],
+    );
+}
+
 #[test]
 fn reductions_along_any_axis() {
     agree(&[

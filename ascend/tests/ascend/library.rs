@@ -85,12 +85,13 @@ fn activations() {
 
 #[test]
 fn rotations() {
-    agree(&["rope", "rope_interleaved"], &["batched", "batched and packed", "streamed"]);
+    agree(&["rope"], &["batched", "batched and packed", "streamed"]);
+    agree(&["rope_interleaved"], &ALL[..3]);
 }
 
 #[test]
 fn routers() {
-    agree(&["route_topk", "route_top2"], &["resident", "streamed"]);
+    agree(&["route_topk", "route_top2"], &["grouped", "resident", "streamed"]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Checks the variants of a phase for an NPU. The launcher checks their sizes, against the code.
 
 use super::{CheckError, Checked, check_schedule, require};
-use crate::npu::{Kind, Variant, Variants};
+use crate::npu::{Grouped, Kind, Variant, Variants};
 use crate::schedule::{Place, Sink, Step};
 use crate::{Analysed, Phase};
 use tilex_xir::ir::{Op, Subscript, Value};
@@ -32,6 +32,18 @@ fn variant(problem: &Analysed, phase: &Phase, variants: &Variants, variant: &Var
     require(!is_batched || schedule.stages().iter().all(|stage| is_a_row(&stage.shape)), || {
         "a batch holds more than a row of each program".into()
     })?;
+
+    for &Grouped { tensor, is_loaded, is_stored } in &variant.grouped {
+        let own = Subscript::Point(kernel[phase.body].params[0].into());
+        let strays = |op: &Op| match op {
+            Op::Load { tensor: it, at } if *it == tensor => at[0] != own || !is_loaded,
+            Op::Store { tensor: it, at, .. } if *it == tensor => at[0] != own || !is_stored,
+            _ => false,
+        };
+        require(phase.extents.len() == 1 && !kernel.contains(phase.body, strays), || {
+            format!("a group's copies of `{}` miss an access", kernel[tensor].name)
+        })?;
+    }
 
     // Every launch of a split program runs its scalar steps again, and none may stop early.
     let is_written = |place: Place| match place {

@@ -4,6 +4,7 @@
 //! formulas by which a launch picks one and sizes it. They are formulas since the dims may be open,
 //! and the number of cores is known only on the board.
 
+mod groups;
 mod invariants;
 mod machine;
 mod prepare;
@@ -12,9 +13,13 @@ mod tile;
 mod variants;
 
 pub use crate::check::npu::check;
+pub use groups::Grouped;
+pub use invariants::is_shared_row;
 pub use machine::{ASCEND_910B, Machine};
 pub use prepare::prepare;
-pub use tile::{Footprint, Formulas, Integer, Piece, Tile, even_part, extents, may_suit, tile};
+pub use tile::{
+    Footprint, Formulas, Integer, Piece, Tile, even_part, extents, group_size, may_suit, tile,
+};
 pub use variants::{Kind, Layout, Variant, Variants, variants};
 
 /// Chunks of rows are whole multiples of this, so that each starts on a multiple of 256 B.

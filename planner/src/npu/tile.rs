@@ -46,7 +46,7 @@ pub struct Footprint<N> {
     pub unit: i64,
     /// The most bytes of one copy that an element stands for.
     pub copied_bytes: i64,
-    /// What a packed batch moves in one piece.
+    /// What a packed batch, or a group, moves in one piece.
     pub merged: Vec<Piece<N>>,
 }
 
@@ -55,6 +55,18 @@ pub struct Piece<N> {
     pub parts: i64,
     pub len: N,
     pub bytes: i64,
+    pub is_load: bool,
+}
+
+/// The programs of a group: enough for efficient copies, if each has these `pieces`.
+pub fn group_size<N: Integer>(machine: &Machine, pieces: &[Piece<N>]) -> N {
+    let each = row_bytes(pieces).most(1);
+    N::from(machine.efficient_copy_bytes).over(each).least(machine.most_rows()).most(1)
+}
+
+fn row_bytes<N: Integer>(pieces: &[Piece<N>]) -> N {
+    let bytes = |piece: &Piece<N>| piece.len.least(1 << 30).times(piece.bytes * piece.parts);
+    pieces.iter().fold(N::from(0), |all, piece| all.plus(bytes(piece)))
 }
 
 #[derive(Debug)]
@@ -182,7 +194,7 @@ impl<N: Integer> Sizer<'_, N> {
         let widest = N::from(machine.widest_row());
         conditions.push((widest.at_least(elements), "a row is too long to be a repeat"));
         if layout == Layout::Packed && forced.npu.layout.is_none() {
-            conditions.push((self.repays_packing(), "a piece for each row wastes little"));
+            conditions.push((self.repays_packing(true), "a piece for each row wastes little"));
         }
         if forced.distribution == Some(Distribution::Program) || forced.npu.batch.is_some() {
             conditions.push((fitting.at_least(1), "UB holds no row"));
@@ -194,19 +206,38 @@ impl<N: Integer> Sizer<'_, N> {
         Tile { conditions, size, buffers, parts: 1.into(), blocks }
     }
 
-    fn repays_packing(&self) -> N {
-        let (Footprint { unit, merged, .. }, transfer) =
-            (self.footprint, self.machine.transfer_bytes);
-        let (mut needed, mut wasted) = (N::from(0), N::from(0));
-        for Piece { parts, len, bytes } in merged {
-            let own = len.times(*bytes);
+    fn repays_packing(&self, is_batch: bool) -> N {
+        let Footprint { unit, merged, .. } = self.footprint;
+        let waste = |Piece { parts, len, bytes, .. }: &Piece<N>| {
+            let (own, transfer) = (len.least(1 << 30).times(*bytes), self.machine.transfer_bytes);
             let waste = own.div_up(transfer).times(transfer).minus(&own).times(*parts);
             // Whole rows that need no padding are one piece in any batch.
             let has_no_padding = len.at_least(len.div_up(*unit).times(*unit));
-            wasted = wasted.plus(if *parts == 1 { has_no_padding.select(0, waste) } else { waste });
-            needed = needed.plus(own.times(*parts));
+            if is_batch && *parts == 1 { has_no_padding.select(0, waste) } else { waste }
+        };
+        let wasted = merged.iter().fold(N::from(0), |all, piece| all.plus(waste(piece)));
+        wasted.times(BYTES_FOR_EACH_WASTED).at_least(row_bytes(merged).plus(1))
+    }
+
+    fn conditions_of_groups(&self) -> Vec<(N, &'static str)> {
+        let (machine, merged) = (self.machine, &self.footprint.merged);
+        let all = |holds: &dyn Fn(&Piece<N>) -> N| {
+            merged.iter().fold(N::from(1), |all, piece| all.and(holds(piece)))
+        };
+        let mut conditions = vec![
+            (all(&|piece| piece.len.at_least(1)), "a row is empty"),
+            (group_size(machine, merged).at_least(2), "a group would have one row"),
+        ];
+        if self.forced.npu.layout.is_none() {
+            // Scalar code puts a result among the group's rows.
+            let is_short = |piece: &Piece<N>| match piece.is_load {
+                true => 1.into(),
+                false => N::from(machine.transfer_bytes / piece.bytes).at_least(&piece.len),
+            };
+            conditions.push((self.repays_packing(false), "a piece for each row wastes little"));
+            conditions.push((all(&is_short), "a result is too long to be placed by scalar code"));
         }
-        wasted.times(BYTES_FOR_EACH_WASTED).at_least(needed.plus(1))
+        conditions
     }
 
     /// Into how many parts to cut each program, if that is allowed.
@@ -256,6 +287,9 @@ impl<N: Integer> Sizer<'_, N> {
         let size = formulas.define("size", forced.npu.chunk.map_or(size, N::from));
 
         let mut conditions = Vec::new();
+        if !variant.grouped.is_empty() {
+            conditions = self.conditions_of_groups();
+        }
         if variant.kind == Kind::Resident {
             let least = forced.npu.chunk.map_or(share.least(SHORTEST_CHUNK), N::from);
             conditions.push((fitting.at_least(least), "UB cannot hold the rows"));

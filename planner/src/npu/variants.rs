@@ -1,6 +1,7 @@
 //! The ways to run a phase that its structure allows.
 
-use super::invariants::{Invariants, invariants};
+use super::groups::{Grouped, grouped};
+use super::invariants::{Invariants, invariants, is_shared_row};
 use super::sharing::share_temporaries;
 use crate::legality::{can_collapse, why_one_program, why_ordered};
 use crate::materialise::{choose, materialise_from};
@@ -41,6 +42,8 @@ pub struct Variant {
     pub schedule: Schedule,
     /// The rows that a core computes once, and keeps in UB.
     pub hoisted: Vec<Value>,
+    /// In a resident variant that is packed: the tensors that move a group of rows at a time.
+    pub grouped: Vec<Grouped>,
     /// Whether several cores may share a streamed program. Each stage is then a launch of its own.
     pub can_split: bool,
 }
@@ -84,7 +87,8 @@ impl fmt::Display for Variant {
         f.pad(match (self.kind, self.layout) {
             (Kind::Batched, Layout::Packed) => "batched and packed",
             (Kind::Batched, Layout::Padded) => "batched",
-            (Kind::Resident, _) => "resident",
+            (Kind::Resident, Layout::Packed) => "grouped",
+            (Kind::Resident, Layout::Padded) => "resident",
             (Kind::Streamed, Layout::Packed) => "collapsed",
             (Kind::Streamed, Layout::Padded) => "streamed",
         })
@@ -120,6 +124,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
         layout: if collapses { Layout::Packed } else { Layout::Padded },
         schedule: inlined,
         hoisted: Vec::new(),
+        grouped: Vec::new(),
         can_split: why_whole.is_none(),
     };
     notes.extend(why_whole.map(|why| format!("cores cannot share a program, since {why}")));
@@ -134,11 +139,18 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
         let rows: Vec<_> = rows.into_iter().filter(|row| !kept.buffers.contains_key(row)).collect();
         let variant = |kind, layout| {
             let (schedule, hoisted) = (kept.clone(), rows.clone());
-            Variant { kind, layout, schedule, hoisted, can_split: streamed.can_split }
+            let (grouped, can_split) = (Vec::new(), streamed.can_split);
+            Variant { kind, layout, schedule, hoisted, grouped, can_split }
         };
         match why_unbatched(problem, phase, &kept) {
             _ if is_local => {}
-            Some(why) => notes.push(format!("each instruction takes one program, since {why}")),
+            Some(why) => {
+                notes.push(format!("each instruction takes one program, since {why}"));
+                let grouped = grouped(problem, phase);
+                if !grouped.is_empty() && layout != Some(Layout::Padded) {
+                    options.push(Variant { grouped, ..variant(Kind::Resident, Layout::Packed) });
+                }
+            }
             None => {
                 let has_rows = kept.outermost_stages().any(|stage| stage.shape.len() == 1);
                 if has_rows && layout != Some(Layout::Padded) {
@@ -149,7 +161,8 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
                 }
             }
         }
-        if !kept.temps.is_empty() || !rows.is_empty() {
+        let shares = problem.kernel.contains(phase.body, |op| is_shared_row(problem, phase, op));
+        if !kept.temps.is_empty() || !rows.is_empty() || shares {
             options.push(variant(Kind::Resident, Layout::Padded));
         }
     }
