@@ -133,9 +133,12 @@ impl Step {
     }
 }
 
-/// Takes the operators as JSON. Gives each kernel's members, why it stores the first of them, and its buffer.
+/// A kernel's members, why it stores the first of them, and its buffer.
+type Group = (Vec<usize>, String, Option<usize>);
+
+/// Takes the operators as JSON.
 #[pyfunction]
-pub fn plan_graph(operators: &str) -> PyResult<Vec<(Vec<usize>, String, Option<usize>)>> {
+pub fn plan_graph(operators: &str) -> PyResult<Vec<Group>> {
     let fault = |error: &dyn std::error::Error| PyRuntimeError::new_err(error.to_string());
     let operators: Vec<_> = serde_json::from_str(operators).map_err(|error| fault(&error))?;
     let groups = tilex::graph::plan(&operators).map_err(|error| fault(&error))?;
