@@ -86,7 +86,7 @@ fn activations() {
 #[test]
 fn rotations() {
     agree(&["rope"], &["batched", "batched and packed", "streamed"]);
-    agree(&["rope_interleaved"], &ALL[..3]);
+    agree(&["rope_interleaved"], &ALL);
 }
 
 #[test]

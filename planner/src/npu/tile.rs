@@ -291,7 +291,10 @@ impl<N: Integer> Sizer<'_, N> {
             conditions = self.conditions_of_groups();
         }
         if variant.kind == Kind::Resident {
-            let least = forced.npu.chunk.map_or(share.least(SHORTEST_CHUNK), N::from);
+            // All that it keeps may be the rows that neighbours share, and those stay only as one chunk.
+            let keeps_more = !variant.schedule.temps.is_empty() || !variant.hoisted.is_empty();
+            let least = if keeps_more { share.least(SHORTEST_CHUNK) } else { share.clone() };
+            let least = forced.npu.chunk.map_or(least, N::from);
             conditions.push((fitting.at_least(least), "UB cannot hold the rows"));
             if variant.can_split && forced.materialise != Some(Policy::Snapshot) {
                 // Streaming reads a row once for each sweep, so it must bring more cores than that.

@@ -12,12 +12,14 @@ const PAIRS: [&str; 4] = [
     "distribution=local,layout=soa",
 ];
 
+/// Unless the run is full, the two back ends take turns at the pairs, so each kernel has each pair in one of them.
 fn under_every_pair(backend: Backend) {
+    let is_full = std::env::var_os("TILEX_TEST_FULL").is_some_and(|value| value != "0");
     let mut driver = Driver::new(System::Arm64);
-    for name in tilex::library() {
+    for (turn, name) in (usize::from(backend == Backend::Llvm)..).zip(tilex::library()) {
         let subject = Subject::library(&name, F32);
         let cases = subject.cases();
-        for pair in PAIRS {
+        for pair in if is_full { &PAIRS[..] } else { &PAIRS[turn % 2 * 2..][..2] } {
             // With nothing in a temporary, the layouts would not differ.
             let plan = format!("{pair},materialise=snapshot");
             driver.add(&subject, &cases, System::Arm64.options(backend).plan(plan));
