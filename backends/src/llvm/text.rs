@@ -263,9 +263,7 @@ impl Writer<'_> {
                     );
                 }
                 Stmt::MaskedStore { pointer, value, mask } => {
-                    let name = format!("masked.store.{}.p0", suffix(self.ty(*value)));
-                    let call = self.intrinsic("void", &name, &[*value, *pointer, *mask], "");
-                    line!(self, "  {call}");
+                    self.masked_store(*pointer, *value, *mask)
                 }
                 Stmt::If { condition, then, otherwise, is_rare } => {
                     let label = self.fresh();
@@ -315,6 +313,23 @@ impl Writer<'_> {
         }
         self.declarations.insert(format!("declare {returns} @llvm.{name}({})\n", types.join(", ")));
         format!("call {returns} @llvm.{name}({})", values.join(", "))
+    }
+
+    /// LLVM 22 turns a store whose mask it knows to have one lane into a scalar store. If it has merged a truncation
+    /// into that store, it then writes the wider type. So the mask of what could be truncated is hidden from it.
+    fn masked_store(&mut self, pointer: Val, value: Val, mask: Val) {
+        let (ty, mut lanes) = (self.ty(value), self.typed(mask));
+        let (bools, bits) = (spell(self.ty(mask)), format!("i{}", ty.lanes()));
+        if ty.dtype().size() < 8 && ty.dtype() != DType::F32 {
+            let word = self.emit(format!("bitcast {lanes} to {bits}"));
+            let word = self.emit(format!("zext {bits} {word} to i64"));
+            let word = self.emit(format!("call i64 asm \"\", \"=r,0\"(i64 {word}) memory(none)"));
+            let word = self.emit(format!("trunc i64 {word} to {bits}"));
+            lanes = format!("{bools} {}", self.emit(format!("bitcast {bits} {word} to {bools}")));
+        }
+        let name = format!("void @llvm.masked.store.{}.p0", suffix(ty));
+        self.declarations.insert(format!("declare {name}({}, ptr, {bools})\n", spell(ty)));
+        line!(self, "  call {name}({}, {}, {lanes})", self.typed(value), self.typed(pointer));
     }
 
     fn native(&mut self, instruction: Native, val: Val) -> String {

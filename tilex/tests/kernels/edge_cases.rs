@@ -403,6 +403,23 @@ def select_each(x: u8[R, N], k: i32[M], y: Out[u8[M, N]]):
 }
 
 #[test]
+fn a_narrowing_store_of_one_last_element_stops_there() {
+    // Only LLVM sees that the check settles the length.
+    const CODE: &str = "
+def narrow(x: U[R, 33], at: i64[1], y: InOut[T[R, 35]]):
+    for r in parallel(R):
+        y[r, at[0] % 3 : 34] = T(x[r])
+";
+    let case = |(narrow, wide)| {
+        let (x, y) = (filled(wide, &[3, 33], 1.0), filled(narrow, &[3, 35], 6.0));
+        let inside = |at: usize| if (1..34).contains(&(at % 35)) { 1.0 } else { 6.0 };
+        let arguments = Arguments::of([("x", x), ("at", filled(I64, &[1], 1.0)), ("y", y)]);
+        (arguments, vec![Array::from_fn(narrow, &[3, 35], inside)])
+    };
+    check(&text(CODE), 0.0, [(DType::I16, F32), (DType::I8, I32), (I32, I64)].map(case));
+}
+
+#[test]
 fn integer_division_floors_and_refuses_zero() {
     const CODE: &str = "
 def divide(a: T[R, N], b: T[R, N], quotient: Out[T[R, N]], remainder: Out[T[R, N]]):
