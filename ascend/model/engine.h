@@ -87,6 +87,7 @@ void Convert(Type toType, Local to, Type fromType, Local from, Rounding rounding
              int line);
 void Count(Type type, Local to, const void* first, int64_t count, int line);
 void Pick(Type type, Local to, Local from, Local offsets, uint32_t base, int64_t count, int line);
+void Compact(Type type, Local to, Strided from, int64_t pattern, int64_t count, int64_t repeats, int line);
 // With a `scalar`, there is no `b`.
 void Test(Type type, Local mask, Local a, Local b, const void* scalar, Comparison comparison, int64_t count, int line);
 void Choose(Type type, Local to, Local mask, Local a, Local b, const void* scalar, int64_t count, int line);

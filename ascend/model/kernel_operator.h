@@ -265,6 +265,19 @@ void Gather(MODEL_LOCAL dst, MODEL_LOCAL src, const LocalTensor<uint32_t>& offse
     model::Pick(model::kType<T>, dst.place, src.place, offsets.place, base, count, line);
 }
 
+struct GatherMaskParams {
+    int64_t blockStride, repeats, repeatStride;
+
+    GatherMaskParams(int64_t block, int64_t times, int64_t repeat, int64_t) : blockStride(block), repeats(times), repeatStride(repeat) {}
+};
+
+// Only the fixed patterns are modelled, with a count for each repeat. The count of what was kept is not.
+template <class T>
+void GatherMask(MODEL_LOCAL dst, MODEL_LOCAL src, uint8_t pattern, bool hasCount, uint32_t count, const GatherMaskParams& p, uint64_t&, MODEL_LINE) {
+    MODEL_TAKES(GatherMask, model::kIsMovable<T>);
+    model::Compact(model::kType<T>, dst.place, {src.place, p.blockStride, p.repeatStride}, pattern, hasCount ? count : 0, p.repeats, line);
+}
+
 enum class CMPMODE { LT, GT, EQ, LE, GE, NE };
 enum class SELMODE { VSEL_TENSOR_SCALAR_MODE = 1, VSEL_TENSOR_TENSOR_MODE };
 

@@ -58,12 +58,12 @@ fn write_phase(f: &mut Formatter<'_>, phase: &PhaseReport) -> fmt::Result {
         let (name, taken) = (&variant.name, phase.taken.as_ref());
         match (taken.filter(|taken| taken.variant == *name), variant.passed_over) {
             (Some(taken), _) => {
-                writeln!(f, "* {name:18}  {}", summary(name))?;
+                writeln!(f, "* {name:19}  {}", summary(name))?;
                 write_factors(f, taken)?;
                 break;
             }
-            (None, Some(why)) => writeln!(f, "  {name:18}  passed over, since {why}")?,
-            (None, None) => writeln!(f, "  {name:18}  {}", summary(name))?,
+            (None, Some(why)) => writeln!(f, "  {name:19}  passed over, since {why}")?,
+            (None, None) => writeln!(f, "  {name:19}  {}", summary(name))?,
         }
     }
     phase.notes.iter().try_for_each(|note| writeln!(f, "  note: {note}"))
@@ -71,6 +71,7 @@ fn write_phase(f: &mut Formatter<'_>, phase: &PhaseReport) -> fmt::Result {
 
 fn summary(variant: &str) -> &'static str {
     match variant {
+        "batched across runs" => "as a packed batch, of several whole runs of the last coordinate",
         "batched and packed" => "as a batch, whose rows come and go in one piece",
         "batched" => "a batch of programs lies in UB, and each instruction takes all their rows",
         "resident" => "one program at a time, whose rows are read once and stay in UB",

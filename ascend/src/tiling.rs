@@ -190,6 +190,8 @@ fn demands(launches: &[Launch]) -> Vec<(Limit, Expr)> {
                     add(GATHER, bound(count))
                 }
                 Extent::Count(_) => {}
+                // Its fields have 16 bits, and UB has fewer blocks than that.
+                _ if matches!(instruction.op, Vector::GatherMask(_)) => {}
                 Extent::Repeats { repeats, strides, .. } => {
                     add(REPEATS, bound(repeats));
                     strides.iter().for_each(|[_, stride]| add(STRIDE, bound(stride)));

@@ -133,7 +133,7 @@ inline bool IsCastModelled(Type to, Type from, Rounding rounding) {
             if (to == Type::BF16) return isNearest;
             return !isPlain && (to == Type::I16 || to == Type::I32 || to == Type::I64 || to == Type::F32);
         case Type::F16:
-            if (to == Type::U8) return isPlain || isNearest;
+            if (to == Type::I8 || to == Type::U8) return isPlain || isNearest;
             [[fallthrough]];
         case Type::BF16: return to == Type::F32 ? isPlain : to == Type::I32 && !isPlain;
         case Type::I8:
@@ -209,6 +209,27 @@ void Pick(Type type, Local to, Local from, Local offsets, uint32_t base, int64_t
         TouchBlock<Access::Read>(kV, ub.blocks[at / kBlockBytes], ((1u << size) - 1) << at % kBlockBytes);
         CopyLane(type, to.at, lane, from.at + offset, 0);
         CopyLane(type, UnknownAt(to.at), lane, ub.unknown + at, 0);
+    }
+}
+
+// Patterns 1 and 2 keep one lane in two, 3 to 6 one in four, and 7 all. A repeat of 256 B takes two cycles.
+void Compact(Type type, Local to, Strided from, int64_t pattern, int64_t count, int64_t repeats, int line) {
+    const int64_t size = SizeOf(type), bytes = count * size, pitch = from.repeatStride * kBlockBytes;
+    BeginVector(repeats * RoundUp(bytes, kRepeatBytes), 1, 2, line);
+    if (pattern < 1 || pattern > 7) Reject("count-limit", "GatherMask has patterns 1 to 7, not %ld", pattern);
+    if (count < 1 || repeats < 1 || from.blockStride != 1) Reject("count-limit", "GatherMask is modelled for rows that are dense and not empty");
+    if (repeats > UINT16_MAX || uint64_t(from.repeatStride) > UINT16_MAX) Reject("count-limit", "GatherMask has 16 bits for repeats and their stride");
+    const int64_t step = pattern == 7 ? 1 : pattern <= 2 ? 2 : 4, first = step == 1 ? 0 : pattern + 1 - step;
+    const int64_t kept = (count - first + step - 1) / step;
+    RequireApart(to, repeats * kept * size, from.place, (repeats - 1) * pitch + bytes);
+    Operand<Access::Write>(to, repeats * kept * size);
+    for (int64_t repeat = 0; repeat < repeats; ++repeat) {
+        const Local row = {from.place.at + repeat * pitch, from.place.end};
+        Operand<Access::Read>(row, bytes);
+        for (int64_t lane = 0; lane < kept; ++lane) {
+            CopyLane(type, to.at, repeat * kept + lane, row.at, first + lane * step);
+            CopyLane(type, UnknownAt(to.at), repeat * kept + lane, UnknownAt(row.at), first + lane * step);
+        }
     }
 }
 

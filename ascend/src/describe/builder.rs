@@ -140,11 +140,14 @@ pub trait Control: Sized {
     }
 
     /// Builds what runs once, before everything else.
-    fn at_start(&mut self, build: impl FnOnce(&mut Self)) {
-        let depth = std::mem::take(&mut self.k().depth);
-        let statements = self.nested(build);
-        self.k().prologue.extend(statements);
-        self.k().depth = depth;
+    fn at_start<T>(&mut self, build: impl FnOnce(&mut Self) -> T) -> T {
+        let (depth, outer) =
+            (std::mem::take(&mut self.k().depth), std::mem::take(&mut self.k().block));
+        let made = build(self);
+        let k = self.k();
+        k.prologue.extend(std::mem::replace(&mut k.block, outer));
+        k.depth = depth;
+        made
     }
 
     fn repeat(&mut self, head: Head, build: impl FnOnce(&mut Self)) {

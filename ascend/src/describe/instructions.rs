@@ -1,8 +1,8 @@
 //! Builds copies and vector instructions, and holds them to the chip's dtypes.
 
 use super::{
-    Builder, Comparison, Elem, Expr, Extent, Global, Instruction, Pieces, Rounding, Statement,
-    Transfer, Vector, View,
+    Builder, Comparison, Elem, Expr, Extent, Global, Instruction, Pattern, Pieces, Rounding,
+    Statement, Transfer, Vector, View, int,
 };
 
 impl Builder {
@@ -14,7 +14,7 @@ impl Builder {
         self.transfer(false, from, to, pieces);
     }
 
-    fn transfer(&mut self, is_load: bool, local: &View, global: Global, pieces: Pieces) {
+    pub fn transfer(&mut self, is_load: bool, local: &View, global: Global, pieces: Pieces) {
         assert_eq!(local.elem, global.elem, "a copy does not convert");
         self.push(Statement::Transfer(Transfer { is_load, local: local.clone(), global, pieces }));
     }
@@ -132,6 +132,19 @@ impl Builder {
     pub fn gather(&mut self, to: &View, [from, offsets]: [&View; 2], base: Expr, count: &Expr) {
         assert!(to.elem == from.elem && offsets.elem == Elem::I32);
         self.vector(Vector::Gather, to, &[from, &offsets.view(Elem::U32)], Some(base), count);
+    }
+
+    /// Takes a `pattern` of the lanes of `rows` rows of `len`, which start `pitch` apart, and leaves no gaps.
+    pub fn compact(
+        &mut self,
+        [to, from]: [&View; 2],
+        pattern: Pattern,
+        [rows, len, pitch]: [&Expr; 3],
+    ) {
+        assert!(to.elem == from.elem && [2, 4].contains(&to.elem.size()));
+        let strides = [int(1), pitch / from.elem.per_block()];
+        let operands = [(to.clone(), [1, 0].map(int)), (from.clone(), strides)];
+        self.repeated(Vector::GatherMask(pattern), &operands, [len.clone(), rows.clone()]);
     }
 
     /// For equality. `count` must be a multiple of 64.

@@ -14,7 +14,8 @@ pub use builder::{Builder, Control};
 pub use expr::{Expr, Function, Known, Node, Operator, int};
 pub use instructions::scalar_for;
 pub use statement::{
-    Comparison, Extent, Head, Instruction, Pieces, Pipe, Rounding, Statement, Transfer, Vector,
+    Comparison, Extent, Head, Instruction, Pattern, Pieces, Pipe, Rounding, Statement, Transfer,
+    Vector,
 };
 
 use std::sync::{Arc, OnceLock};

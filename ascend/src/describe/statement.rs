@@ -68,6 +68,8 @@ pub enum Vector {
     Cast(Rounding),
     DataCopy,
     Gather,
+    /// Keeps the lanes of a fixed pattern, and closes the gaps. Its `mask` may pass 64.
+    GatherMask(Pattern),
     /// Spreads each value over a block.
     Brcb,
     /// With a scalar operand, this is `CompareScalar`.
@@ -76,6 +78,27 @@ pub enum Vector {
     BlockReduceSum,
     BlockReduceMax,
     BlockReduceMin,
+}
+
+/// Every `step`th lane, from `first` on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pattern {
+    step: i64,
+    first: i64,
+}
+
+impl Pattern {
+    pub const ALL: Self = Self { step: 1, first: 0 };
+
+    /// If the chip has it.
+    pub fn new(step: i64, first: i64) -> Option<Self> {
+        ([1, 2, 4].contains(&step) && (0..step).contains(&first)).then_some(Self { step, first })
+    }
+
+    /// The vendor's.
+    pub fn number(self) -> i64 {
+        if self == Self::ALL { 7 } else { self.step - 1 + self.first }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +151,13 @@ impl Instruction {
         use Vector::*;
         let moves_lanes = matches!(
             self.op,
-            DataCopy | Gather | Brcb | BlockReduceSum | BlockReduceMax | BlockReduceMin
+            DataCopy
+                | Gather
+                | GatherMask(_)
+                | Brcb
+                | BlockReduceSum
+                | BlockReduceMax
+                | BlockReduceMin
         );
         let is_in_step = match &self.extent {
             Extent::Count(_) => true,

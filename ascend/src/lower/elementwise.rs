@@ -81,9 +81,10 @@ impl Unit {
             {
                 let [least, most] =
                     super::ranges::of_dtype(to).map(|end| Operand::integer(end as i64));
-                let wide = self.map(Cast(DType::I64), types, args);
-                let above = self.map(Maximum, DType::I64, &[&wide, &least]);
-                self.map(Minimum, DType::I64, &[&above, &most])
+                let wider = if to.size() < 4 { DType::I32 } else { DType::I64 };
+                let wide = self.map(Cast(wider), types, args);
+                let above = self.map(Maximum, wider, &[&wide, &least]);
+                self.map(Minimum, wider, &[&above, &most])
             }
             Add | Sub | Neg | Mul if dtype == DType::I64 => return self.affine(op, args),
             Lt | Le if dtype == DType::I64 && !is_narrow => return self.threshold(op, args),

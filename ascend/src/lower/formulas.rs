@@ -56,7 +56,7 @@ pub fn footprint(
     kernel: &Kernel,
     size: &Expr,
     [unit, copied_bytes]: [i64; 2],
-    merged: Vec<Piece<Expr>>,
+    (merged, group): (Vec<Piece<Expr>>, Option<Expr>),
 ) -> Footprint<Expr> {
     let with_sides = |sides: i64| {
         let mut alike: Vec<(&Expr, i64)> = Vec::new();
@@ -73,5 +73,5 @@ pub fn footprint(
             [fixed + (own + BLOCK_BYTES) * count, each + more * count]
         })
     };
-    Footprint { bytes: [1, 2].map(with_sides), unit, copied_bytes, merged }
+    Footprint { bytes: [1, 2].map(with_sides), unit, copied_bytes, merged, group }
 }

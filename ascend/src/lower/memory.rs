@@ -1,5 +1,6 @@
 //! Tensors in GM and temporaries in UB, as a frame reads and writes them.
 
+use super::moves::is_movable;
 use super::operand::{Lanes, Operand, Position, Spread};
 use super::unit::{LANES, Unit, scalar_elem, widened};
 use crate::describe::{Control, Elem, Expr, Tensor, Vector, View, int};
@@ -11,28 +12,27 @@ pub struct Memory {
     pub dtype: DType,
     /// Of the first element. A batch has a temporary for each row.
     pub origin: Position,
-    pub strides: Vec<Expr>,
-    /// Whether it is a group's rows in UB, which start anywhere in a block.
-    pub is_grouped: bool,
+    /// With any padding.
+    pub shape: Vec<Expr>,
 }
 
 #[derive(Clone, PartialEq)]
 pub enum Home {
     /// Nothing in the launch writes it if it `is_constant`, so the scalar cache may serve it.
     Global { tensor: Tensor, elem: Elem, is_constant: bool },
-    /// Each row starts on a block, unless it is packed or grouped.
+    /// Each row starts on a block, unless it is packed.
     Local(View),
 }
 
 impl Memory {
     pub fn new(home: Home, dtype: DType, shape: &[Expr]) -> Self {
-        let strides = (0..shape.len()).map(|axis| Expr::product(&shape[axis + 1..])).collect();
-        Self { home, dtype, origin: 0.into(), strides, is_grouped: false }
+        Self { home, dtype, origin: 0.into(), shape: shape.to_vec() }
     }
 
     pub fn address(&self, index: &[Position]) -> Position {
-        let terms = index.iter().zip(&self.strides);
-        terms.fold(self.origin.clone(), |sum, (position, stride)| sum.plus(&position.times(stride)))
+        let term =
+            |(axis, at): (usize, &Position)| at.times(&Expr::product(&self.shape[axis + 1..]));
+        index.iter().enumerate().map(term).fold(self.origin.clone(), |sum, term| sum.plus(&term))
     }
 
     pub fn elem(&self) -> Elem {
@@ -50,7 +50,6 @@ impl Unit {
         let own =
             Position { constant: last.constant, ..Position::lanes_from(self.frame.start.clone()) };
         *last == own
-            && !memory.is_grouped
             && last.constant % memory.elem().per_block() == 0
             && outer.iter().all(|each| !each.spread().by_lane())
     }
@@ -67,14 +66,18 @@ impl Unit {
         if self.is_aligned(memory, index) && self.is_a_register(&at, index) {
             return Lanes { view: view.from(at.first()), spread, is_mask: false }.into();
         }
-        if self.is_aligned(memory, index) && !is_packed {
-            let to = self.register(elem, spread);
-            self.copy_rows(elem, |frame, r| {
-                [to.view.from(r * &frame.pitch), view.from(at.at(frame, [r, &int(0)]))]
+        // The rows of a packed batch's own temporary do not start on blocks.
+        if self.is_aligned(memory, index) && !(is_packed && memory.origin.spread().by_row()) {
+            let copied = self.made_padded(spread, |unit| {
+                let to = unit.register(elem, spread);
+                unit.copy_rows(elem, |frame, r| {
+                    [to.view.from(r * &frame.pitch), view.from(at.at(frame, [r, &int(0)]))]
+                });
+                to
             });
-            return to.into();
+            return copied.into();
         }
-        if ![2, 4].contains(&elem.size()) {
+        if !is_movable(elem) {
             return self
                 .by_scalars(elem, spread, |frame, place| view.get(at.at(frame, place)))
                 .into();

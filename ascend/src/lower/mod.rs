@@ -7,13 +7,17 @@
 mod copies;
 mod elementwise;
 mod formulas;
+mod groups;
+mod loads;
 mod maths;
 mod memory;
+mod moves;
 mod operand;
 mod packed;
 mod programs;
 mod ranges;
 mod reduce;
+mod region;
 mod siblings;
 mod stage;
 mod state;
@@ -72,7 +76,7 @@ pub fn lower(
 ) -> Result<(Interface, Tiling, Vec<PhasePlan>), Diagnostic> {
     let (kernel, addressing) = (&npu::prepare(source)?, &Addressing::dense(signature));
     let problem = &Analysed::new(kernel, addressing);
-    let mut interface = interface(kernel, bindings);
+    let mut interface = interface(source, bindings);
     let mut tiler = Tiler::new(kernel.params.values().next().map(|it| it.site).unwrap_or_default());
     let t = &mut tiler;
     let given: Vec<_> = dims.iter().map(|name| Some(t.argument(name.as_ref()?))).collect();
@@ -205,13 +209,15 @@ impl Planner<'_> {
             );
             let [size, buffers, parts] =
                 ["size", "buffers", "parts"].map(|it| t.field(&format!("{name}_{it}")));
-            let fields = Fields { size: size.clone(), buffers, parts, pass: t.field("pass") };
+            let pass = t.field("pass");
+            let fields =
+                Fields { programs: programs.clone(), size: size.clone(), buffers, parts, pass };
             let lowered = Lowering::of(
                 self.shared,
                 (phase, variants, variant),
                 fields,
-                self.records,
-                self.scratch,
+                self.forced,
+                (self.records, self.scratch),
             );
             let device = lowered.unit.k.finish(&name, lowered.fields.buffers);
             if device.slots.iter().map(|slot| 1 + usize::from(slot.alternates)).sum::<usize>()
@@ -225,7 +231,7 @@ impl Planner<'_> {
                 &device,
                 &size,
                 [lowered.row_unit, lowered.unit.copied_bytes],
-                lowered.copies.merged,
+                (lowered.copies.merged, lowered.group),
             );
             let named = &mut Named(t, self.shared, &name);
             let tile = npu::tile(

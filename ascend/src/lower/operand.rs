@@ -71,6 +71,14 @@ impl Frame {
         self.padded.is_some()
     }
 
+    /// With padded rows, if a value of this spread has rows.
+    pub fn with_padding(&self, spread: Spread) -> Self {
+        match self.padded.clone().filter(|_| spread == Spread::Block) {
+            Some(pitch) => Self { pitch, padded: None, ..self.clone() },
+            None => self.clone(),
+        }
+    }
+
     /// The lanes that an instruction takes, with the padding of a block's rows.
     pub fn count(&self, spread: Spread) -> Expr {
         match spread {

@@ -8,39 +8,15 @@
 //!
 //! Eight rows are whole blocks, so every eighth row has the same *phase* in its first block. An instruction that
 //! broadcasts a column or reduces the rows runs once for each phase, with a mask. A row is broadcast from eight
-//! copies of it, end to end. All else goes through a `Gather`.
+//! copies of it, end to end. All else is [moved](super::moves) to padded rows and back.
 
+use super::moves::Offsets;
 use super::operand::{Frame, Lanes, Spread};
 use super::unit::{LANES, Unit};
 use crate::describe::{BLOCK_BYTES, Control, Elem, Expr, Vector, View, int};
 use tilex_planner::npu::ASCEND_910B;
 
 const PHASES: i64 = BLOCK_BYTES / 4;
-
-/// The position `t * step + Σ t / divisor * jump`, for each `t` below `count`.
-#[derive(Clone, PartialEq)]
-pub struct Offsets {
-    pub count: Expr,
-    pub step: Expr,
-    /// Each divisor, with its jump.
-    pub jumps: Vec<[Expr; 2]>,
-}
-
-impl Offsets {
-    /// Of rows of `len` that start `stride` apart, with `step` from one element to the next.
-    pub fn of_rows(count: Expr, len: &Expr, [stride, step]: [Expr; 2]) -> Self {
-        Self { count, jumps: vec![[len.clone(), stride - len * &step]], step }
-    }
-}
-
-/// What a core makes once, and keeps.
-#[derive(Default)]
-pub struct Tables {
-    /// In bytes, for elements of some size.
-    offsets: Vec<(Offsets, i64, View)>,
-    /// A row of some length, and its copies.
-    tiled: Vec<(View, Expr, View)>,
-}
 
 /// The rows of one phase, and a chunk of their lanes.
 pub struct Phase {
@@ -140,13 +116,13 @@ impl Unit {
     pub fn tile_once(&mut self, row: &View, len: &Expr) {
         let outer = std::mem::replace(&mut self.frame, Frame::row(int(0), len.clone()));
         let copies = self.tiled(row);
-        self.tables.tiled.push((row.clone(), len.clone(), copies));
+        self.tiled.push((row.clone(), len.clone(), copies));
         self.frame = outer;
     }
 
     fn tiled(&mut self, row: &View) -> View {
         let len = &self.frame.lanes.clone();
-        let known = self.tables.tiled.iter().find(|(own, its, _)| (own, its) == (row, len));
+        let known = self.tiled.iter().find(|(own, its, _)| (own, its) == (row, len));
         known.map(|(.., copies)| copies.clone()).unwrap_or_else(|| {
             // A `Gather` is slow, so it makes only four copies. The rest may start half a block off, which is a
             // whole block of 8-byte lanes.
@@ -163,58 +139,5 @@ impl Unit {
             );
             copies
         })
-    }
-
-    /// A block with its rows `pitch` apart, from one in the frame's layout.
-    pub fn repitched(&mut self, from: &Lanes, pitch: &Expr) -> Lanes {
-        let (Frame { rows, pitch: old, .. }, elem) = (self.frame.clone(), from.view.elem);
-        let to = self.register(elem, Spread::Block);
-        if [2, 4].contains(&elem.size()) {
-            let offsets = Offsets::of_rows(self.capacities.block.clone(), pitch, [old, int(1)]);
-            self.gather_by([&to.view, &from.view], offsets, &int(0), &(rows * pitch));
-            return to;
-        }
-        self.disjoint(|unit| {
-            unit.each_element(Spread::Block, |unit, [r, j]| {
-                unit.k.assign(&to.view.get(r * pitch + j), from.view.get(r * &old + j));
-            });
-        });
-        to
-    }
-
-    /// Takes `count` elements of `from`, at the first of the `offsets` from `base`.
-    pub fn gather_by(
-        &mut self,
-        [to, from]: [&View; 2],
-        offsets: Offsets,
-        base: &Expr,
-        count: &Expr,
-    ) {
-        let size = from.elem.size();
-        let is_known = |(own, its, _): &(Offsets, i64, View)| (own, *its) == (&offsets, size);
-        let at = self.tables.offsets.iter().position(is_known).unwrap_or_else(|| {
-            self.at_start(|unit| {
-                let table = unit.table(&offsets, size);
-                unit.tables.offsets.push((offsets.clone(), size, table));
-            });
-            self.tables.offsets.len() - 1
-        });
-        self.k.gather(to, [from, &self.tables.offsets[at].2], base * size, count);
-    }
-
-    fn table(&mut self, Offsets { count, step, jumps }: &Offsets, size: i64) -> View {
-        let table = self.buffer(Elem::I32, count);
-        self.k.count_up(&table, count);
-        let term = |[divisor, jump]: &[Expr; 2]| {
-            let term = self.buffer(Elem::I32, count);
-            self.k.convert(&term.view(Elem::F32), &table, count);
-            self.k.quotients(&term, &term.view(Elem::F32), [&int(0), divisor, count]);
-            self.k.with_scalar(Vector::Muls, &term, &term, jump * size, count);
-            term
-        };
-        let terms = Vec::from_iter(jumps.iter().map(term));
-        self.k.with_scalar(Vector::Muls, &table, &table, step * size, count);
-        terms.iter().for_each(|term| self.k.binary(Vector::Add, &table, [&table, term], count));
-        table
     }
 }

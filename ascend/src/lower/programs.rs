@@ -1,16 +1,17 @@
 //! One variant of a phase as a device kernel: what a core does first, and its loop over programs.
 
-use super::memory::{Home, Memory};
-use super::operand::{Operand, Position};
-use super::reduce::elem_of;
+use super::loads::Runs;
+use super::memory::Home;
+use super::moves::Offsets;
+use super::operand::{Lanes, Operand, Position, Spread};
 use super::stage::{Source, Write};
-use super::state::{Fields, Lowering, Shared, TOO_MANY, tensor_of};
+use super::state::{Fields, Lowering, Shared, tensor_of};
 use super::steps::RECORD;
 use super::unit::{Capacities, Unit};
-use crate::describe::{Control, Elem, Expr, Function, Node, Pieces, Statement, Tensor, int};
+use crate::describe::{Control, Elem, Expr, Node, Statement, Tensor, int};
 use tilex_abi::DType;
-use tilex_planner::Phase;
-use tilex_planner::npu::{ASCEND_910B, Grouped, Kind, Piece, Variant, Variants, group_size};
+use tilex_planner::npu::{ASCEND_910B, Kind, Layout, Order, Variant, Variants};
+use tilex_planner::{Forced, Phase};
 use tilex_xir::analysis::{Relation, relation};
 use tilex_xir::ir::{Kernel, Op};
 
@@ -54,12 +55,13 @@ impl<'a> Lowering<'a> {
         shared: &'a Shared<'a>,
         (phase, variants, variant): (&'a Phase, &'a Variants, &'a Variant),
         fields: Fields,
-        earlier_records: i64,
-        scratch: u32,
+        forced: &Forced,
+        (earlier_records, scratch): (i64, u32),
     ) -> Self {
         let (kernel, row_unit) = (shared.problem.kernel, row_unit(shared.problem.kernel, phase));
+        let joins_rows = variant.kind != Kind::Batched && forced.npu.layout != Some(Layout::Padded);
         let mut this = Self {
-            unit: Unit::new(capacities(shared, variant, &fields.size, row_unit)),
+            unit: Unit::new(capacities(shared, variant, &fields.size, row_unit), joins_rows),
             shared,
             kernel,
             phase,
@@ -71,7 +73,10 @@ impl<'a> Lowering<'a> {
             copies: Default::default(),
             scalars: Default::default(),
             hoisted: Default::default(),
+            tables: Default::default(),
             grouped: Default::default(),
+            group: None,
+            runs: None,
             temps: Default::default(),
             slab: int(0),
             part: int(0),
@@ -85,11 +90,11 @@ impl<'a> Lowering<'a> {
         this.begin(variants);
         let extents: Vec<_> = phase.extents.iter().map(|extent| this.length(extent)).collect();
         if this.is_batched() {
-            this.batches(&extents)
+            this.batches(&extents);
         } else if !variant.grouped.is_empty() {
-            this.groups(&extents)
+            this.group = Some(this.groups(&extents));
         } else {
-            this.one_by_one(&extents)
+            this.one_by_one(&extents);
         }
         this
     }
@@ -106,6 +111,7 @@ impl<'a> Lowering<'a> {
         for &scalar in &variants.scalars {
             self.scalar(self.kernel[scalar].inst.expect("it has a definition"));
         }
+        self.load_tables();
         for &row in &self.variant.hoisted {
             let ty = self.kernel.ty(row);
             let to = self.in_ub(
@@ -160,7 +166,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Sets the coordinates from the number of a program, and starts it.
-    fn enter(&mut self, extents: &[Expr], mut number: Expr) {
+    pub fn enter(&mut self, extents: &[Expr], mut number: Expr) {
         let counters = &self.kernel[self.phase.body].params;
         for (axis, (&counter, extent)) in counters.iter().zip(extents).enumerate().rev() {
             let coordinate = self
@@ -179,64 +185,76 @@ impl<'a> Lowering<'a> {
         self.allocate_temporaries();
     }
 
-    /// A batch stays within one run of the last coordinate, so the others are the same for all of it.
+    /// A batch lies along one coordinate, and those before it are the same for all of it.
     fn batches(&mut self, extents: &[Expr]) {
-        let [begin, end] = &self.unit.k.share(Expr::product(extents), 1);
-        let next = &self.unit.k.variable("next", begin);
-        self.repeat_while(next.less(end), |this| {
-            let line = &extents[extents.len() - 1];
-            let left = if extents.len() == 1 {
-                end - next
-            } else {
-                (end - next).least(line - next % line)
-            };
-            let rows = this.unit.k.define("rows", this.fields.size.least(left));
-            this.unit.frame.rows = rows.clone();
-            this.enter(extents, next.clone());
-            this.run_steps(&this.variant.schedule.steps, None);
-            this.unit.k.assign(next, next + rows);
+        let (size, last) = (self.fields.size.clone(), extents.len() - 1);
+        if !self.variant.spans_runs {
+            return self.each_batch(extents, &size, |this, first, rows| {
+                this.unit.frame.rows = rows;
+                this.enter(extents, first);
+            });
+        }
+        let len = self.shared.length(&self.shared.problem.facts.expand(&self.phase.extents[last]));
+        let numbers =
+            Offsets { count: size.clone(), step: int(0), jumps: vec![[len.clone(), int(1)]] };
+        let numbers =
+            Lanes { view: self.unit.table(numbers, 1), spread: Spread::Column, is_mask: false };
+        self.each_batch(&extents[..last], &(size / &len), |this, first, count| {
+            this.unit.frame.rows = this.unit.k.define("rows", &count * &len);
+            this.enter(&extents[..last], first);
+            let counters = &this.kernel[this.phase.body].params[last - 1..];
+            let runs =
+                Runs { first: this.scalars[&counters[0]].position().first(), count, len, numbers };
+            this.scalars
+                .extend(counters.iter().copied().zip(runs.coordinates().map(Operand::from)));
+            this.runs = Some(runs);
         });
-        self.unit.k.may_be_empty();
-        self.unit.k.alternate();
     }
 
-    /// The programs run one by one, on rows that come and go together.
-    fn groups(&mut self, extents: &[Expr]) {
-        let (kernel, grouped) = (self.kernel, &self.variant.grouped);
-        let piece = |each: &Grouped| {
-            let ty = &kernel[each.tensor].ty;
-            let lengths = ty.shape[1..].iter().map(|len| self.shared.length(len));
-            let len = lengths.fold(int(1), |all, len| Function::Times.of(all, len));
-            Piece { parts: 1, len, bytes: elem_of(ty.dtype).size(), is_load: !each.is_stored }
+    /// Runs this core's batches of up to `size` along the last of `extents`. `start` is given the number of the
+    /// first point of each, and how many it has.
+    fn each_batch(
+        &mut self,
+        extents: &[Expr],
+        size: &Expr,
+        start: impl FnOnce(&mut Self, Expr, Expr),
+    ) {
+        let (line, outer) = extents.split_last().expect("a batch has programs");
+        let [mut begin, mut end] = self.unit.k.share(Expr::product(extents), 1);
+        // Where the last coordinate is outermost: the start and the length of the batch that has the `n`th point,
+        // and the points before that one in all the batches that have the same start.
+        let batch_of = |n: &Expr| {
+            let lines = Expr::product(outer);
+            let first = n / (size * &lines) * size;
+            (first.clone(), size.least(line - &first), n - first * lines)
         };
-        let pieces = Vec::from_iter(grouped.iter().map(piece));
-        let size = &group_size(&ASCEND_910B, &pieces);
-        let [begin, end] = &self.unit.k.share(extents[0].clone(), 1);
-        self.chunks(["first", "rows"], [begin, end, size], |this, first, rows| {
-            let mut stores = Vec::new();
-            for (each, Piece { len, .. }) in grouped.iter().zip(&pieces) {
-                let memory = this.tensor(each.tensor);
-                let view = this.unit.buffer(memory.elem(), &(size * len.least(TOO_MANY)));
-                let global = tensor_of(kernel, each.tensor).at(view.elem, first * len);
-                if each.is_loaded {
-                    this.unit.k.load(&view, global.clone(), Pieces::one(rows * len));
-                }
-                stores.extend(each.is_stored.then(|| (global, view.clone(), rows * len)));
-                let (home, origin) = (Home::Local(view), (int(0) - first * len).into());
-                this.grouped
-                    .insert(each.tensor, Memory { home, origin, is_grouped: true, ..memory });
-            }
-            this.each("program", first, first + rows, |this, program| {
-                this.enter(extents, program.clone());
-                this.run_steps(&this.variant.schedule.steps, None);
+        let is_turned = self.variant.order == Order::LastOutermost;
+        if is_turned {
+            [begin, end] = [("from", begin), ("to", end)].map(|(name, n)| {
+                let (_, len, before) = batch_of(&n);
+                self.unit.k.define(name, n - before % len.most(1))
             });
-            for (global, view, len) in stores {
-                this.unit.k.store(global, &view, Pieces::one(len));
-            }
+        }
+        let next = &self.unit.k.variable("next", begin);
+        self.repeat_while(next.less(&end), |this| {
+            let (first, count) = if is_turned {
+                let (first, len, before) = batch_of(next);
+                let len = this.unit.k.define("batch", len);
+                (this.unit.k.define("first", before / &len * line + first), len)
+            } else {
+                let left = if outer.is_empty() {
+                    &end - next
+                } else {
+                    (&end - next).least(line - next % line)
+                };
+                (next.clone(), this.unit.k.define("batch", size.least(left)))
+            };
+            start(this, first, count.clone());
+            this.run_steps(&this.variant.schedule.steps, None);
+            this.unit.k.assign(next, next + count);
         });
         self.unit.k.may_be_empty();
         self.unit.k.alternate();
-        self.copies.merged = pieces;
     }
 
     fn one_by_one(&mut self, extents: &[Expr]) {
@@ -245,7 +263,11 @@ impl<'a> Lowering<'a> {
         let programs = if self.variant.is_collapsed() { int(1) } else { Expr::product(extents) };
         let [begin, end] = &self.unit.k.share(programs * parts, 1);
         self.steps("unit", [begin, end, &int(1)], |this, unit| {
-            let program = if this.variant.is_collapsed() { int(0) } else { unit / parts };
+            let mut program = if this.variant.is_collapsed() { int(0) } else { unit / parts };
+            if let ([outer @ .., line], Order::LastOutermost) = (extents, this.variant.order) {
+                let lines = Expr::product(outer);
+                program = this.unit.k.define("program", &program % &lines * line + program / lines);
+            }
             this.part = this.unit.define(Elem::I64, unit % parts);
             // The parts of a program run on several cores, so its temporaries cannot be a core's.
             this.slab = parts.greater(1).select(&program, this.unit.k.core().0);

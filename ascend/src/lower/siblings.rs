@@ -1,6 +1,6 @@
 //! Accesses that share a row of a tensor between them, and so can share a copy.
 
-use super::copies::MOST_STEP;
+use super::region::MOST_STEP;
 use tilex_planner::schedule::Access;
 use tilex_xir::ir::{Subscript, Value};
 use tilex_xir::sym::Sym;

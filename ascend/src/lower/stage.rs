@@ -1,9 +1,10 @@
 //! The loops of a stage, and what each trip computes, stores and reduces.
 
-use super::copies::{Region, Store};
+use super::copies::Store;
 use super::memory::{Home, Memory};
 use super::operand::{Frame, Lanes, Operand, Position, Spread};
 use super::reduce::{Partial, Reduction};
+use super::region::Region;
 use super::state::Lowering;
 use super::unit::element;
 use crate::describe::{Control, Elem, Expr, Statement, Tensor, int};
@@ -239,7 +240,8 @@ impl<'a> Lowering<'a> {
         let mut stores = Vec::new();
         let mut local = Vec::new();
         for (write, value) in work.writes.iter().zip(values) {
-            let index = write.at.map_or_else(|| index.to_vec(), |at| self.subscripts(at, index));
+            let index =
+                write.at.map_or_else(|| index.to_vec(), |at| self.place(&write.to, at, index));
             match &write.to.home {
                 Home::Local(view) => local.push((write, view, index, value)),
                 Home::Global { .. } => {

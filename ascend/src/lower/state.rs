@@ -1,6 +1,7 @@
 //! What the lowering of one variant knows, and where its tensors and temporaries lie.
 
 use super::copies::Copies;
+use super::loads::{Runs, Table};
 use super::memory::{Home, Memory};
 use super::operand::{Operand, Position};
 use super::ranges::Ranges;
@@ -45,8 +46,9 @@ impl Shared<'_> {
     }
 }
 
-/// The fields of the tiling that the planner's formulas will define.
+/// Fields of the tiling. The planner's formulas will define the variant's own.
 pub struct Fields {
+    pub programs: Expr,
     pub size: Expr,
     pub buffers: Expr,
     pub parts: Expr,
@@ -76,7 +78,11 @@ pub struct Lowering<'a> {
     pub copies: Copies,
     pub scalars: FxHashMap<Value, Operand>,
     pub hoisted: FxHashMap<Value, Memory>,
+    pub tables: FxHashMap<Param, Table>,
     pub grouped: FxHashMap<Param, Memory>,
+    /// The programs of a group, and the runs of the present batch, if there are such.
+    pub group: Option<Expr>,
+    pub runs: Option<Runs>,
     pub temps: FxHashMap<Temp, Memory>,
     /// Which slab the present program has, and which part of it this is.
     pub slab: Expr,
@@ -97,6 +103,10 @@ impl Control for Lowering<'_> {
     fn k(&mut self) -> &mut Builder {
         &mut self.unit.k
     }
+}
+
+pub fn saturating_product(lengths: &[Expr]) -> Expr {
+    lengths.iter().fold(int(1), |all, len| Function::Times.of(all, len))
 }
 
 pub fn tensor_of(kernel: &Kernel, param: Param) -> Tensor {
@@ -178,7 +188,7 @@ impl Lowering<'_> {
             let origin = Position::rows_from(int(0)).times(pitch);
             return Memory { origin, ..Memory::new(Home::Local(view), dtype, &shape) };
         }
-        let len = shape.iter().fold(int(1), |all, len| Function::Times.of(all, len));
+        let len = saturating_product(&shape);
         Memory::new(Home::Local(self.unit.buffer(elem, &len.least(TOO_MANY))), dtype, &shape)
     }
 

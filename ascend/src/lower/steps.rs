@@ -1,9 +1,10 @@
 //! The steps of a program: scalars, checks, stages, loops and branches.
 
-use super::copies::{Region, Store};
+use super::copies::Store;
 use super::memory::{Home, Memory};
 use super::operand::{Frame, Operand, Position, Spread};
 use super::reduce::{Partial, Reduction, constant, elem_of};
+use super::region::Region;
 use super::stage::{Source, Work, Write};
 use super::state::Lowering;
 use super::unit::scalar_elem;
@@ -97,9 +98,7 @@ impl<'a> Lowering<'a> {
     ) {
         self.can_fail = true;
         let word = (&self.shared.cores * self.earlier_records + self.unit.k.core().0) * RECORD;
-        let mut record = None;
-        self.unit.at_start(|unit| record = Some(unit.buffer(Elem::I64, &int(0))));
-        let record = record.expect("it has been made");
+        let record = self.unit.at_start(|unit| unit.buffer(Elem::I64, &int(0)));
         self.unit.each_element(spread, |unit, at| {
             let (holds, details) = test(&unit.frame, at);
             unit.when(holds.equals(0), |unit| {

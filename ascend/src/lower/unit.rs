@@ -1,7 +1,7 @@
 //! The vector unit: registers in UB, and the instructions on operands of any spread.
 
+use super::moves::Offsets;
 use super::operand::{Frame, Lanes, Operand, Position, Spread};
-use super::packed::Tables;
 use crate::describe::{
     BLOCK_BYTES, Builder, Comparison, Control, Elem, Expr, Function, Rounding, Vector, View, int,
     scalar_for,
@@ -28,7 +28,11 @@ pub struct Unit {
     pub capacities: Capacities,
     /// The most bytes of one copy that a lane has stood for.
     pub copied_bytes: i64,
-    pub tables: Tables,
+    /// Whether the padded rows of a frame may come and go as one piece.
+    pub joins_rows: bool,
+    /// What a core makes once: offsets in bytes for elements of some size, and the copies of a row of some length.
+    pub tables: Vec<(Offsets, i64, View)>,
+    pub tiled: Vec<(View, Expr, View)>,
     ramps: Vec<View>,
     names: usize,
 }
@@ -40,10 +44,10 @@ impl Control for Unit {
 }
 
 impl Unit {
-    pub fn new(capacities: Capacities) -> Self {
+    pub fn new(capacities: Capacities, joins_rows: bool) -> Self {
         let (k, frame) = (Builder::default(), Frame::single());
-        let (tables, ramps) = Default::default();
-        Self { k, frame, capacities, copied_bytes: 4, tables, ramps, names: 0 }
+        let (tables, tiled, ramps) = Default::default();
+        Self { k, frame, capacities, copied_bytes: 4, joins_rows, tables, tiled, ramps, names: 0 }
     }
 
     pub fn name(&mut self, stem: &str) -> String {
@@ -201,7 +205,7 @@ impl Unit {
         })
     }
 
-    /// The same values in another type, and never a mask. A float must be in an integer's range.
+    /// The same values in another type, and never a mask. They must be in its range, unless they are `int64_t`s.
     pub fn converted(&mut self, from: &Lanes, elem: Elem) -> Lanes {
         use Elem::*;
         if from.is_mask {
@@ -212,9 +216,9 @@ impl Unit {
         let through = match (from.view.elem, elem) {
             (a, b) if a == b => return from.clone(),
             (F32, F16 | BF16 | I32 | I64) | (F16 | BF16 | I32 | I64, F32) => None,
-            (I32, I64) | (I8 | U8, F16) | (F16, U8) => None,
-            (I8 | U8, F32 | I32) | (F32, U8) => Some(F16),
-            (F16 | BF16, _) | (_, F16 | BF16) => Some(F32),
+            (I32, I16 | I64) | (I8 | U8, F16) | (F16, I8 | U8) => None,
+            (I8 | U8, F32 | I32) | (F32, I8 | U8) => Some(F16),
+            (F16 | BF16, _) | (_, F16 | BF16) | (I32, I8 | U8) => Some(F32),
             (F32, _) | (_, F32) => Some(I64),
             _ => {
                 let (spread, from) = (from.spread, &from.clone().into());

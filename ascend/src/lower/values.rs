@@ -1,17 +1,15 @@
 //! Computes a value of the kernel at the positions of a frame, by following it back to memory.
 
-use super::copies::{Region, load_kept};
 use super::elementwise::Types;
 use super::memory::{Home, Memory};
 use super::operand::{Operand, Position, Spread};
 use super::reduce::constant;
-use super::siblings::{self, Part};
+use super::region::Region;
 use super::state::Lowering;
 use super::unit::scalar_elem;
-use crate::describe::{Elem, Expr, int};
+use crate::describe::{Elem, Expr};
 use crate::limits::of_pair;
 use tilex_abi::DType;
-use tilex_planner::npu::{Kind, is_shared_row};
 use tilex_xir::elementwise::Elementwise::{self, *};
 use tilex_xir::ir::{Op, Reshape, Subscript, Value};
 use tilex_xir::sym::{Atom, PairOp, Sym};
@@ -45,39 +43,6 @@ impl Lowering<'_> {
         }
     }
 
-    /// Where `load` lies, if it is worth keeping in UB from one program to the next.
-    fn shared_row(&self, load: &Op, memory: &Memory, index: &[Position]) -> Option<Region> {
-        let counters = &self.kernel[self.phase.body].params;
-        let is_kept = self.variant.kind != Kind::Streamed
-            && counters.iter().all(|counter| self.scalars.contains_key(counter))
-            && memory.dtype != DType::Bool
-            && is_shared_row(self.shared.problem, self.phase, load);
-        let region = is_kept.then(|| Region::new(memory, index))?;
-        (region.at.spread() == Spread::Row && region.at.step(Spread::Row) == Some(1))
-            .then_some(region)
-    }
-
-    /// In a packed batch, if `all` the accesses make up whole rows: those rows, and the part of them at `index`.
-    pub fn part(
-        &mut self,
-        memory: &Memory,
-        index: &[Position],
-        own: &[Subscript],
-        all: &[&[Subscript]],
-    ) -> Option<(Region, Part)> {
-        let is_gathered = [2, 4].contains(&memory.elem().size()) && self.unit.frame.is_packed();
-        let (part, row) = Part::of(own, all.iter().copied()).filter(|_| is_gathered)?;
-        let (last, outer) = index.split_last().filter(|_| row.is_static())?;
-        let rows = Region::new(memory, &[outer, &[Position::lanes_from(int(0))]].concat());
-        let [own] = &self.subscripts(&own[own.len() - 1..], &[Position::lanes_from(int(0))])[..]
-        else {
-            return None;
-        };
-        let len = row.divide_exactly(&part.count.into())?;
-        let is_whole = self.shared.length(&len) == self.unit.frame.lanes && last == own;
-        (is_whole && rows.is_flat(&self.shared.length(&row))).then_some((rows, part))
-    }
-
     /// From its operands, even if a temporary is to hold it.
     pub fn compute(&mut self, value: Value, index: &[Position]) -> Operand {
         let (kernel, dtype) = (self.kernel, self.kernel.ty(value).dtype);
@@ -98,19 +63,7 @@ impl Lowering<'_> {
             Op::Broadcast { value, axes, .. } => {
                 self.value(*value, &Vec::from_iter(axes.iter().map(|&axis| index[axis].clone())))
             }
-            load @ Op::Load { tensor, at } => {
-                let (index, memory) = (self.subscripts(at, index), self.tensor(*tensor));
-                if let Some(row) = self.shared_row(load, &memory, &index) {
-                    return load_kept(&mut self.unit, &row);
-                }
-                let (own, all) = siblings::loads(self.reads, value).unwrap_or_default();
-                match self.part(&memory, &index, own, &all) {
-                    Some((row, part)) => self.copies.load_part(&mut self.unit, &row, part),
-                    None => {
-                        self.read(&memory, &index, &siblings::shifts(own, &all).unwrap_or(vec![0]))
-                    }
-                }
-            }
+            Op::Load { tensor, at } => self.load(value, *tensor, at, index),
             Op::Extract { tile, at } => {
                 let index = self.subscripts(at, index);
                 self.value(*tile, &index)

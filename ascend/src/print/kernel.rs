@@ -219,6 +219,7 @@ fn instruction(Instruction { op, to, sources, scalar, extent }: &Instruction) ->
             let second = if scalar.is_some() { "SCALAR" } else { "TENSOR" };
             ("Select".into(), Some(format!("SELMODE::VSEL_TENSOR_{second}_MODE")))
         }
+        Vector::GatherMask(pattern) => ("Compact".into(), Some(pattern.number().to_string())),
         _ => (format!("{op:?}"), None),
     };
     operands.extend(mode);
@@ -228,6 +229,7 @@ fn instruction(Instruction { op, to, sources, scalar, extent }: &Instruction) ->
             (Vector::Brcb, [[block, repeat], _]) => {
                 format!("{repeats}, BrcbRepeatParams({block}, {repeat})")
             }
+            (Vector::GatherMask(_), [_, [_, stride]]) => format!("{mask}, {repeats}, {stride}"),
             (_, [[_, result], [block, repeat]]) => {
                 let mask = lanes(skipped, mask);
                 format!("{repeats}, {mask}, {result}, {block}, {repeat}")

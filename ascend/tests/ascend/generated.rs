@@ -26,6 +26,10 @@ struct Generator {
     random: Rng,
     /// Whether it writes whole-tensor statements, and not a loop over rows.
     is_whole: bool,
+    /// Whether the rows have two coordinates, `t` and `g`.
+    has_runs: bool,
+    /// Whether a loop over rows has a loop or a branch inside, or whole tensors are reduced to `columns` too.
+    has_more: bool,
     terms: Vec<Term>,
     lines: Vec<String>,
 }
@@ -37,7 +41,15 @@ impl Generator {
 
     fn leaf(&mut self) -> Term {
         // As a loop spells it and as a whole-tensor statement does, and along what it changes.
-        let (in_loop, whole, by_row, by_lane) = self.pick(&[
+        let of_runs = [
+            ("outer[t]", "outer[:, None]", true, true),
+            ("halves[t, :N] - halves[t, N:] * 0", "halves[:, None, 1::2]", true, true),
+            ("inner[g]", "inner[None]", true, true),
+            ("table[position[t]]", "gather(table, position, axis=0)[:, None]", true, true),
+            ("gain[g]", "gain[None, :, None]", true, false),
+            ("f32((t + 2 * g) % 3)", "outer[:, None, :1]", true, false),
+        ];
+        let of_rows = [
             ("x[r, :]", "x", true, true),
             ("x[r]", "x", true, true),
             ("u[r, :]", "u", true, true),
@@ -51,9 +63,33 @@ impl Generator {
             ("x[r, -1]", "x[:, -1:]", true, false),
             ("alpha", "alpha", false, false),
             ("0.75", "0.75", false, false),
-        ]);
-        let text = format!("f32({})", if self.is_whole { whole } else { in_loop });
+        ];
+        let is_of_runs = self.has_runs && self.random.u8(..4) == 0;
+        let (in_loop, whole, by_row, by_lane) =
+            self.pick(if is_of_runs { &of_runs } else { &of_rows });
+        let spelled = if self.is_whole { whole } else { in_loop };
+        let text =
+            format!("f32({})", if is_of_runs { spelled.into() } else { self.for_rows(spelled) });
         Term { text, by_row, by_lane, size: INPUT, error: 0.0 }
+    }
+
+    /// From the spelling for rows of one coordinate.
+    fn for_rows(&self, text: &str) -> String {
+        let changes = [
+            (
+                "gather(table, index, axis=0)",
+                "reshape(gather(table, reshape(index, S * G), axis=0), (S, G, N))",
+            ),
+            ("arange(R)[:, None]", "arange(S)[:, None, None]"),
+            ("[R", "[S, G"),
+            ("[r", "[t, g"),
+            ("[:,", "[:, :,"),
+            ("[None,", "[None, None,"),
+            ("axis=1", "axis=2"),
+        ];
+        let changes = changes.iter().filter(|_| self.has_runs);
+        let text = changes.fold(text.into(), |text: String, (old, new)| text.replace(old, new));
+        text.replace("arange(S)[:, :,", "arange(S)[:,")
     }
 
     fn operand(&mut self) -> Term {
@@ -70,10 +106,12 @@ impl Generator {
         let (a, b, sign) = (self.leaf(), self.leaf(), self.pick(&["<", "<=", ">", "!=", "=="]));
         let (mask, row) =
             if self.is_whole { ("keep", "arange(R)[:, None]") } else { ("keep[r]", "r") };
+        let [mask, row] =
+            [mask, if row == "r" && self.has_runs { "t" } else { row }].map(|it| self.for_rows(it));
         let compared = format!("({} {sign} {})", a.text, b.text);
         let whole = |text| Term { text, by_row: true, by_lane: true, ..a.clone() };
         match self.random.u8(..5) {
-            0 => whole(mask.into()),
+            0 => whole(mask.clone()),
             1 => whole(format!("(arange(N) <= {row} * 2)")),
             2 => whole(format!("({compared} | ~{mask})")),
             _ => Term {
@@ -154,7 +192,14 @@ impl Generator {
                 let is_down = self.is_whole && self.random.u8(..4) == 0;
                 let (name, own) =
                     self.pick(&[("mean", 6.0), ("mean", 6.0), ("max", 0.0), ("min", 0.0)]);
-                let axis = if self.is_whole {
+                let axis = if self.is_whole && self.has_runs {
+                    let axes = if is_down {
+                        self.pick(&["0", "1", "(0, 1)"])
+                    } else {
+                        self.pick(&["2", "2", "(1, 2)"])
+                    };
+                    format!(", axis={axes}, keepdims=True")
+                } else if self.is_whole {
                     format!(", axis={}, keepdims=True", u8::from(!is_down))
                 } else {
                     String::new()
@@ -179,12 +224,22 @@ impl Generator {
                 self.terms.push(Term { text, ..term });
             }
         }
+        if self.has_more && !self.is_whole {
+            let (last, row, condition) =
+                (&self.terms[wanted - 1].text.clone(), self.for_rows("x[r]"), self.leaf().text);
+            let head = self
+                .pick(&["for i in range(2)".into(), format!("if max({condition} + {row}) > 2")]);
+            self.lines.push(format!("{last} = {last} + f32({row}) * 0.125"));
+            self.lines
+                .push(format!("{head}:\n            {last} = {last} * 0.5 + f32({row}) * 0.25"));
+        }
         let (last, other, exact) =
             (self.terms[wanted - 1].text.clone(), self.operand().text, self.leaf().text);
-        let (row, cell, x, axis) = match self.is_whole {
-            true => ("[...]", "[...]", "x", ", axis=1"),
-            false => ("[r, :]", "[r]", "x[r]", ""),
+        let spellings = match self.is_whole {
+            true => ["[...]", "[...]", "x", ", axis=1"],
+            false => ["[r, :]", "[r]", "x[r]", ""],
         };
+        let [row, cell, x, axis] = spellings.map(|each| self.for_rows(each));
         self.lines.push(format!("y{row} = {last} + {other} * 0.125"));
         let extra = [
             format!("z{cell} = max({x} + {other}{axis})"),
@@ -192,9 +247,16 @@ impl Generator {
             format!("state{row} += {other}"),
         ];
         self.lines.extend(extra.into_iter().filter(|_| self.random.u8(..4) == 0));
+        if self.has_more && self.is_whole {
+            let (name, axes) =
+                (self.pick(&["mean", "max"]), if self.has_runs { "(0, 1)" } else { "0" });
+            self.lines
+                .push(format!("columns[...] = {name}(x * 0.125 + {other} * 0.5, axis={axes})"));
+        }
+        let head = if self.has_runs { "t, g in parallel(S, G)" } else { "r in parallel(R)" };
         let body = match self.is_whole {
             true => self.lines.join("\n    "),
-            false => format!("for r in parallel(R):\n        {}", self.lines.join("\n        ")),
+            false => format!("for {head}:\n        {}", self.lines.join("\n        ")),
         };
         let optional = [
             "x: T[R, N]",
@@ -205,7 +267,13 @@ impl Generator {
             "w: U[N]",
             "s: U[R]",
             "keep: bool[R, N]",
+            "outer: U[S, N]",
+            "halves: T[S, 2 * N]",
+            "inner: T[G, N]",
+            "gain: U[G]",
+            "position: J[S]",
             "alpha: f32",
+            "columns: Out[f32[N]]",
             "y: Out[T[R, N]]",
             "z: Out[f32[R]]",
             "places: Out[i32[R]]",
@@ -214,7 +282,7 @@ impl Generator {
         let words = Vec::from_iter(body.split(|letter: char| !letter.is_alphanumeric()));
         let used =
             optional.into_iter().filter(|each| words.contains(&each.split(':').next().unwrap()));
-        format!("def k({}):\n    {body}\n", Vec::from_iter(used).join(", "))
+        format!("def k({}):\n    {body}\n", self.for_rows(&Vec::from_iter(used).join(", ")))
     }
 }
 
@@ -222,6 +290,8 @@ fn try_seed(seed: u64) {
     let mut random = Rng::with_seed(seed);
     let generator = Generator {
         is_whole: random.bool(),
+        has_runs: seed.is_multiple_of(2),
+        has_more: seed % 8 < 2,
         random: random.fork(),
         terms: Vec::new(),
         lines: Vec::new(),
@@ -253,7 +323,9 @@ fn try_seed(seed: u64) {
             random.i64(1..=(20_000 / len).clamp(2, 700)),
             random.choice([1, 2, 3, 7, 40]).unwrap(),
         );
-        let call = subject.call(&format!("R={rows} N={len} A=11 odd=0 seed={seed}"));
+        let run = [1, 2, 3, 5, 37][(rows % 5) as usize].min(rows);
+        let dims = format!("R={rows} S={} G={run} N={len} A=11 P=11", rows / run);
+        let call = subject.call(&format!("{dims} odd=0 seed={seed}"));
         // A forced batch may be more than UB holds, and is then refused.
         let fits = subject.simulator.program.demands(&call.dims, cores).is_ok();
         if fits || !plan.contains("batch=") {

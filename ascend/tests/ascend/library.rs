@@ -32,7 +32,7 @@ pub fn shape(rows: i64, len: i64) -> String {
 }
 
 /// Rows, their length and the cores. Between them they take every variant, with several trips.
-const SHAPES: [(i64, i64, i64); 14] = [
+const SHAPES: [(i64, i64, i64); 15] = [
     (600, 1, 2),
     (603, 3, 1),
     (90, 17, 40),
@@ -40,6 +40,7 @@ const SHAPES: [(i64, i64, i64); 14] = [
     (66, 65, 2),
     (42, 131, 1),
     (21, 1001, 1),
+    (6, 800, 1),
     (7, 2040, 1),
     (3, 2041, 1),
     (5, 9001, 2),
@@ -86,7 +87,7 @@ fn activations() {
 #[test]
 fn rotations() {
     agree(&["rope"], &["batched", "batched and packed", "streamed"]);
-    agree(&["rope_interleaved"], &ALL);
+    agree(&["rope_interleaved"], &[&ALL[..1], &["batched across runs"], &ALL[1..]].concat());
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Checks the variants of a phase for an NPU. The launcher checks their sizes, against the code.
 
 use super::{CheckError, Checked, check_schedule, require};
-use crate::npu::{Grouped, Kind, Variant, Variants};
+use crate::npu::{Grouped, Kind, Order, Variant, Variants};
 use crate::schedule::{Place, Sink, Step};
 use crate::{Analysed, Phase};
 use tilex_xir::ir::{Op, Subscript, Value};
@@ -33,14 +33,24 @@ fn variant(problem: &Analysed, phase: &Phase, variants: &Variants, variant: &Var
         "a batch holds more than a row of each program".into()
     })?;
 
+    require(variant.order == Order::RowMajor || !phase.is_ordered(), || {
+        "programs that may conflict change their order".into()
+    })?;
+    require(variant.tables.iter().all(|&table| kernel.is_constant(table)), || {
+        "a core keeps a copy of a tensor that the kernel writes".into()
+    })?;
+
     for &Grouped { tensor, is_loaded, is_stored } in &variant.grouped {
-        let own = Subscript::Point(kernel[phase.body].params[0].into());
+        let counters = kernel[phase.body].params.iter();
+        let own = Vec::from_iter(counters.map(|&counter| Subscript::Point(counter.into())));
         let strays = |op: &Op| match op {
-            Op::Load { tensor: it, at } if *it == tensor => at[0] != own || !is_loaded,
-            Op::Store { tensor: it, at, .. } if *it == tensor => at[0] != own || !is_stored,
+            Op::Load { tensor: it, at } if *it == tensor => !at.starts_with(&own) || !is_loaded,
+            Op::Store { tensor: it, at, .. } if *it == tensor => {
+                !at.starts_with(&own) || !is_stored
+            }
             _ => false,
         };
-        require(phase.extents.len() == 1 && !kernel.contains(phase.body, strays), || {
+        require(variant.order == Order::RowMajor && !kernel.contains(phase.body, strays), || {
             format!("a group's copies of `{}` miss an access", kernel[tensor].name)
         })?;
     }

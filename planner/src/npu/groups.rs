@@ -15,31 +15,30 @@ pub struct Grouped {
 
 pub fn grouped(problem: &Analysed, phase: &Phase) -> Vec<Grouped> {
     let (kernel, body) = (problem.kernel, &problem.kernel[phase.body]);
-    let ([extent], [counter], false) = (&phase.extents[..], &body.params[..], phase.is_ordered())
-    else {
+    if phase.extents.is_empty() || phase.is_ordered() {
         return Vec::new();
-    };
-    let own = Subscript::Point((*counter).into());
+    }
+    let extents = Vec::from_iter(phase.extents.iter().map(|extent| problem.facts.expand(extent)));
+    let own = Vec::from_iter(body.params.iter().map(|&counter| Subscript::Point(counter.into())));
     let of = |tensor: Param| {
         let ty = &kernel[tensor].ty;
-        let (rows, row) = ty.shape.split_first()?;
-        let (mut is_read, mut is_stored, mut is_filled, mut is_own) = (false, false, false, true);
+        let whole = Subscript::whole(ty.shape.strip_prefix(&extents[..])?);
+        let (mut is_read, mut is_stored, mut is_filled) = (false, false, false);
+        // Only scalar code could put bytes, or part of a row, in their places.
+        let mut suits = ty.dtype != DType::Bool && (whole.is_empty() || ty.dtype.size() > 1);
         kernel.walk(phase.body, &mut |inst| match &kernel[inst].op {
             Op::Load { tensor: it, at } if *it == tensor => {
-                (is_read, is_own) = (true, is_own && at[0] == own);
+                (is_read, suits) = (true, suits && at.starts_with(&own));
             }
-            Op::Store { tensor: it, at, .. } if *it == tensor => {
-                (is_stored, is_own) = (true, is_own && at[0] == own);
-                is_filled |= body.insts.contains(&inst) && at[1..] == Subscript::whole(row);
+            Op::Store { tensor: it, at, value } if *it == tensor => {
+                let is_aligned = kernel.ty(*value).is_scalar() || at.last() == whole.last();
+                (is_stored, suits) = (true, suits && at.starts_with(&own) && is_aligned);
+                is_filled |= body.insts.contains(&inst) && at[own.len()..] == whole;
             }
             _ => {}
         });
-        let has_rows = *rows == problem.facts.expand(extent) && ty.dtype != DType::Bool;
-        (is_own && has_rows && (is_read || is_stored)).then_some(Grouped {
-            tensor,
-            is_loaded: is_read || !is_filled,
-            is_stored,
-        })
+        let is_loaded = is_read || !is_filled;
+        (suits && (is_read || is_stored)).then_some(Grouped { tensor, is_loaded, is_stored })
     };
     kernel.params.keys().filter_map(of).collect()
 }

@@ -80,13 +80,3 @@ pub fn invariants(problem: &Analysed, phase: &Phase) -> Invariants {
     let (scalars, rows): (_, Vec<_>) = found.iter().partition(|&&each| kernel.ty(each).is_scalar());
     Invariants { scalars, rows: rows.into_iter().filter(is_kept).collect(), all }
 }
-
-/// Whether `op` loads a row that the next program is likely to want too, as `gate[b]` in a loop over `b, s`.
-pub fn is_shared_row(problem: &Analysed, phase: &Phase, op: &Op) -> bool {
-    let Op::Load { tensor, at } = op else { return false };
-    let is_row = matches!(at.last(), Some(Subscript::Range { step, .. }) if step.is(1));
-    is_row
-        && !phase.extents.is_empty()
-        && problem.kernel.is_constant(*tensor)
-        && !op.uses().into_iter().any(|value| phase.varying.value(value))
-}

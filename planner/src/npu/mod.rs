@@ -4,21 +4,24 @@
 //! formulas by which a launch picks one and sizes it. They are formulas since the dims may be open,
 //! and the number of cores is known only on the board.
 
+mod coalesce;
 mod groups;
 mod invariants;
 mod machine;
 mod prepare;
+mod reuse;
 mod sharing;
 mod tile;
 mod variants;
 
 pub use crate::check::npu::check;
 pub use groups::Grouped;
-pub use invariants::is_shared_row;
 pub use machine::{ASCEND_910B, Machine};
 pub use prepare::prepare;
+pub use reuse::{Order, is_shared_row};
 pub use tile::{
-    Footprint, Formulas, Integer, Piece, Tile, even_part, extents, group_size, may_suit, tile,
+    Footprint, Formulas, Integer, Piece, Tile, even_part, extents, group_size, keeps_table,
+    may_suit, repays_joining, tile,
 };
 pub use variants::{Kind, Layout, Variant, Variants, variants};
 

@@ -1,5 +1,6 @@
 //! Refuses what a vector core cannot do, and cuts the rest into phases.
 
+use super::coalesce::coalesce;
 use crate::partition;
 use tilex_abi::DType;
 use tilex_xir::Diagnostic;
@@ -9,10 +10,12 @@ use tilex_xir::transform::remove_dead_code;
 /// A core's instruction cache holds far less. The limit keeps the derivation of flags quick.
 const MOST_OPERATIONS: usize = 1000;
 
-/// A kernel in [phases](partition::phases), with no prefetches.
+/// A kernel in [phases](partition::phases), with no prefetches. Its tensors may have [fewer axes](super::coalesce).
 pub fn prepare(source: &Kernel) -> Result<Kernel, Diagnostic> {
     let source = remove_dead_code(source);
     refuse(&source)?;
+    let mut source = coalesce(&source);
+    check_dims_early(&mut source);
     let mut kernel = partition::for_npu(&source);
     for block in kernel.blocks.keys().collect::<Vec<_>>() {
         let mut insts = kernel[block].insts.clone();
@@ -72,6 +75,21 @@ fn refuse(kernel: &Kernel) -> Result<(), Diagnostic> {
         return refusal(data.site, what, why);
     }
     Ok(())
+}
+
+/// Moves each check of the dims up to the check before it, so that it keeps no statements from fusing.
+fn check_dims_early(kernel: &mut Kernel) {
+    let (mut insts, mut earliest) = (Vec::new(), 0);
+    for &inst in &kernel[kernel.body].insts {
+        let op = &kernel[inst].op;
+        let is_check = |op: &Op| matches!(op, Op::Check(_));
+        let at = if is_check(op) && op.uses().is_empty() { earliest } else { insts.len() };
+        insts.insert(at, inst);
+        if is_check(op) || op.blocks().into_iter().any(|block| kernel.contains(block, is_check)) {
+            earliest = at + 1;
+        }
+    }
+    kernel.blocks[kernel.body].insts = insts;
 }
 
 /// Turns `x[r, 0]` into an element of an earlier `x[r, :]`, which will be in UB anyway.

@@ -1,6 +1,6 @@
 //! The formulas by which a launch picks a variant and sizes it.
 
-use super::{CHUNK_UNIT, Kind, Layout, Machine, Variant};
+use super::{CHUNK_UNIT, Kind, Layout, Machine, Order, Variant};
 use crate::{Analysed, Distribution, Forced, Phase, Policy};
 use tilex_xir::sym::Sym;
 
@@ -48,6 +48,8 @@ pub struct Footprint<N> {
     pub copied_bytes: i64,
     /// What a packed batch, or a group, moves in one piece.
     pub merged: Vec<Piece<N>>,
+    /// The programs of a group, if the variant has groups.
+    pub group: Option<N>,
 }
 
 /// What one row gives to a copy: so many parts, of `len` elements with so many bytes.
@@ -55,13 +57,35 @@ pub struct Piece<N> {
     pub parts: i64,
     pub len: N,
     pub bytes: i64,
-    pub is_load: bool,
 }
 
-/// The programs of a group: enough for efficient copies, if each has these `pieces`.
-pub fn group_size<N: Integer>(machine: &Machine, pieces: &[Piece<N>]) -> N {
-    let each = row_bytes(pieces).most(1);
-    N::from(machine.efficient_copy_bytes).over(each).least(machine.most_rows()).most(1)
+/// The programs of a group: enough for efficient copies, if each has so many `bytes` in UB.
+pub fn group_size<N: Integer>(machine: &Machine, bytes: &N) -> N {
+    N::from(machine.efficient_copy_bytes).over(bytes.most(1)).least(machine.most_rows()).most(1)
+}
+
+/// What a piece of `len` elements of so many `bytes` moves for nothing.
+fn waste<N: Integer>(machine: &Machine, len: &N, bytes: i64) -> N {
+    let own = len.least(1 << 30).times(bytes);
+    own.div_up(machine.transfer_bytes).times(machine.transfer_bytes).minus(own)
+}
+
+/// Whether neighbouring rows of `len` should come as one piece, and get their padding in UB.
+pub fn repays_joining<N: Integer>(machine: &Machine, len: &N, bytes: i64) -> N {
+    let wasted = waste(machine, len, bytes).times(BYTES_FOR_EACH_WASTED);
+    wasted.at_least(len.least(1 << 30).times(bytes).plus(1))
+}
+
+/// Whether a core that has `each` programs keeps one of so many `tables`, with `rows` of so many `bytes`.
+/// The tables may have half of UB, and each row must be likely to serve twice.
+pub fn keeps_table<N: Integer>(
+    machine: &Machine,
+    tables: usize,
+    [rows, bytes, each]: [&N; 3],
+) -> N {
+    let (all, room) = (rows.times(bytes), N::from(machine.ub_bytes / 2 / tables as i64));
+    let is_small = room.at_least(&all).and(N::from(machine.efficient_copy_bytes).at_least(bytes));
+    is_small.and(all.at_least(1)).and(each.at_least(rows.times(2)))
 }
 
 fn row_bytes<N: Integer>(pieces: &[Piece<N>]) -> N {
@@ -133,7 +157,7 @@ pub fn tile<F: Formulas>(
         }
     }
     let lengths: Vec<_> = lengths.iter().map(|shape| capacity(&shape[0])).collect();
-    let line = extents(problem, phase).last().map_or(1.into(), |len| formulas.length(len));
+    let extents = Vec::from_iter(extents(problem, phase).iter().map(|len| formulas.length(len)));
 
     let cores = match forced.npu.cores {
         _ if phase.is_ordered() => 1.into(),
@@ -144,7 +168,7 @@ pub fn tile<F: Formulas>(
     let elements = formulas.define("elements", elements.least(1 << 40));
     let sizer = Sizer { machine, forced, footprint, programs, cores, elements };
     match variant.kind {
-        Kind::Batched => sizer.batch(formulas, variant.layout, &lengths, &line),
+        Kind::Batched => sizer.batch(formulas, variant, &lengths, &extents),
         Kind::Resident | Kind::Streamed => sizer.chunk(formulas, variant, variant.passes(problem)),
     }
 }
@@ -169,13 +193,23 @@ impl<N: Integer> Sizer<'_, N> {
     fn batch(
         &self,
         formulas: &mut impl Formulas<Int = N>,
-        layout: Layout,
+        variant: &Variant,
         lengths: &[N],
-        line: &N,
+        extents: &[N],
     ) -> Tile<N> {
         let Self { machine, forced, programs, elements, .. } = self;
         let blocks = formulas.define("blocks", self.blocks(programs, elements));
-        let each = formulas.define("each", programs.div_up(&blocks).least(line).most(1));
+        // A batch is whole units, of one line along a coordinate.
+        let (unit, line) = match extents {
+            [.., line, run] if variant.spans_runs => (run.most(1), line.times(run)),
+            _ => (1.into(), extents[extents.len() - 1].clone()),
+        };
+        let mut each = programs.div_up(&blocks);
+        if variant.order == Order::LastOutermost {
+            // Cores then take whole batches, and load the shared rows for the first of them.
+            each = each.over(UNITS_FOR_BALANCE).most(2).least(&each);
+        }
+        let each = formulas.define("each", each.least(line).most(1));
         // With no rows, each program is a lane of its own.
         let most = if lengths.is_empty() { machine.gather_count } else { machine.most_rows() };
         let most =
@@ -187,13 +221,24 @@ impl<N: Integer> Sizer<'_, N> {
         let buffers = forced.npu.buffers.map_or_else(|| overlaps.plus(1), N::from);
         let buffers = formulas.define("buffers", buffers);
         let fitting = self.choose(&buffers, [&single, &double]);
-        let size = forced.npu.batch.map_or_else(|| even_part(&each, &fitting, 1), N::from);
+        let even = || even_part(&each.div_up(&unit), fitting.over(&unit), 1).times(&unit);
+        let size = forced.npu.batch.map_or_else(even, N::from);
 
-        let mut conditions: Vec<_> =
-            lengths.iter().map(|len| (len.at_least(1), "a row is empty")).collect();
+        let mut conditions = Vec::new();
+        if variant.spans_runs {
+            let merged = &self.footprint.merged;
+            let short = N::from(machine.efficient_copy_bytes / 8 * merged.len() as i64);
+            let runs = size.least(&fitting).over(&unit);
+            conditions.push((
+                short.at_least(row_bytes(merged).times(&unit)),
+                "a run is long enough for a copy",
+            ));
+            conditions.push((runs.at_least(2), "a batch would have one run"));
+        }
+        conditions.extend(lengths.iter().map(|len| (len.at_least(1), "a row is empty")));
         let widest = N::from(machine.widest_row());
         conditions.push((widest.at_least(elements), "a row is too long to be a repeat"));
-        if layout == Layout::Packed && forced.npu.layout.is_none() {
+        if variant.layout == Layout::Packed && !variant.spans_runs && forced.npu.layout.is_none() {
             conditions.push((self.repays_packing(true), "a piece for each row wastes little"));
         }
         if forced.distribution == Some(Distribution::Program) || forced.npu.batch.is_some() {
@@ -208,9 +253,8 @@ impl<N: Integer> Sizer<'_, N> {
 
     fn repays_packing(&self, is_batch: bool) -> N {
         let Footprint { unit, merged, .. } = self.footprint;
-        let waste = |Piece { parts, len, bytes, .. }: &Piece<N>| {
-            let (own, transfer) = (len.least(1 << 30).times(*bytes), self.machine.transfer_bytes);
-            let waste = own.div_up(transfer).times(transfer).minus(&own).times(*parts);
+        let waste = |Piece { parts, len, bytes }: &Piece<N>| {
+            let waste = waste(self.machine, len, *bytes).times(*parts);
             // Whole rows that need no padding are one piece in any batch.
             let has_no_padding = len.at_least(len.div_up(*unit).times(*unit));
             if is_batch && *parts == 1 { has_no_padding.select(0, waste) } else { waste }
@@ -219,23 +263,14 @@ impl<N: Integer> Sizer<'_, N> {
         wasted.times(BYTES_FOR_EACH_WASTED).at_least(row_bytes(merged).plus(1))
     }
 
-    fn conditions_of_groups(&self) -> Vec<(N, &'static str)> {
-        let (machine, merged) = (self.machine, &self.footprint.merged);
-        let all = |holds: &dyn Fn(&Piece<N>) -> N| {
-            merged.iter().fold(N::from(1), |all, piece| all.and(holds(piece)))
-        };
+    fn conditions_of_groups(&self, size: &N) -> Vec<(N, &'static str)> {
+        let pieces = self.footprint.merged.iter();
         let mut conditions = vec![
-            (all(&|piece| piece.len.at_least(1)), "a row is empty"),
-            (group_size(machine, merged).at_least(2), "a group would have one row"),
+            (pieces.fold(N::from(1), |all, it| all.and(it.len.at_least(1))), "a row is empty"),
+            (size.at_least(2), "a group would have one row"),
         ];
         if self.forced.npu.layout.is_none() {
-            // Scalar code puts a result among the group's rows.
-            let is_short = |piece: &Piece<N>| match piece.is_load {
-                true => 1.into(),
-                false => N::from(machine.transfer_bytes / piece.bytes).at_least(&piece.len),
-            };
             conditions.push((self.repays_packing(false), "a piece for each row wastes little"));
-            conditions.push((all(&is_short), "a result is too long to be placed by scalar code"));
         }
         conditions
     }
@@ -286,10 +321,8 @@ impl<N: Integer> Sizer<'_, N> {
         let size = even_part(&share, fitting.most(CHUNK_UNIT), CHUNK_UNIT);
         let size = formulas.define("size", forced.npu.chunk.map_or(size, N::from));
 
-        let mut conditions = Vec::new();
-        if !variant.grouped.is_empty() {
-            conditions = self.conditions_of_groups();
-        }
+        let group = self.footprint.group.as_ref();
+        let mut conditions = group.map(|size| self.conditions_of_groups(size)).unwrap_or_default();
         if variant.kind == Kind::Resident {
             // All that it keeps may be the rows that neighbours share, and those stay only as one chunk.
             let keeps_more = !variant.schedule.temps.is_empty() || !variant.hoisted.is_empty();
@@ -298,8 +331,13 @@ impl<N: Integer> Sizer<'_, N> {
             conditions.push((fitting.at_least(least), "UB cannot hold the rows"));
             if variant.can_split && forced.materialise != Some(Policy::Snapshot) {
                 // Streaming reads a row once for each sweep, so it must bring more cores than that.
+                // If it reads nothing again, it need only even them out.
                 let enough = variant.sweeps() + 1;
-                let is_few = cores.at_least(programs.times(enough));
+                let mut is_few = cores.at_least(programs.times(enough));
+                if variant.sweeps() == 1 && variant.hoisted.is_empty() {
+                    let idle = programs.div_up(cores).times(cores).minus(programs);
+                    is_few = idle.times(UNITS_FOR_BALANCE - 1).at_least(programs.plus(1));
+                }
                 let gains = self.parts(passes).at_least(enough).and(is_few);
                 let splits = forced.npu.parts.map_or(gains, |parts| i64::from(parts > 1).into());
                 conditions.push((

@@ -1,7 +1,8 @@
 //! The ways to run a phase that its structure allows.
 
 use super::groups::{Grouped, grouped};
-use super::invariants::{Invariants, invariants, is_shared_row};
+use super::invariants::{Invariants, invariants};
+use super::reuse::{Order, is_shared_row, order, tables};
 use super::sharing::share_temporaries;
 use crate::legality::{can_collapse, why_one_program, why_ordered};
 use crate::materialise::{choose, materialise_from};
@@ -9,7 +10,7 @@ use crate::schedule::{Place, Schedule, Sink, Step};
 use crate::{Analysed, Distribution, Forced, Phase, Policy};
 use rustc_hash::FxHashSet;
 use std::fmt;
-use tilex_xir::ir::{Check, Inst, Op, Value};
+use tilex_xir::ir::{Check, Inst, Op, Param, Value};
 use tilex_xir::sym::Sym;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,9 +40,14 @@ pub enum Layout {
 pub struct Variant {
     pub kind: Kind,
     pub layout: Layout,
+    /// Whether a batch has several whole runs of the last coordinate, and not a part of one.
+    pub spans_runs: bool,
+    pub order: Order,
     pub schedule: Schedule,
     /// The rows that a core computes once, and keeps in UB.
     pub hoisted: Vec<Value>,
+    /// The tensors that a core keeps whole in UB, where the dims make that worth while.
+    pub tables: Vec<Param>,
     /// In a resident variant that is packed: the tensors that move a group of rows at a time.
     pub grouped: Vec<Grouped>,
     /// Whether several cores may share a streamed program. Each stage is then a launch of its own.
@@ -85,6 +91,7 @@ impl Variant {
 impl fmt::Display for Variant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match (self.kind, self.layout) {
+            _ if self.spans_runs => "batched across runs",
             (Kind::Batched, Layout::Packed) => "batched and packed",
             (Kind::Batched, Layout::Padded) => "batched",
             (Kind::Resident, Layout::Packed) => "grouped",
@@ -122,8 +129,11 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
     let streamed = Variant {
         kind: Kind::Streamed,
         layout: if collapses { Layout::Packed } else { Layout::Padded },
+        spans_runs: false,
+        order: Order::RowMajor,
         schedule: inlined,
         hoisted: Vec::new(),
+        tables: Vec::new(),
         grouped: Vec::new(),
         can_split: why_whole.is_none(),
     };
@@ -137,23 +147,35 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
     let mut options = Vec::new();
     if !collapses && forced.materialise != Some(Policy::Inline) {
         let rows: Vec<_> = rows.into_iter().filter(|row| !kept.buffers.contains_key(row)).collect();
-        let variant = |kind, layout| {
-            let (schedule, hoisted) = (kept.clone(), rows.clone());
-            let (grouped, can_split) = (Vec::new(), streamed.can_split);
-            Variant { kind, layout, schedule, hoisted, grouped, can_split }
+        let ordered = |kind, layout, order| Variant {
+            kind,
+            layout,
+            spans_runs: false,
+            order,
+            schedule: kept.clone(),
+            hoisted: rows.clone(),
+            tables: tables(problem, phase, order, &all),
+            grouped: Vec::new(),
+            can_split: streamed.can_split,
         };
+        let variant = |kind, layout| ordered(kind, layout, order(problem, phase));
+        // These take the programs as their rows lie in GM.
+        let flat = |kind| ordered(kind, Layout::Packed, Order::RowMajor);
         match why_unbatched(problem, phase, &kept) {
             _ if is_local => {}
             Some(why) => {
                 notes.push(format!("each instruction takes one program, since {why}"));
                 let grouped = grouped(problem, phase);
                 if !grouped.is_empty() && layout != Some(Layout::Padded) {
-                    options.push(Variant { grouped, ..variant(Kind::Resident, Layout::Packed) });
+                    options.push(Variant { grouped, ..flat(Kind::Resident) });
                 }
             }
             None => {
                 let has_rows = kept.outermost_stages().any(|stage| stage.shape.len() == 1);
                 if has_rows && layout != Some(Layout::Padded) {
+                    if phase.extents.len() > 1 && has_static_extents(problem, phase) {
+                        options.push(Variant { spans_runs: true, ..flat(Kind::Batched) });
+                    }
                     options.push(variant(Kind::Batched, Layout::Packed));
                 }
                 if !has_rows || layout != Some(Layout::Packed) {
@@ -161,9 +183,11 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
                 }
             }
         }
-        let shares = problem.kernel.contains(phase.body, |op| is_shared_row(problem, phase, op));
+        let resident = variant(Kind::Resident, Layout::Padded);
+        let is_shared = |op: &Op| is_shared_row(problem, phase, resident.order, op);
+        let shares = problem.kernel.contains(phase.body, is_shared) || !resident.tables.is_empty();
         if !kept.temps.is_empty() || !rows.is_empty() || shares {
-            options.push(variant(Kind::Resident, Layout::Padded));
+            options.push(resident);
         }
     }
     options.push(streamed);
@@ -184,11 +208,15 @@ fn idle_factors(options: &[Variant], forced: &Forced) -> impl Iterator<Item = St
     notes.into_iter().filter(|note| note.0).map(|note| note.1.into())
 }
 
+fn has_static_extents(problem: &Analysed, phase: &Phase) -> bool {
+    phase.extents.iter().all(|extent| problem.facts.expand(extent).is_static())
+}
+
 fn host_checks(problem: &Analysed, phase: &Phase) -> Vec<Inst> {
     let (kernel, facts) = (problem.kernel, &problem.facts);
     let is_static = |sym: &Sym| facts.expand(sym).is_static();
     let is_counter = |value| kernel[phase.body].params.contains(&value);
-    if !phase.extents.iter().all(is_static) {
+    if !has_static_extents(problem, phase) {
         return Vec::new();
     }
     let is_decided = |inst: &Inst| match &kernel[*inst].op {
@@ -262,7 +290,7 @@ fn why_whole(
     if phase.is_ordered() {
         return Some("programs take effect in order".into());
     }
-    if !phase.extents.iter().all(|extent| problem.facts.expand(extent).is_static()) {
+    if !has_static_extents(problem, phase) {
         return Some("the dims do not decide how many there are".into());
     }
     schedule.steps.iter().find_map(obstacle)

@@ -1,0 +1,83 @@
+//! Programs that run one by one, on rows that come into UB and leave it together.
+
+use super::memory::{Home, Memory};
+use super::moves::Rows;
+use super::reduce::elem_of;
+use super::state::{Lowering, TOO_MANY, saturating_product, tensor_of};
+use crate::describe::{Control, Expr, Global, Pieces, View, int};
+use tilex_planner::npu::{ASCEND_910B, Grouped, Piece, group_size};
+
+/// What one program has of a grouped tensor: `rows` of `len`, which lie `pitch` apart in UB.
+struct Slab {
+    rows: Expr,
+    len: Expr,
+    pitch: Expr,
+}
+
+impl Lowering<'_> {
+    /// Gives the size of a group.
+    pub fn groups(&mut self, extents: &[Expr]) -> Expr {
+        let (kernel, grouped) = (self.kernel, &self.variant.grouped);
+        let slabs = Vec::from_iter(grouped.iter().map(|each| self.slab_of(each)));
+        let mut bytes = int(0);
+        for (each, Slab { rows, len, pitch }) in grouped.iter().zip(&slabs) {
+            let size = elem_of(kernel[each.tensor].ty.dtype).size();
+            bytes = bytes + (rows * pitch).least(TOO_MANY) * size;
+            self.copies.merged.push(Piece { parts: 1, len: rows * len, bytes: size });
+        }
+        let size = &group_size(&ASCEND_910B, &bytes);
+        let [begin, end] = &self.unit.k.share(Expr::product(extents), 1);
+        self.chunks(["first", "count"], [begin, end, size], |this, first, count| {
+            let mut stores = Vec::new();
+            for (each, slab) in grouped.iter().zip(&slabs) {
+                let (memory, padded) = (this.tensor(each.tensor), &slab.rows * &slab.pitch);
+                let room = size * padded.least(TOO_MANY);
+                let view = this.unit.buffer(memory.elem(), &room);
+                let global =
+                    tensor_of(kernel, each.tensor).at(view.elem, first * &slab.rows * &slab.len);
+                let rows = Rows { count: count * &slab.rows, len: slab.len.clone(), room };
+                if each.is_loaded {
+                    this.copy_group(true, global.clone(), (&view, &slab.pitch), &rows);
+                }
+                stores.extend(each.is_stored.then(|| (global, view.clone(), &slab.pitch, rows)));
+
+                let mut shape = memory.shape;
+                if let Some(len) = shape[extents.len()..].last_mut() {
+                    *len = slab.pitch.clone();
+                }
+                let local = Memory::new(Home::Local(view), memory.dtype, &shape);
+                let origin = (int(0) - first * padded).into();
+                this.grouped.insert(each.tensor, Memory { origin, ..local });
+            }
+            this.each("program", first, first + count, |this, program| {
+                this.enter(extents, program.clone());
+                this.run_steps(&this.variant.schedule.steps, None);
+            });
+            for (global, view, pitch, rows) in stores {
+                this.copy_group(false, global, (&view, pitch), &rows);
+            }
+        });
+        self.unit.k.may_be_empty();
+        self.unit.k.alternate();
+        size.clone()
+    }
+
+    fn slab_of(&self, grouped: &Grouped) -> Slab {
+        let memory = self.tensor(grouped.tensor);
+        let Some((len, outer)) = memory.shape[self.phase.extents.len()..].split_last() else {
+            return Slab { rows: int(1), len: int(1), pitch: int(1) };
+        };
+        let pitch = len.round_up(self.row_unit.max(memory.elem().per_block()));
+        Slab { rows: saturating_product(outer), len: len.clone(), pitch }
+    }
+
+    fn copy_group(&mut self, is_load: bool, global: Global, local: (&View, &Expr), rows: &Rows) {
+        let is_dense = if rows.len == *local.1 { int(1) } else { rows.len.equals(local.1) };
+        let all = Pieces::one(&rows.count * &rows.len);
+        self.unit.either(
+            is_dense,
+            |unit| unit.k.transfer(is_load, local.0, global.clone(), all),
+            |unit| unit.copy_joined(is_load, global.clone(), local, rows),
+        );
+    }
+}

@@ -1,0 +1,215 @@
+//! Loads of a tensor, and the ways in which programs share one.
+
+use super::memory::{Home, Memory};
+use super::moves::Offsets;
+use super::operand::{Lanes, Operand, Position, Spread};
+use super::region::Region;
+use super::siblings::{self, Part};
+use super::state::{Lowering, TOO_MANY, saturating_product};
+use crate::describe::{Control, Elem, Expr, Pieces, int};
+use tilex_abi::DType;
+use tilex_planner::npu::{ASCEND_910B, Kind, is_shared_row, keeps_table};
+use tilex_xir::ir::{Param, Subscript, Value};
+
+/// A copy of a whole tensor in UB, which is there only if the dims let it be.
+#[derive(Clone)]
+pub struct Table {
+    is_kept: Expr,
+    memory: Memory,
+}
+
+/// A batch of several whole runs of the last coordinate.
+#[derive(Clone)]
+pub struct Runs {
+    /// The coordinate before the last, of the first run.
+    pub first: Expr,
+    pub count: Expr,
+    pub len: Expr,
+    /// For each row, the number of its run.
+    pub numbers: Lanes,
+}
+
+impl Runs {
+    /// The last two.
+    pub fn coordinates(&self) -> [Position; 2] {
+        let listed = |factor| vec![(self.numbers.clone(), factor)];
+        [
+            Position { listed: listed(int(1)), ..self.first.clone().into() },
+            Position { listed: listed(int(0) - &self.len), ..Position::rows_from(int(0)) },
+        ]
+    }
+}
+
+impl Lowering<'_> {
+    pub fn load(
+        &mut self,
+        value: Value,
+        tensor: Param,
+        at: &[Subscript],
+        inner: &[Position],
+    ) -> Operand {
+        let memory = self.tensor(tensor);
+        let index = self.place(&memory, at, inner);
+        let load = self.kernel.definition(value).expect("it is a load");
+        let is_one_for_a_run = memory.address(&index).spread() == Spread::Block
+            && !inner.iter().any(|each| each.spread().by_row())
+            && !load.uses().into_iter().any(|used| self.phase.varying.value(used));
+        let Some(runs) = self.runs.clone().filter(|_| is_one_for_a_run) else {
+            return self.load_rows(value, (tensor, &memory), &index);
+        };
+
+        let rows = std::mem::replace(&mut self.unit.frame.rows, runs.count.clone());
+        let index = Vec::from_iter(index.iter().map(|each| self.for_each_run(&runs, each)));
+        let Operand::Vector(once) = self.load_rows(value, (tensor, &memory), &index) else {
+            unreachable!("it has rows")
+        };
+        self.unit.frame.rows = rows;
+        // Back to the start after each row, and on to the next after each run.
+        let (len, count) = (&self.unit.frame.lanes, self.unit.capacities.block.clone());
+        let jumps = vec![[len.clone(), int(0) - len], [len * &runs.len, len.clone()]];
+        let (to, all) = (
+            self.unit.register(once.view.elem, Spread::Block),
+            self.unit.frame.count(Spread::Block),
+        );
+        self.unit.gather_by(
+            [&to.view, &once.view],
+            Offsets { count, step: int(1), jumps },
+            &int(0),
+            &all,
+        );
+        to.into()
+    }
+
+    /// As [`Self::subscripts`]. Where a tensor has whole runs, their rows are counted on from the first.
+    pub fn place(
+        &mut self,
+        memory: &Memory,
+        at: &[Subscript],
+        inner: &[Position],
+    ) -> Vec<Position> {
+        let mut index = self.subscripts(at, inner);
+        if let Some(runs) = &self.runs
+            && let Some(axis) = index.windows(2).position(|pair| pair == runs.coordinates())
+            && memory.shape[axis + 1] == runs.len
+        {
+            (index[axis], index[axis + 1]) =
+                (runs.first.clone().into(), Position::rows_from(int(0)));
+        }
+        index
+    }
+
+    /// A position that is the same throughout each run, in a frame with a row for each.
+    fn for_each_run(&mut self, runs: &Runs, position: &Position) -> Position {
+        let mut own = Position { listed: Vec::new(), ..position.clone() };
+        for (lanes, factor) in &position.listed {
+            if *lanes == runs.numbers {
+                own.per_row = &own.per_row + factor;
+            } else if lanes.spread.by_row() {
+                let firsts =
+                    self.unit.by_scalars(lanes.view.elem, lanes.spread, |frame, [r, j]| {
+                        lanes.view.get(frame.offset(lanes.spread, [&(r * &runs.len), j]))
+                    });
+                own.listed.push((firsts, factor.clone()));
+            } else {
+                own.listed.push((lanes.clone(), factor.clone()));
+            }
+        }
+        own
+    }
+
+    fn load_rows(
+        &mut self,
+        value: Value,
+        (tensor, memory): (Param, &Memory),
+        index: &[Position],
+    ) -> Operand {
+        let (at, (own, all)) =
+            (memory.address(index), siblings::loads(self.reads, value).unwrap_or_default());
+        if let Some((row, part)) = self.part(memory, index, own, &all) {
+            return self.copies.load_part(&mut self.unit, &row, part);
+        }
+        let from_tensor = |this: &mut Self| match this.is_shared(value, memory, index) {
+            true => this.copies.load_kept(&mut this.unit, &Region::new(memory, index)),
+            false => this.read(memory, index, &siblings::shifts(own, &all).unwrap_or(vec![0])),
+        };
+        // A span that siblings share must not come in under a condition.
+        let is_plain = at.spread().by_lane() && matches!(at.step(at.spread()), Some(1) | None);
+        let Some(table) = self.tables.get(&tensor).filter(|_| is_plain).cloned() else {
+            return from_tensor(self);
+        };
+        let to = self.unit.register(memory.elem(), at.spread());
+        let give = |this: &mut Self, found: Operand| this.unit.assign(&to, &found);
+        self.either(
+            table.is_kept.clone(),
+            |this| {
+                let found = this.read(&table.memory, index, &[0]);
+                give(this, found)
+            },
+            |this| {
+                let found = from_tensor(this);
+                give(this, found)
+            },
+        );
+        to.into()
+    }
+
+    /// Whether what `value` loads is worth keeping in UB from one program or batch to the next.
+    fn is_shared(&self, value: Value, memory: &Memory, index: &[Position]) -> bool {
+        let (counters, at) = (&self.kernel[self.phase.body].params, memory.address(index));
+        let load = self.kernel.definition(value).expect("it is a load");
+        let is_by_program = self.is_batched() && at.listed.is_empty();
+        self.variant.kind != Kind::Streamed
+            && counters.iter().all(|counter| self.scalars.contains_key(counter))
+            && memory.dtype != DType::Bool
+            && is_shared_row(self.shared.problem, self.phase, self.variant.order, load)
+            && (at.spread() == Spread::Row || at.spread() == Spread::Block && is_by_program)
+            && at.step(at.spread()) == Some(1)
+    }
+
+    /// In a packed batch, if `all` the accesses make up whole rows: those rows, and the part of them at `index`.
+    pub fn part(
+        &mut self,
+        memory: &Memory,
+        index: &[Position],
+        own: &[Subscript],
+        all: &[&[Subscript]],
+    ) -> Option<(Region, Part)> {
+        let is_gathered = super::moves::is_movable(memory.elem()) && self.unit.frame.is_packed();
+        let (part, row) = Part::of(own, all.iter().copied()).filter(|_| is_gathered)?;
+        let (last, outer) = index.split_last().filter(|_| row.is_static())?;
+        let rows = Region::new(memory, &[outer, &[Position::lanes_from(int(0))]].concat());
+        let [own] = &self.subscripts(&own[own.len() - 1..], &[Position::lanes_from(int(0))])[..]
+        else {
+            return None;
+        };
+        let len = row.divide_exactly(&part.count.into())?;
+        let is_whole = self.shared.length(&len) == self.unit.frame.lanes && last == own;
+        (is_whole && rows.is_flat(&self.shared.length(&row))).then_some((rows, part))
+    }
+
+    /// Loads each of the variant's tables that is small enough.
+    pub fn load_tables(&mut self) {
+        let tables = &self.variant.tables;
+        for &tensor in tables {
+            let memory = self.tensor(tensor);
+            let (mut shape, elem) = (memory.shape.clone(), memory.elem());
+            let last = shape.len() - 1;
+            let len =
+                std::mem::replace(&mut shape[last], memory.shape[last].round_up(self.row_unit));
+            let (rows, pitch) =
+                (saturating_product(&shape[..last]).least(TOO_MANY), shape[last].least(TOO_MANY));
+            let each = self.fields.programs.div_up(&self.shared.cores);
+            let is_kept =
+                keeps_table(&ASCEND_910B, tables.len(), [&rows, &(&pitch * elem.size()), &each]);
+            let (rows, len) = (is_kept.select(rows, 0), is_kept.select(len, 0));
+            let view = self.unit.buffer(elem, &(&rows * &pitch));
+            let is_kept = self.unit.define(Elem::I64, is_kept);
+            let first = Region::new(&memory, &[]).first();
+            self.when(is_kept.clone(), |this| {
+                this.unit.k.load(&view, first, Pieces::rows(&rows, &len, &len).pitched(&pitch));
+            });
+            let memory = Memory::new(Home::Local(view), memory.dtype, &shape);
+            self.tables.insert(tensor, Table { is_kept, memory });
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Moves of elements within UB: between packed and padded rows, and out of or into interleaved ones.
+//!
+//! `GatherMask` closes gaps at 32 lanes a cycle. Nothing opens them but `Gather`, which takes 5 and needs a table.
+
+use super::operand::{Frame, Lanes, Position, Spread};
+use super::unit::{LANES, Unit};
+use crate::describe::{Control, Elem, Expr, Pattern, Vector, View, int};
+
+/// The position `t * step + Σ t / divisor * jump`, for each `t` below `count`.
+#[derive(Clone, PartialEq)]
+pub struct Offsets {
+    pub count: Expr,
+    pub step: Expr,
+    /// Each divisor, with its jump.
+    pub jumps: Vec<[Expr; 2]>,
+}
+
+impl Offsets {
+    /// Of rows of `len` that start `stride` apart, with `step` from one element to the next.
+    pub fn of_rows(count: Expr, len: &Expr, [stride, step]: [Expr; 2]) -> Self {
+        Self { count, jumps: vec![[len.clone(), stride - len * &step]], step }
+    }
+
+    fn at(&self, t: &Expr) -> Expr {
+        self.jumps.iter().fold(t * &self.step, |sum, [divisor, jump]| sum + t / divisor * jump)
+    }
+}
+
+/// So many rows of `len`, in buffers with `room` for the most that there can be.
+pub struct Rows {
+    pub count: Expr,
+    pub len: Expr,
+    pub room: Expr,
+}
+
+/// Whether the vector unit can move single elements of this type.
+pub fn is_movable(elem: Elem) -> bool {
+    [2, 4].contains(&elem.size())
+}
+
+impl Unit {
+    /// Takes `count` elements of `from`, at the first of the `offsets` from `base`.
+    pub fn gather_by(
+        &mut self,
+        [to, from]: [&View; 2],
+        offsets: Offsets,
+        base: &Expr,
+        count: &Expr,
+    ) {
+        if !is_movable(from.elem) {
+            return self.disjoint(|unit| {
+                unit.each("j", 0, count, |unit, j| {
+                    unit.k.assign(&to.get(j), from.get(base + offsets.at(j)))
+                });
+            });
+        }
+        let table = self.table(offsets, from.elem.size());
+        self.k.gather(to, [from, &table], base * from.elem.size(), count);
+    }
+
+    /// The `offsets` times `size`, which a core makes once.
+    pub fn table(&mut self, offsets: Offsets, size: i64) -> View {
+        let known = self.tables.iter().find(|(own, its, _)| (own, *its) == (&offsets, size));
+        if let Some((.., table)) = known {
+            return table.clone();
+        }
+        let table = self.at_start(|unit| {
+            let Offsets { count, step, jumps } = &offsets;
+            let table = unit.buffer(Elem::I32, count);
+            unit.k.count_up(&table, count);
+            let term = |[divisor, jump]: &[Expr; 2]| {
+                let term = unit.buffer(Elem::I32, count);
+                unit.k.convert(&term.view(Elem::F32), &table, count);
+                unit.k.quotients(&term, &term.view(Elem::F32), [&int(0), divisor, count]);
+                unit.k.with_scalar(Vector::Muls, &term, &term, jump * size, count);
+                term
+            };
+            let terms = Vec::from_iter(jumps.iter().map(term));
+            unit.k.with_scalar(Vector::Muls, &table, &table, step * size, count);
+            terms.iter().for_each(|term| unit.k.binary(Vector::Add, &table, [&table, term], count));
+            table
+        });
+        self.tables.push((offsets, size, table.clone()));
+        table
+    }
+
+    /// Copies rows that are `old` apart to where they are `new` apart.
+    pub fn repitch(&mut self, [to, from]: [&View; 2], [new, old]: [&Expr; 2], rows: &Rows) {
+        if is_movable(from.elem) && *new == rows.len {
+            return self.k.compact([to, from], Pattern::ALL, [&rows.count, &rows.len, old]);
+        }
+        let offsets = Offsets::of_rows(rows.room.clone(), new, [old.clone(), int(1)]);
+        self.gather_by([to, from], offsets, &int(0), &(&rows.count * new));
+    }
+
+    /// A value of the frame `old`, as the frame `new` lays it out.
+    fn relaid(&mut self, lanes: &Lanes, [new, old]: [&Frame; 2]) -> Lanes {
+        if new.pitch == old.pitch {
+            return lanes.clone();
+        }
+        let (count, len, room) =
+            (old.rows.clone(), old.lanes.clone(), self.capacities.block.clone());
+        let to = self.register(lanes.view.elem, Spread::Block);
+        self.repitch([&to.view, &lanes.view], [&new.pitch, &old.pitch], &Rows { count, len, room });
+        to
+    }
+
+    /// Gives what `make` gives in a frame with padded rows.
+    pub fn made_padded(&mut self, spread: Spread, make: impl FnOnce(&mut Self) -> Lanes) -> Lanes {
+        let (outer, padded) = (self.frame.clone(), self.frame.with_padding(spread));
+        self.frame = padded.clone();
+        let lanes = make(self);
+        let lanes = self.relaid(&lanes, [&outer, &padded]);
+        self.frame = outer;
+        lanes
+    }
+
+    /// Runs `store` on `values` in a frame with padded rows.
+    pub fn with_padding(&mut self, values: &[&Lanes], store: impl FnOnce(&mut Self, &[Lanes])) {
+        let (outer, padded) = (self.frame.clone(), self.frame.with_padding(values[0].spread));
+        let values = Vec::from_iter(values.iter().map(|each| self.relaid(each, [&padded, &outer])));
+        self.frame = padded;
+        store(self, &values);
+        self.frame = outer;
+    }
+
+    /// One buffer with all the parts, and the elements from one to the next.
+    pub fn side_by_side<'a>(
+        &mut self,
+        parts: impl ExactSizeIterator<Item = &'a Lanes>,
+    ) -> (View, Expr) {
+        let (room, mut parts) = (&self.capacities.block + LANES, parts.peekable());
+        let elem = parts.peek().expect("there are parts").view.elem;
+        let joined = self.buffer(elem, &(&room * parts.len() as i64));
+        for (at, part) in (0..).zip(parts) {
+            self.assign(
+                &Lanes { view: joined.from(&room * at), ..part.clone() },
+                &part.clone().into(),
+            );
+        }
+        (joined, room)
+    }
+
+    /// Takes every `step`th element of each row of `from`, whose rows are `wide` times a block's apart.
+    /// The lowest that it takes is at `first`.
+    pub fn every(
+        &mut self,
+        (from, wide): (&View, i64),
+        spread: Spread,
+        [step, first]: [i64; 2],
+    ) -> Lanes {
+        let (Frame { rows, lanes, pitch, .. }, size) = (self.frame.clone(), from.elem.size());
+        let to = self.register(from.elem, spread);
+        if let Some(pattern) = Pattern::new(step, first) {
+            let count = self.frame.count(spread) * step;
+            self.k.compact([&to.view, from], pattern, [&int(1), &count, &int(0)]);
+            return to;
+        }
+        let start = if step < 0 { (&lanes - 1) * -step } else { int(0) };
+        let offsets = Position { per_lane: int(step), ..start.into() }.times(&int(size));
+        let offsets = self.lanes(&offsets.into(), Elem::I32, Spread::Row);
+        self.disjoint(|unit| {
+            unit.each("r", 0, if spread.by_row() { rows } else { int(1) }, |unit, r| {
+                let base = (r * &pitch * wide + first) * size;
+                unit.k.gather(&to.view.from(r * &pitch), [from, &offsets.view], base, &lanes);
+            });
+        });
+        to
+    }
+
+    /// Rows in which the `parts` take turns. They are as many times a block's apart as there are parts.
+    pub fn woven(&mut self, parts: &[Lanes]) -> View {
+        let (step, elem) = (parts.len() as i64, parts[0].view.elem);
+        let Frame { rows, lanes, pitch, .. } = self.frame.clone();
+        let (joined, room) = self.side_by_side(parts.iter());
+        let woven = self.buffer(elem, &(&room * step));
+        let offsets = Offsets::of_rows(&self.capacities.row * step, &int(step), [int(1), room]);
+        let table = self.table(offsets, elem.size());
+        self.disjoint(|unit| {
+            unit.each("r", 0, rows, |unit, r| {
+                let (to, base) = (woven.from(r * &pitch * step), r * &pitch * elem.size());
+                unit.k.gather(&to, [&joined, &table], base, &(&lanes * step));
+            });
+        });
+        woven
+    }
+}

@@ -1,0 +1,70 @@
+//! Rows that several programs read: the order that brings those programs together, and the tables that stay in UB.
+
+use crate::{Analysed, Phase};
+use rustc_hash::FxHashSet;
+use tilex_abi::DType;
+use tilex_xir::ir::{Op, Param, Subscript, Value};
+
+/// How the programs of a loop over `b, s` follow each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Every `s` for one `b`, which share `gate[b]`.
+    RowMajor,
+    /// Every `b` for one batch of `s`, which share `position[s]`.
+    LastOutermost,
+}
+
+pub fn order(problem: &Analysed, phase: &Phase) -> Order {
+    let sharers = |order| {
+        let mut count = 0;
+        problem.kernel.walk(phase.body, &mut |inst| {
+            let op = &problem.kernel[inst].op;
+            count += i64::from(is_shared_row(problem, phase, order, op) && !op.uses().is_empty());
+        });
+        count
+    };
+    let may_turn = phase.extents.len() > 1 && !phase.is_ordered();
+    match may_turn && sharers(Order::LastOutermost) >= sharers(Order::RowMajor).max(1) {
+        true => Order::LastOutermost,
+        false => Order::RowMajor,
+    }
+}
+
+/// Whether `op` loads a row that the next program, or batch, is likely to want too.
+pub fn is_shared_row(problem: &Analysed, phase: &Phase, order: Order, op: &Op) -> bool {
+    let Op::Load { tensor, at } = op else { return false };
+    let Some(last) = problem.kernel[phase.body].params.last() else { return false };
+    let stays = |value: Value| match order {
+        Order::RowMajor => !phase.varying.value(value),
+        Order::LastOutermost => value == *last,
+    };
+    matches!(at.last(), Some(Subscript::Range { step, .. }) if step.is(1))
+        && problem.kernel.is_constant(*tensor)
+        && op.uses().into_iter().all(stays)
+}
+
+/// The tensors whose rows programs come back to in a way that `order` does not serve, as in `table[ids[r]]`.
+/// `invariants` are the same for all programs.
+pub fn tables(
+    problem: &Analysed,
+    phase: &Phase,
+    order: Order,
+    invariants: &FxHashSet<Value>,
+) -> Vec<Param> {
+    let kernel = problem.kernel;
+    let Some(first) = kernel[phase.body].params.first() else { return Vec::new() };
+    let comes_back = |table: Param, op: &Op| {
+        let Op::Load { tensor, at } = op else { return false };
+        *tensor == table
+            && matches!(at.last(), Some(Subscript::Range { step, .. }) if step.is(1))
+            && !op.uses().contains(first)
+            && op.uses().iter().any(|used| !invariants.contains(used))
+            && !(order == Order::LastOutermost && is_shared_row(problem, phase, order, op))
+    };
+    let is_table = |&tensor: &Param| {
+        kernel.is_constant(tensor)
+            && kernel[tensor].ty.dtype != DType::Bool
+            && kernel.contains(phase.body, |op| comes_back(tensor, op))
+    };
+    kernel.params.keys().filter(is_table).collect()
+}
