@@ -99,21 +99,25 @@ impl Copies {
         })
     }
 
-    /// Loads neighbours, unless this load's last ones were the same.
-    pub fn load_kept(&mut self, unit: &mut Unit, region: &Region) -> Operand {
-        let spread = region.at.spread();
-        let (held, kept) = unit.at_start(|unit| {
-            let held = ["heldAt", "heldLanes"].map(|stem| {
+    /// Loads neighbours, unless this load has brought them before. It keeps `room` elements, which is a whole row
+    /// or a whole batch.
+    pub fn load_kept(&mut self, unit: &mut Unit, region: &Region, room: &Expr) -> Operand {
+        let ([held, held_end], view) = unit.at_start(|unit| {
+            let held = ["held", "heldEnd"].map(|stem| {
                 let name = unit.name(stem);
                 unit.k.variable(&name, 0)
             });
-            (held, unit.register(region.elem, spread))
+            (held, unit.buffer(region.elem, room))
         });
-        let wanted = [region.at.first(), unit.frame.count(spread)];
-        unit.when(held[0].differs(&wanted[0]).or(held[1].differs(&wanted[1])), |unit| {
+        // The chunks of a row come in order.
+        let (spread, start) = (region.at.spread(), unit.frame.start.clone());
+        let (row, end) = (region.at.first() - &start, &start + unit.frame.count(spread));
+        let kept = Lanes { view: view.from(start), spread, is_mask: false };
+        unit.when(held.differs(&row).or(held_end.less(&end)), |unit| {
             let loaded = self.load_dense(unit, region, |_| kept.clone());
             unit.assign(&kept, &loaded.into());
-            held.iter().zip(wanted).for_each(|(held, wanted)| unit.k.assign(held, wanted));
+            unit.k.assign(&held, row);
+            unit.k.assign(&held_end, end);
         });
         kept.into()
     }

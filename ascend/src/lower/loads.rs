@@ -129,7 +129,13 @@ impl Lowering<'_> {
             return self.copies.load_part(&mut self.unit, &row, part);
         }
         let from_tensor = |this: &mut Self| match this.is_shared(value, memory, index) {
-            true => this.copies.load_kept(&mut this.unit, &Region::new(memory, index)),
+            true => {
+                let room = match this.is_batched() {
+                    true => this.unit.capacity(at.spread()),
+                    false => this.longest_row.round_up(this.row_unit).least(TOO_MANY),
+                };
+                this.copies.load_kept(&mut this.unit, &Region::new(memory, index), &room)
+            }
             false => this.read(memory, index, &siblings::shifts(own, &all).unwrap_or(vec![0])),
         };
         // A span that siblings share must not come in under a condition.

@@ -6,6 +6,7 @@
 
 mod copies;
 mod elementwise;
+mod folds;
 mod formulas;
 mod groups;
 mod loads;
@@ -34,7 +35,7 @@ use ranges::{MOST_DIM, Ranges};
 use reduce::elem_of;
 use state::{Fields, Lowering, Shared, Slab, tensor_of};
 use tilex_abi::{Addressing, Bindings, Signature};
-use tilex_planner::npu::{self, ASCEND_910B, Kind, Tile, Variant};
+use tilex_planner::npu::{self, ASCEND_910B, Fold, Kind, Tile, Variant};
 use tilex_planner::{Analysed, Forced, Phase};
 use tilex_xir::Diagnostic;
 use tilex_xir::ir::{Inst, Kernel, Op, ParamKind, ReduceKind, Site};
@@ -42,6 +43,8 @@ use tilex_xir::sym::{Atom, Sym};
 
 /// A `TPipe` hands out no more.
 const MOST_BUFFERS: usize = 64;
+/// The field that counts the rows of partial results which folds leave.
+const PARTIALS: &str = "partialRows";
 /// Where each part of the workspace starts.
 const WORKSPACE_ALIGNMENT: i64 = 512;
 
@@ -74,21 +77,26 @@ pub fn lower(
     dims: &[Option<String>],
     forced: &Forced,
 ) -> Result<(Interface, Tiling, Vec<PhasePlan>), Diagnostic> {
-    let (kernel, addressing) = (&npu::prepare(source)?, &Addressing::dense(signature));
+    let ((kernel, folds), addressing) = (&npu::prepare(source)?, &Addressing::dense(signature));
     let problem = &Analysed::new(kernel, addressing);
     let mut interface = interface(source, bindings);
     let mut tiler = Tiler::new(kernel.params.values().next().map(|it| it.site).unwrap_or_default());
     let t = &mut tiler;
     let given: Vec<_> = dims.iter().map(|name| Some(t.argument(name.as_ref()?))).collect();
     require_sizes(t, &interface.tensors, &given);
-    let dims =
+    let mut dims: Vec<_> =
         dims.iter().zip(given).map(|(name, dim)| Some(t.define(name.as_ref()?, dim?))).collect();
+    if !folds.is_empty() {
+        t.define(PARTIALS, 0);
+        dims.push(Some(t.field(PARTIALS)));
+    }
     let cores = t.define("cores", t.cores.clone());
     let shared =
         &Shared { problem, ranges: Ranges::of(kernel), interface: &interface, dims, cores };
 
     let mut planner = Planner {
         shared,
+        folds,
         forced,
         launches: Vec::new(),
         workspace: int(0),
@@ -98,18 +106,20 @@ pub fn lower(
     let mut phases = Ok(Vec::new());
     t.mode((0, "the planner's variants"), int(1), |t| {
         t.define("pass", 0);
-        for (param, data) in kernel.params.iter().filter(|(_, it)| it.kind == ParamKind::Scratch) {
-            let shape = data.ty.shape.iter().map(|len| shared.length(len)).collect();
-            let slab =
-                Slab { tensor: tensor_of(kernel, param), shape, elem: elem_of(data.ty.dtype) };
-            planner.reserve(t, &slab, &int(1));
-        }
         phases = problem
             .phases
             .iter()
             .enumerate()
             .filter_map(|(at, phase)| planner.phase(t, at, phase).transpose())
             .collect();
+        for (param, data) in kernel.params.iter().filter(|(_, it)| it.kind == ParamKind::Scratch) {
+            let mut shape = Vec::from_iter(data.ty.shape.iter().map(|len| shared.length(len)));
+            if folds.iter().any(|fold| fold.tensor == param) {
+                shape[0] = t.field(PARTIALS);
+            }
+            let (tensor, elem) = (tensor_of(kernel, param), elem_of(data.ty.dtype));
+            planner.reserve(t, &Slab { tensor, shape, elem }, &int(1));
+        }
         t.define("workspaceBytes", &planner.workspace);
         std::mem::take(&mut planner.launches)
     });
@@ -145,6 +155,7 @@ fn interface(kernel: &Kernel, bindings: &Bindings) -> Interface {
 
 struct Planner<'a> {
     shared: &'a Shared<'a>,
+    folds: &'a [Fold],
     forced: &'a Forced,
     launches: Vec<Launch>,
     /// Its bytes so far.
@@ -174,7 +185,7 @@ impl Planner<'_> {
     ) -> Result<Option<PhasePlan>, Diagnostic> {
         let Shared { problem, dims, .. } = self.shared;
         let (kernel, site) = (problem.kernel, problem.kernel[phase.inst].site);
-        let variants = &npu::variants(problem, phase, self.forced);
+        let variants = &npu::variants(problem, phase, self.folds, self.forced);
         npu::check(problem, phase, variants).unwrap_or_else(|error| panic!("{error}"));
         t.site = site;
         let extents =
@@ -251,9 +262,11 @@ impl Planner<'_> {
             let passes = suits.and(&is_left).select(is_split.select(variant.passes(problem), 1), 0);
             let passes = t.define(&format!("{name}_passes"), passes);
             is_left = is_left.and(passes.equals(0));
-            for slab in &lowered.slabs {
-                let copies = passes.equals(0).select(0, is_split.select(programs, &tile.blocks));
-                self.reserve(t, slab, &copies);
+            let copies = passes.equals(0).select(0, is_split.select(programs, &tile.blocks));
+            lowered.slabs.iter().for_each(|slab| self.reserve(t, slab, &copies));
+            if !variant.folds.is_empty() {
+                let so_far = t.field(PARTIALS);
+                t.define(PARTIALS, so_far + copies);
             }
             for dim in dims.iter().flatten().filter(|_| lowered.narrows) {
                 t.limit(

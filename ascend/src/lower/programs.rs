@@ -73,6 +73,7 @@ impl<'a> Lowering<'a> {
             copies: Default::default(),
             scalars: Default::default(),
             hoisted: Default::default(),
+            partials: Default::default(),
             tables: Default::default(),
             grouped: Default::default(),
             group: None,
@@ -80,6 +81,8 @@ impl<'a> Lowering<'a> {
             temps: Default::default(),
             slab: int(0),
             part: int(0),
+            begins_slab: int(1),
+            longest_row: int(0),
             reads: &[],
             computed: Default::default(),
             scratch,
@@ -96,6 +99,7 @@ impl<'a> Lowering<'a> {
         } else {
             this.one_by_one(&extents);
         }
+        this.end_folds();
         this
     }
 
@@ -112,6 +116,7 @@ impl<'a> Lowering<'a> {
             self.scalar(self.kernel[scalar].inst.expect("it has a definition"));
         }
         self.load_tables();
+        self.begin_folds();
         for &row in &self.variant.hoisted {
             let ty = self.kernel.ty(row);
             let to = self.in_ub(
@@ -138,8 +143,11 @@ impl<'a> Lowering<'a> {
         }
     }
 
+    /// Those of which each program writes its own elements.
     pub fn written_tensors(&self) -> Vec<Tensor> {
-        let stored = self.kernel.params.keys().filter(|&param| self.is_stored(param));
+        let is_folded = |param| self.variant.folds.iter().any(|fold| fold.tensor == param);
+        let stored =
+            self.kernel.params.keys().filter(|&param| self.is_stored(param) && !is_folded(param));
         stored.map(|param| tensor_of(self.kernel, param)).collect()
     }
 
@@ -261,16 +269,20 @@ impl<'a> Lowering<'a> {
         let splits = self.variant.kind == Kind::Streamed && self.variant.can_split;
         let parts = &if splits { self.fields.parts.clone() } else { int(1) };
         let programs = if self.variant.is_collapsed() { int(1) } else { Expr::product(extents) };
-        let [begin, end] = &self.unit.k.share(programs * parts, 1);
+        let [begin, end] = &self.unit.k.share(&programs * parts, 1);
         self.steps("unit", [begin, end, &int(1)], |this, unit| {
-            let mut program = if this.variant.is_collapsed() { int(0) } else { unit / parts };
+            // Programs differ in size, as the last band of columns does, and first parts have more to do. So a core
+            // takes neighbouring programs, and a different part of each.
+            let mut program = if splits { unit % &programs } else { unit.clone() };
+            let part = (unit / &programs + &program) % parts;
             if let ([outer @ .., line], Order::LastOutermost) = (extents, this.variant.order) {
                 let lines = Expr::product(outer);
                 program = this.unit.k.define("program", &program % &lines * line + program / lines);
             }
-            this.part = this.unit.define(Elem::I64, unit % parts);
+            this.part = this.unit.define(Elem::I64, part);
             // The parts of a program run on several cores, so its temporaries cannot be a core's.
             this.slab = parts.greater(1).select(&program, this.unit.k.core().0);
+            this.begins_slab = parts.greater(1).or(unit.equals(begin));
             this.enter(extents, program);
             this.run_steps(&this.variant.schedule.steps, splits.then_some(0));
         });

@@ -37,6 +37,10 @@ fn operation(kind: ReduceKind) -> (Elementwise, Vector) {
 }
 
 impl Reduction {
+    pub fn operation(&self) -> Elementwise {
+        operation(self.kind).0
+    }
+
     pub fn has_position(&self) -> bool {
         matches!(self.kind, ReduceKind::ArgMax | ReduceKind::ArgMin)
     }
@@ -69,7 +73,7 @@ impl Unit {
     ) {
         let (dtype, old) =
             (reduction.dtype, Vec::from_iter(total.iter().cloned().map(Operand::from)));
-        let joined = self.map(operation(reduction.kind).0, dtype, &[&old[0], &new[0]]);
+        let joined = self.map(reduction.operation(), dtype, &[&old[0], &new[0]]);
         if reduction.has_position() {
             let stays = self.is_extreme(dtype, &old[0], &joined);
             let mut kept = old[1].clone();

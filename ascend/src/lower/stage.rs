@@ -24,6 +24,8 @@ pub enum Source {
     /// Two values, whose product is summed.
     Product([Value; 2]),
     Memory(Memory),
+    /// A value, joined with the partial results that lie there.
+    Joined(Value, Reduction, Memory),
 }
 
 pub struct Write<'a> {
@@ -60,15 +62,12 @@ pub type Deliver<'d, 'a> = dyn FnMut(&mut Lowering<'a>, Vec<Partial>, &[Position
 impl<'a> Lowering<'a> {
     pub fn run(&mut self, work: &Work, deliver: &mut Deliver<'_, 'a>) {
         let outer = self.unit.frame.clone();
+        self.longest_row = work.capacity.clone().unwrap_or(int(0));
         match &work.ranges[..] {
             [] => drop(self.trip(work, &[], Spread::Column)),
             // The rows of a batch are whole, and never empty.
             [[_, len]] if self.is_batched() => {
-                let (pitch, padded) = match len.round_up(self.row_unit) {
-                    padded if self.is_packed() && outer.has_rows() => (len.clone(), Some(padded)),
-                    padded => (padded, None),
-                };
-                self.unit.frame = Frame { lanes: len.clone(), pitch, padded, ..outer.clone() };
+                self.unit.frame = self.batch_frame(len);
                 let new =
                     self.trip(work, &[Position::lanes_from(int(0))], self.unit.frame.spread());
                 let each = work.reductions.iter().zip(&new);
@@ -78,6 +77,15 @@ impl<'a> Lowering<'a> {
             _ => self.nest(work, &mut Vec::new(), deliver),
         }
         self.unit.frame = outer;
+    }
+
+    /// The present batch, with rows of `len`.
+    pub fn batch_frame(&self, len: &Expr) -> Frame {
+        let (pitch, padded) = match len.round_up(self.row_unit) {
+            padded if self.is_packed() && self.unit.frame.has_rows() => (len.clone(), Some(padded)),
+            padded => (padded, None),
+        };
+        Frame { lanes: len.clone(), pitch, padded, ..self.unit.frame.clone() }
     }
 
     /// The axis that gives a frame its rows.
@@ -273,6 +281,10 @@ impl<'a> Lowering<'a> {
                 self.unit.map(Elementwise::Mul, DType::F32, &factors.each_ref())
             }
             Source::Memory(memory) => self.read(memory, index, &[0]),
+            Source::Joined(value, reduction, memory) => {
+                let (new, old) = (self.value(*value, index), self.so_far(reduction, memory, index));
+                self.unit.map(reduction.operation(), DType::F32, &[&old, &new])
+            }
         }
     }
 

@@ -78,6 +78,8 @@ pub struct Lowering<'a> {
     pub copies: Copies,
     pub scalars: FxHashMap<Value, Operand>,
     pub hoisted: FxHashMap<Value, Memory>,
+    /// A core's results of each fold, where they are in UB.
+    pub partials: FxHashMap<Param, Memory>,
     pub tables: FxHashMap<Param, Table>,
     pub grouped: FxHashMap<Param, Memory>,
     /// The programs of a group, and the runs of the present batch, if there are such.
@@ -87,6 +89,10 @@ pub struct Lowering<'a> {
     /// Which slab the present program has, and which part of it this is.
     pub slab: Expr,
     pub part: Expr,
+    /// Whether no earlier program has had that slab.
+    pub begins_slab: Expr,
+    /// The most that the present stage's last axis can hold.
+    pub longest_row: Expr,
     /// What the present stage reads, and what this trip of it has computed.
     pub reads: &'a [Access],
     pub computed: FxHashMap<Value, Vec<(Vec<Position>, Operand)>>,

@@ -133,10 +133,11 @@ impl<'a> Lowering<'a> {
                 Sink::Insert(inst) | Sink::Store(inst) | Sink::Reduce(inst) | Sink::Check(inst) => {
                     match &kernel[inst].op {
                         Op::Store { tensor, at, value } => {
-                            work.writes.push(Write {
+                            let write = Write {
                                 at: Some(at),
                                 ..whole(Source::Value(*value), self.tensor(*tensor))
-                            });
+                            };
+                            work.writes.push(self.folded_store(*tensor, *value).unwrap_or(write));
                         }
                         Op::Insert { tile, at, value } => {
                             let fills_rows =

@@ -64,7 +64,7 @@ impl Unit {
         Lanes { view: self.buffer(elem, &self.capacity(spread)), spread, is_mask: false }
     }
 
-    fn capacity(&self, spread: Spread) -> Expr {
+    pub fn capacity(&self, spread: Spread) -> Expr {
         let Capacities { block, row, column, .. } = &self.capacities;
         match spread {
             Spread::Block => block.clone(),

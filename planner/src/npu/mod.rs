@@ -5,6 +5,7 @@
 //! and the number of cores is known only on the board.
 
 mod coalesce;
+mod folds;
 mod groups;
 mod invariants;
 mod machine;
@@ -15,6 +16,7 @@ mod tile;
 mod variants;
 
 pub use crate::check::npu::check;
+pub use folds::Fold;
 pub use groups::Grouped;
 pub use machine::{ASCEND_910B, Machine};
 pub use prepare::prepare;

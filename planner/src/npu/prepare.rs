@@ -1,6 +1,7 @@
 //! Refuses what a vector core cannot do, and cuts the rest into phases.
 
 use super::coalesce::coalesce;
+use super::folds::{Fold, go_along, with_folds};
 use crate::partition;
 use tilex_abi::DType;
 use tilex_xir::Diagnostic;
@@ -11,12 +12,16 @@ use tilex_xir::transform::remove_dead_code;
 const MOST_OPERATIONS: usize = 1000;
 
 /// A kernel in [phases](partition::phases), with no prefetches. Its tensors may have [fewer axes](super::coalesce).
-pub fn prepare(source: &Kernel) -> Result<Kernel, Diagnostic> {
+/// If there are [folds](super::folds), it has a dim more.
+pub fn prepare(source: &Kernel) -> Result<(Kernel, Vec<Fold>), Diagnostic> {
     let source = remove_dead_code(source);
     refuse(&source)?;
     let mut source = coalesce(&source);
     check_dims_early(&mut source);
-    let mut kernel = partition::for_npu(&source);
+    let (mut kernel, folds) = with_folds(&source)
+        .map(|(folded, folds)| (partition::for_npu(&folded), folds))
+        .filter(|(kernel, folds)| go_along(kernel, folds))
+        .unwrap_or_else(|| (partition::for_npu(&source), Vec::new()));
     for block in kernel.blocks.keys().collect::<Vec<_>>() {
         let mut insts = kernel[block].insts.clone();
         insts.retain(|&inst| !matches!(kernel[inst].op, Op::Prefetch { .. }));
@@ -25,7 +30,7 @@ pub fn prepare(source: &Kernel) -> Result<Kernel, Diagnostic> {
     }
     // A copy of the kernel would fold the extracts back into loads, so the dead code goes by hand.
     remove_unused(&mut kernel);
-    Ok(kernel)
+    Ok((kernel, folds))
 }
 
 fn refuse(kernel: &Kernel) -> Result<(), Diagnostic> {

@@ -6,6 +6,8 @@ use tilex_xir::sym::Sym;
 
 /// With so many units of work for each core, the busiest has at most a tenth more than the mean.
 const UNITS_FOR_BALANCE: i64 = 10;
+/// Where batches share rows, a core takes whole batches and loads those rows for its first. So it needs more of them.
+const BATCHES_FOR_SHARING: i64 = 16;
 /// Shorter chunks than this spend their time on starting instructions, so the row is streamed.
 const SHORTEST_CHUNK: i64 = 512;
 
@@ -77,14 +79,14 @@ pub fn repays_joining<N: Integer>(machine: &Machine, len: &N, bytes: i64) -> N {
 }
 
 /// Whether a core that has `each` programs keeps one of so many `tables`, with `rows` of so many `bytes`.
-/// The tables may have half of UB, and each row must be likely to serve twice.
+/// The tables may have half of UB, if the rest holds eight such rows, and each row must be likely to serve twice.
 pub fn keeps_table<N: Integer>(
     machine: &Machine,
     tables: usize,
     [rows, bytes, each]: [&N; 3],
 ) -> N {
     let (all, room) = (rows.times(bytes), N::from(machine.ub_bytes / 2 / tables as i64));
-    let is_small = room.at_least(&all).and(N::from(machine.efficient_copy_bytes).at_least(bytes));
+    let is_small = room.at_least(&all).and(N::from(machine.ub_bytes / 16).at_least(bytes));
     is_small.and(all.at_least(1)).and(each.at_least(rows.times(2)))
 }
 
@@ -206,8 +208,7 @@ impl<N: Integer> Sizer<'_, N> {
         };
         let mut each = programs.div_up(&blocks);
         if variant.order == Order::LastOutermost {
-            // Cores then take whole batches, and load the shared rows for the first of them.
-            each = each.over(UNITS_FOR_BALANCE).most(2).least(&each);
+            each = each.over(BATCHES_FOR_SHARING).most(2).least(&each);
         }
         let each = formulas.define("each", each.least(line).most(1));
         // With no rows, each program is a lane of its own.
@@ -324,17 +325,14 @@ impl<N: Integer> Sizer<'_, N> {
         let group = self.footprint.group.as_ref();
         let mut conditions = group.map(|size| self.conditions_of_groups(size)).unwrap_or_default();
         if variant.kind == Kind::Resident {
-            // All that it keeps may be the rows that neighbours share, and those stay only as one chunk.
-            let keeps_more = !variant.schedule.temps.is_empty() || !variant.hoisted.is_empty();
-            let least = if keeps_more { share.least(SHORTEST_CHUNK) } else { share.clone() };
-            let least = forced.npu.chunk.map_or(least, N::from);
+            let least = forced.npu.chunk.map_or(share.least(SHORTEST_CHUNK), N::from);
             conditions.push((fitting.at_least(least), "UB cannot hold the rows"));
             if variant.can_split && forced.materialise != Some(Policy::Snapshot) {
                 // Streaming reads a row once for each sweep, so it must bring more cores than that.
                 // If it reads nothing again, it need only even them out.
                 let enough = variant.sweeps() + 1;
                 let mut is_few = cores.at_least(programs.times(enough));
-                if variant.sweeps() == 1 && variant.hoisted.is_empty() {
+                if variant.sweeps() == 1 && variant.hoisted.is_empty() && variant.folds.is_empty() {
                     let idle = programs.div_up(cores).times(cores).minus(programs);
                     is_few = idle.times(UNITS_FOR_BALANCE - 1).at_least(programs.plus(1));
                 }

@@ -1,5 +1,6 @@
 //! The ways to run a phase that its structure allows.
 
+use super::folds::Fold;
 use super::groups::{Grouped, grouped};
 use super::invariants::{Invariants, invariants};
 use super::reuse::{Order, is_shared_row, order, tables};
@@ -48,6 +49,7 @@ pub struct Variant {
     pub hoisted: Vec<Value>,
     /// The tensors that a core keeps whole in UB, where the dims make that worth while.
     pub tables: Vec<Param>,
+    pub folds: Vec<Fold>,
     /// In a resident variant that is packed: the tensors that move a group of rows at a time.
     pub grouped: Vec<Grouped>,
     /// Whether several cores may share a streamed program. Each stage is then a launch of its own.
@@ -102,7 +104,13 @@ impl fmt::Display for Variant {
     }
 }
 
-pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants {
+/// `folds` are those of the whole kernel.
+pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forced) -> Variants {
+    let is_own = |fold: &Fold| {
+        let stores = |op: &Op| matches!(op, Op::Store { tensor, .. } if *tensor == fold.tensor);
+        problem.kernel.contains(phase.body, stores)
+    };
+    let folds = Vec::from_iter(folds.iter().copied().filter(is_own));
     let Invariants { scalars, rows, all } = invariants(problem, phase);
     let host_checks = host_checks(problem, phase);
     let schedule = |policy, skipped: &FxHashSet<Value>| {
@@ -123,6 +131,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
     let (layout, is_batch_forced) =
         (forced.npu.layout, forced.distribution == Some(Distribution::Program));
     let collapses = !phase.extents.is_empty()
+        && folds.is_empty()
         && can_collapse(problem, phase, &inlined)
         && layout != Some(Layout::Padded)
         && !is_batch_forced;
@@ -134,6 +143,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
         schedule: inlined,
         hoisted: Vec::new(),
         tables: Vec::new(),
+        folds: folds.clone(),
         grouped: Vec::new(),
         can_split: why_whole.is_none(),
     };
@@ -155,6 +165,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
             schedule: kept.clone(),
             hoisted: rows.clone(),
             tables: tables(problem, phase, order, &all),
+            folds: folds.clone(),
             grouped: Vec::new(),
             can_split: streamed.can_split,
         };
@@ -165,7 +176,8 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
             _ if is_local => {}
             Some(why) => {
                 notes.push(format!("each instruction takes one program, since {why}"));
-                let grouped = grouped(problem, phase);
+                let mut grouped = grouped(problem, phase);
+                grouped.retain(|each| folds.iter().all(|fold| fold.tensor != each.tensor));
                 if !grouped.is_empty() && layout != Some(Layout::Padded) {
                     options.push(Variant { grouped, ..flat(Kind::Resident) });
                 }
@@ -186,7 +198,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, forced: &Forced) -> Variants 
         let resident = variant(Kind::Resident, Layout::Padded);
         let is_shared = |op: &Op| is_shared_row(problem, phase, resident.order, op);
         let shares = problem.kernel.contains(phase.body, is_shared) || !resident.tables.is_empty();
-        if !kept.temps.is_empty() || !rows.is_empty() || shares {
+        if !(kept.temps.is_empty() && rows.is_empty() && folds.is_empty()) || shares {
             options.push(resident);
         }
     }

@@ -91,9 +91,10 @@ pub fn partition(source: &Kernel, conditions: &Conditions) -> Partition {
     Partition { kernel, transforms }
 }
 
-/// The [`phases`] for a vector core. The transforms are for caches, and it has none.
+/// The [`phases`] for a vector core. The other transforms are for caches, and it has none.
 pub(crate) fn for_npu(source: &Kernel) -> Kernel {
-    phases::cut(source, &[], phases::Guide { lacks_f64: true, ..Default::default() })
+    let kernel = phases::cut(source, &[], phases::Guide { lacks_f64: true, ..Default::default() });
+    forward_stores::apply(&kernel).unwrap_or(kernel)
 }
 
 /// Copies a kernel, unless `plan` has nothing for any of its phases. For one that it has, `rewrite` is
