@@ -58,7 +58,9 @@ pub struct VariantReport {
 #[derive(Debug, Serialize)]
 pub struct Factors {
     pub variant: String,
-    pub(crate) programs: i64,
+    pub programs: i64,
+    /// Whether the last coordinate is outermost.
+    pub(crate) interchanged: bool,
     pub cores: i64,
     /// Of each program.
     pub parts: i64,
@@ -70,7 +72,7 @@ pub struct Factors {
     pub layout: &'static str,
     pub buffers: i64,
     pub(crate) temporaries: Vec<String>,
-    pub(crate) hoisted: Vec<String>,
+    pub hoisted: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -208,9 +210,11 @@ fn report(phase: &PhasePlan, tiled: Option<&tiling::Tiled>) -> PhaseReport {
     let factors = |tiled: &tiling::Tiled| {
         let taken = phase.options.iter().find(|option| tiled.value(&option.passes) > 0)?;
         let (size, is_batched) = (tiled.value(&taken.tile.size), taken.kind == npu::Kind::Batched);
+        let kept = taken.hoisted.iter().filter(|(_, condition)| tiled.value(condition) != 0);
         Some(Factors {
             variant: taken.name.clone(),
             programs: tiled.value(&phase.programs),
+            interchanged: taken.order == npu::Order::LastOutermost,
             cores: tiled.value(&taken.tile.blocks),
             parts: tiled.value(&taken.tile.parts),
             launches: tiled.value(&taken.passes),
@@ -220,7 +224,7 @@ fn report(phase: &PhasePlan, tiled: Option<&tiling::Tiled>) -> PhaseReport {
             layout: if taken.layout == npu::Layout::Packed { "packed" } else { "padded" },
             buffers: tiled.value(&taken.tile.buffers),
             temporaries: taken.temporaries.clone(),
-            hoisted: taken.hoisted.clone(),
+            hoisted: kept.map(|(what, _)| what.clone()).collect(),
         })
     };
     PhaseReport {

@@ -85,6 +85,12 @@ fn write_factors(f: &mut Formatter<'_>, taken: &Factors) -> fmt::Result {
     let &Factors { programs, cores, parts, launches, buffers, layout, .. } = taken;
     let mut line = |factor: String, why: &str| writeln!(f, "    {factor:22}  {why}");
     line(format!("cores={cores}"), &format!("each has a run of the {programs} programs"))?;
+    if taken.interchanged {
+        line(
+            "interchanged".into(),
+            "the last coordinate is outermost, so neighbours share the rows that it picks",
+        )?;
+    }
     if parts > 1 {
         let launches =
             if launches > 1 { format!(", in {launches} launches") } else { String::new() };

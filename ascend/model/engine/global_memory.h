@@ -9,6 +9,8 @@ struct GmLine {
     uint64_t defined;
     // By earlier blocks of this launch, and by the latest.
     uint64_t others[2], own[2];
+    // As a Mark's in UB.
+    uint64_t recent[2];
     uint32_t stamps[2];
     uint16_t launch, block;
     bool byScalar, byCopy, isShared;
@@ -56,9 +58,9 @@ inline Tensor& RequireInRange(Global place, int64_t bytes) {
 
 inline void TouchLine(GmLine& line, Pipe pipe, bool writes, uint64_t bytes) {
     if (line.launch != uint16_t(totals.launches)) {
-        line = {line.defined, {}, {}, {}, uint16_t(totals.launches), uint16_t(block), false, false, false};
+        line = {line.defined, {}, {}, {}, {}, uint16_t(totals.launches), uint16_t(block), false, false, false};
     } else if (line.block != block) {
-        for (int wrote = 0; wrote < 2; ++wrote) line.others[wrote] |= line.own[wrote], line.own[wrote] = 0;
+        for (int wrote = 0; wrote < 2; ++wrote) line.others[wrote] |= line.own[wrote], line.own[wrote] = line.recent[wrote] = 0;
         line.block = uint16_t(block);
     }
     if (writes && (line.others[true] & bytes) != 0) Reject("two-writers", "two cores write one byte of GM");
@@ -76,12 +78,14 @@ inline void TouchLine(GmLine& line, Pipe pipe, bool writes, uint64_t bytes) {
     }
     for (int wrote = !writes; wrote < 2 && pipe != kS; ++wrote) {
         const Pipe earlier = wrote ? kMte3 : kMte2;
-        if ((line.own[wrote] & bytes) != 0 && !IsOrdered(earlier, line.stamps[wrote], pipe)) {
+        if (((earlier == pipe ? line.recent : line.own)[wrote] & bytes) != 0 && !IsOrdered(earlier, line.stamps[wrote], pipe)) {
             RejectRace(earlier, wrote, copyLines[wrote], pipe, writes, "GM");
         }
     }
     if (!writes && (line.defined & bytes) != bytes) Reject("uninitialised-read", "GM is read before it is written");
     if (writes) line.defined |= bytes;
+    const bool hasWaited = line.stamps[writes] != pipes.stamp.of[pipe] && IsOrdered(pipe, line.stamps[writes], pipe);
+    line.recent[writes] = (hasWaited ? 0 : line.recent[writes]) | bytes;
     line.own[writes] |= bytes;
     line.stamps[writes] = pipes.stamp.of[pipe];
 }

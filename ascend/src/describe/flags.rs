@@ -42,25 +42,7 @@ pub fn derive(
         insert(&mut body, &path, Statement::Order { from, to, guards: "?".into() });
     }
 
-    // A change shifts the paths after it, so they go backwards, and a move starts the round again.
-    'improve: loop {
-        for path in orders(&body) {
-            let mut order = remove(&mut body, &path);
-            let Some(hazard) = places.first_hazard(&body, &handovers) else { continue };
-            if let Statement::Order { guards, .. } = &mut order {
-                guards.clone_from(&places.names[hazard.place]);
-            }
-            if let Some(outer) = enclosing_loop(&mut body, &path) {
-                insert(&mut body, &outer, order);
-                if places.first_hazard(&body, &handovers).is_none() {
-                    continue 'improve;
-                }
-                order = remove(&mut body, &outer);
-            }
-            insert(&mut body, &path, order);
-        }
-        break;
-    }
+    while places.improve(&mut body, &handovers) {}
     for at in (0..handovers.len()).rev() {
         let handover = handovers.remove(at);
         if places.first_hazard(&body, &handovers).is_some() {
@@ -95,12 +77,40 @@ impl<'a> Places<'a> {
         self.names.len() - 1
     }
 
+    /// Drops each order that the others imply, or else moves it out of all the loops that it can leave. Gives whether
+    /// any moved, and so may now imply others.
+    fn improve(&self, body: &mut Vec<Statement>, handovers: &[(Pipe, Pipe)]) -> bool {
+        // A change shifts the paths after it, so they go backwards.
+        let (mut paths, mut has_moved) = (orders(body), false);
+        while let Some(mut path) = paths.pop() {
+            let mut order = remove(body, &path);
+            let Some(hazard) = self.first_hazard(body, handovers) else { continue };
+            if let Statement::Order { guards, .. } = &mut order {
+                guards.clone_from(&self.names[hazard.place]);
+            }
+            while let Some(outer) = enclosing_loop(body, &path) {
+                insert(body, &outer, order);
+                let is_enough = self.first_hazard(body, handovers).is_none();
+                order = remove(body, &outer);
+                if !is_enough {
+                    break;
+                }
+                (path, has_moved) = (outer, true);
+            }
+            insert(body, &path, order);
+            let inside = paths.iter_mut().filter(|each| each.starts_with(&path));
+            inside.for_each(|each| each[path.len() - 1] += 1);
+        }
+        has_moved
+    }
+
     /// The launch decides whether buffers have one side or two, so both must be safe.
     fn first_hazard(&self, body: &[Statement], handovers: &[(Pipe, Pipe)]) -> Option<Hazard> {
         let has_sides = self.slots.iter().any(|slot| slot.alternates);
         [true, false].into_iter().skip(usize::from(!has_sides)).find_map(|is_double| {
             let mut waits = Waits(vec![[[SETTLED; 2]; 4]; 2 * self.names.len()]);
-            let analysis = Analysis { places: self, handovers, is_double };
+            let mut analysis =
+                Analysis { places: self, handovers, is_double, entries: Default::default() };
             analysis.block(&mut waits, body, &mut Vec::new()).err()
         })
     }
@@ -184,7 +194,7 @@ fn enclosing_loop(body: &mut Vec<Statement>, path: &[usize]) -> Option<Path> {
     })
 }
 
-/// Those that are not evident, from the last to the first.
+/// Those that are not evident, in order.
 fn orders(body: &[Statement]) -> Vec<Path> {
     let mut paths = Vec::new();
     for (at, statement) in body.iter().enumerate() {
@@ -195,7 +205,6 @@ fn orders(body: &[Statement]) -> Vec<Path> {
             paths.extend(orders(block).into_iter().map(|rest| [vec![at, which], rest].concat()));
         }
     }
-    paths.sort_by(|a, b| b.cmp(a));
     paths
 }
 
@@ -239,19 +248,28 @@ fn flag_bit(handover: usize) -> Followers {
 struct Waits(Vec<[[Followers; 2]; 4]>);
 
 impl Waits {
-    fn sets(&mut self) -> impl Iterator<Item = (Pipe, &mut Followers)> {
-        let by_pipe = self.0.iter_mut().flat_map(|place| PIPES.into_iter().zip(place));
-        by_pipe.flat_map(|(pipe, sets)| sets.iter_mut().map(move |set| (pipe, set)))
+    fn sets(&mut self) -> &mut [Followers] {
+        self.0.as_flattened_mut().as_flattened_mut()
     }
 
-    fn meet(&mut self, mut other: Self) {
-        self.sets().zip(other.sets()).for_each(|((_, mine), (_, theirs))| *mine &= *theirs);
+    fn meet(&mut self, other: &Self) {
+        let theirs = other.0.as_flattened().as_flattened();
+        self.sets().iter_mut().zip(theirs).for_each(|(mine, theirs)| *mine &= theirs);
+    }
+
+    /// `follower` comes after all that has the follower `earlier`.
+    fn pass_on(&mut self, earlier: Followers, follower: Followers) {
+        for set in self.sets() {
+            *set |= if *set & earlier != 0 { follower } else { 0 };
+        }
     }
 
     /// `follower` comes after all that `from` has done or waited for.
     fn follow(&mut self, from: Pipe, follower: Followers) {
-        let reached = self.sets().filter(|(pipe, set)| *pipe == from || **set & bit(from) != 0);
-        reached.for_each(|(_, set)| *set |= follower);
+        self.pass_on(bit(from), follower);
+        for place in &mut self.0 {
+            place[from as usize] = place[from as usize].map(|set| set | follower);
+        }
     }
 }
 
@@ -259,12 +277,14 @@ struct Analysis<'a> {
     places: &'a Places<'a>,
     handovers: &'a [(Pipe, Pipe)],
     is_double: bool,
+    /// Where each loop settled when last it ran. Starting there spares a nest twice the trips for each level.
+    entries: FxHashMap<Path, Waits>,
 }
 
 type Safe = Result<(), Hazard>;
 
 impl Analysis<'_> {
-    fn block(&self, waits: &mut Waits, block: &[Statement], path: &mut Path) -> Safe {
+    fn block(&mut self, waits: &mut Waits, block: &[Statement], path: &mut Path) -> Safe {
         for (at, statement) in block.iter().enumerate() {
             path.push(at);
             self.statement(waits, statement, path)?;
@@ -273,14 +293,20 @@ impl Analysis<'_> {
         Ok(())
     }
 
-    fn inner(&self, waits: &mut Waits, which: usize, block: &[Statement], path: &mut Path) -> Safe {
+    fn inner(
+        &mut self,
+        waits: &mut Waits,
+        which: usize,
+        block: &[Statement],
+        path: &mut Path,
+    ) -> Safe {
         path.push(which);
         self.block(waits, block, path)?;
         path.pop();
         Ok(())
     }
 
-    fn statement(&self, waits: &mut Waits, statement: &Statement, path: &mut Path) -> Safe {
+    fn statement(&mut self, waits: &mut Waits, statement: &Statement, path: &mut Path) -> Safe {
         self.perform(waits, statement, path)?;
         match statement {
             &Statement::Order { from, to, .. } => waits.follow(from, bit(to)),
@@ -293,9 +319,12 @@ impl Analysis<'_> {
                 let mut other = waits.clone();
                 self.inner(waits, 0, then, path)?;
                 self.inner(&mut other, 1, otherwise, path)?;
-                waits.meet(other);
+                waits.meet(&other);
             }
             &Statement::Loop { may_be_empty, alternates, ref body, .. } => {
+                if let Some(settled) = self.entries.get(path) {
+                    waits.meet(settled);
+                }
                 let mut entry = waits.clone();
                 loop {
                     if alternates {
@@ -308,15 +337,16 @@ impl Analysis<'_> {
                     self.perform(waits, statement, path)
                         .map_err(|h| Hazard { at_head: true, ..h })?;
                     let mut next = entry.clone();
-                    next.meet(waits.clone());
+                    next.meet(waits);
                     if next == entry {
                         break;
                     }
                     (entry, *waits) = (next.clone(), next);
                 }
                 if may_be_empty {
-                    *waits = entry;
+                    waits.clone_from(&entry);
                 }
+                self.entries.insert(path.clone(), entry);
             }
             _ => {}
         }
@@ -325,8 +355,7 @@ impl Analysis<'_> {
 
     fn begin_turn(&self, waits: &mut Waits) {
         for (at, &(_, to)) in self.handovers.iter().enumerate() {
-            let reached = waits.sets().filter(|(_, set)| **set & flag_bit(at) != 0);
-            reached.for_each(|(_, set)| *set |= bit(to));
+            waits.pass_on(flag_bit(at), bit(to));
         }
     }
 
@@ -334,11 +363,11 @@ impl Analysis<'_> {
         for (at, &(from, _)) in self.handovers.iter().enumerate() {
             waits.follow(from, flag_bit(at));
         }
-        waits.sets().for_each(|(_, set)| *set |= TURN_ENDED);
+        waits.sets().iter_mut().for_each(|set| *set |= TURN_ENDED);
         if !self.is_double {
             return;
         }
-        for (_, set) in waits.sets() {
+        for set in waits.sets() {
             let (own, other) = (*set & THIS_SIDE, *set & THIS_SIDE << 1);
             *set = *set ^ own ^ other | own << 1 | other >> 1;
         }

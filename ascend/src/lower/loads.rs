@@ -14,6 +14,8 @@ use tilex_xir::ir::{Param, Subscript, Value};
 /// A copy of a whole tensor in UB, which is there only if the dims let it be.
 #[derive(Clone)]
 pub struct Table {
+    /// As the launcher can work it out, and as the kernel has.
+    pub condition: Expr,
     is_kept: Expr,
     memory: Memory,
 }
@@ -205,17 +207,17 @@ impl Lowering<'_> {
             let (rows, pitch) =
                 (saturating_product(&shape[..last]).least(TOO_MANY), shape[last].least(TOO_MANY));
             let each = self.fields.programs.div_up(&self.shared.cores);
-            let is_kept =
+            let condition =
                 keeps_table(&ASCEND_910B, tables.len(), [&rows, &(&pitch * elem.size()), &each]);
-            let (rows, len) = (is_kept.select(rows, 0), is_kept.select(len, 0));
+            let (rows, len) = (condition.select(rows, 0), condition.select(len, 0));
             let view = self.unit.buffer(elem, &(&rows * &pitch));
-            let is_kept = self.unit.define(Elem::I64, is_kept);
+            let is_kept = self.unit.define(Elem::I64, condition.clone());
             let first = Region::new(&memory, &[]).first();
             self.when(is_kept.clone(), |this| {
                 this.unit.k.load(&view, first, Pieces::rows(&rows, &len, &len).pitched(&pitch));
             });
             let memory = Memory::new(Home::Local(view), memory.dtype, &shape);
-            self.tables.insert(tensor, Table { is_kept, memory });
+            self.tables.insert(tensor, Table { condition, is_kept, memory });
         }
     }
 }

@@ -31,14 +31,16 @@ use crate::interface::{Faults, Interface, Operand, ScalarArgument};
 use crate::limits::{MOST_ELEMENTS, require_check, require_elements, require_sizes};
 use crate::tiling::{Launch, Tiler, Tiling};
 use formulas::{Named, footprint};
+use loads::Table;
 use ranges::{MOST_DIM, Ranges};
 use reduce::elem_of;
+use rustc_hash::FxHashMap;
 use state::{Fields, Lowering, Shared, Slab, tensor_of};
 use tilex_abi::{Addressing, Bindings, Signature};
 use tilex_planner::npu::{self, ASCEND_910B, Fold, Kind, Tile, Variant};
 use tilex_planner::{Analysed, Forced, Phase};
 use tilex_xir::Diagnostic;
-use tilex_xir::ir::{Inst, Kernel, Op, ParamKind, ReduceKind, Site};
+use tilex_xir::ir::{Inst, Kernel, Op, Param, ParamKind, ReduceKind, Site};
 use tilex_xir::sym::{Atom, Sym};
 
 /// A `TPipe` hands out no more.
@@ -65,9 +67,10 @@ pub struct VariantPlan {
     pub tile: Tile<Expr>,
     /// How often its kernel is launched: never, unless it is taken.
     pub passes: Expr,
-    /// The values that each program keeps, and those that each core does.
+    pub order: npu::Order,
+    /// The values that each program keeps, and those that each core does where a condition holds.
     pub temporaries: Vec<String>,
-    pub hoisted: Vec<String>,
+    pub hoisted: Vec<(String, Expr)>,
 }
 
 /// `dims` has, for each dim that is open, its name among the launcher's arguments.
@@ -280,7 +283,7 @@ impl Planner<'_> {
                 blocks: tile.blocks.clone(),
                 passes: passes.clone(),
             });
-            options.push(describe(problem, variant, tile, passes));
+            options.push(describe(problem, variant, (tile, passes), &lowered.tables));
             if is_final {
                 break;
             }
@@ -304,7 +307,22 @@ impl Planner<'_> {
     }
 }
 
-fn describe(problem: &Analysed, variant: &Variant, tile: Tile<Expr>, passes: Expr) -> VariantPlan {
+fn describe(
+    problem: &Analysed,
+    variant: &Variant,
+    (tile, passes): (Tile<Expr>, Expr),
+    tables: &FxHashMap<Param, Table>,
+) -> VariantPlan {
+    let name = |tensor: Param| &problem.kernel[tensor].name;
+    let rows = variant.hoisted.iter().map(|&row| (problem.describe(row), int(1)));
+    let tables = variant
+        .tables
+        .iter()
+        .map(|it| (format!("all of `{}`", name(*it)), tables[it].condition.clone()));
+    let folds = variant
+        .folds
+        .iter()
+        .map(|fold| (format!("partial results of {}", name(fold.tensor)), int(1)));
     let schedule = &variant.schedule;
     let is_used = |(temp, _): &(_, _)| schedule.buffers.values().any(|each| each == temp);
     VariantPlan {
@@ -319,6 +337,7 @@ fn describe(problem: &Analysed, variant: &Variant, tile: Tile<Expr>, passes: Exp
             .filter(is_used)
             .map(|(_, it)| problem.describe(it.origin))
             .collect(),
-        hoisted: variant.hoisted.iter().map(|&row| problem.describe(row)).collect(),
+        order: variant.order,
+        hoisted: rows.chain(tables).chain(folds).collect(),
     }
 }

@@ -86,7 +86,15 @@ impl Unit {
 
     /// Copies rows that are `old` apart to where they are `new` apart.
     pub fn repitch(&mut self, [to, from]: [&View; 2], [new, old]: [&Expr; 2], rows: &Rows) {
-        if is_movable(from.elem) && *new == rows.len {
+        if !is_movable(from.elem) {
+            return self.disjoint(|unit| {
+                unit.each("r", 0, &rows.count, |unit, r| {
+                    unit.each("j", 0, &rows.len, |unit, j| {
+                        unit.k.assign(&to.get(r * new + j), from.get(r * old + j))
+                    })
+                });
+            });
+        } else if *new == rows.len {
             return self.k.compact([to, from], Pattern::ALL, [&rows.count, &rows.len, old]);
         }
         let offsets = Offsets::of_rows(rows.room.clone(), new, [old.clone(), int(1)]);

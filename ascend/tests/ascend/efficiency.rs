@@ -1,6 +1,7 @@
 //! Balance, traffic and vector cycles on large shapes. With `TILEX_TEST_FULL=1` there are 40 cores
 //! and more cases, and `--nocapture` prints the figures of `docs/ascend.md`.
 
+use crate::axes::everyday;
 use crate::library::{row_kernel, shape};
 use crate::support::{Call, Subject, is_full, subject};
 use tilex_ascend::model::{Counters, Options};
@@ -26,6 +27,21 @@ fn run(subject: &Subject, call: &Call) -> (Counters, f64) {
         call.bytes.iter().zip(passes).map(|(bytes, passes)| bytes.len() * passes).sum();
     let traffic = counters.bytes_moved() as f64 / least as f64;
     (counters, traffic)
+}
+
+fn assert_once_and_evenly(
+    title: &str,
+    subject: &Subject,
+    shapes: impl IntoIterator<Item = String>,
+) {
+    let figures = |shape: String| {
+        let (counters, traffic) = run(subject, &subject.call(&format!("{shape} odd=0")));
+        (counters.byte_balance(), traffic)
+    };
+    let (balance, traffic): (Vec<_>, Vec<_>) = shapes.into_iter().map(figures).unzip();
+    println!("{title}: balance {balance:.2?}, traffic {traffic:.2?}");
+    assert!(balance.iter().all(|&each| each >= 0.9), "{title}: {balance:?}");
+    assert!(traffic.iter().all(|&each| each <= 1.1), "{title}: {traffic:?}");
 }
 
 /// The vendor's cycles for a row, from the instructions of its kernels at their peak rates. The
@@ -83,42 +99,74 @@ fn rows_that_fit_move_once_and_evenly() {
     let names =
         ["rmsnorm", "layernorm", "add_rmsnorm", "softmax", "masked_softmax", "swiglu", "rope"];
     for (name, dtype) in names.into_iter().zip(["f32", "bf16"].into_iter().cycle()) {
-        let subject = row_kernel(name, dtype);
-        let figures = |&len: &i64| {
-            // Each core reads the weights, which a hundred rows make up for.
-            let rows = rows_for(len).max(if is_full() { 1200 } else { 60 });
-            let (counters, traffic) =
-                run(&subject, &subject.call(&format!("{} odd=0", shape(rows, len))));
-            (counters.byte_balance(), traffic)
-        };
-        let (balance, traffic): (Vec<_>, Vec<_>) = lengths.iter().map(figures).unzip();
-        println!("{name} {dtype} at {lengths:?}: balance {balance:.2?}, traffic {traffic:.2?}");
-        assert!(balance.iter().all(|&each| each >= 0.9), "{name}: {balance:?}");
-        assert!(traffic.iter().all(|&each| each <= 1.1), "{name}: {traffic:?}");
+        // Each core reads the weights, which thirty rows make up for.
+        let shapes = lengths.iter().map(|&len| shape(rows_for(len).max(30 * cores()), len));
+        assert_once_and_evenly(
+            &format!("{name} {dtype} at {lengths:?}"),
+            &row_kernel(name, dtype),
+            shapes,
+        );
     }
 }
 
 #[test]
 fn so_do_those_of_the_other_row_kernels() {
     let lengths: &[i64] = if is_full() { &[8, 33, 64, 65, 160, 257, 1000] } else { &[9] };
-    let names =
-        ["route_top2", "route_topk", "rope_interleaved", "log_softmax", "causal_softmax", "gelu"];
+    let names = [
+        "route_top2",
+        "route_topk",
+        "rope_interleaved",
+        "log_softmax",
+        "causal_softmax",
+        "gelu",
+        "_layernorm_backward",
+        "_add_rmsnorm_backward",
+        "_rope_backward",
+    ];
     for name in names {
-        let subject = row_kernel(name, "f32");
-        let figures = |&len: &i64| {
-            // A token looks up its angles once for all its heads.
-            let rows = rows_for(len).clamp(64 * cores(), 320 * cores()) / 32 * 32;
-            let dims =
-                format!("S={} A=32 R={rows} B=1 M={rows} N={len} H={len} E={len}", rows / 32);
-            let (counters, traffic) =
-                run(&subject, &subject.call(&format!("{dims} K=3 P=9 offset=2 odd=0")));
-            (counters.byte_balance(), traffic)
-        };
-        let (balance, traffic): (Vec<_>, Vec<_>) = lengths.iter().map(figures).unzip();
-        println!("{name} at {lengths:?}: balance {balance:.2?}, traffic {traffic:.2?}");
-        assert!(balance.iter().all(|&each| each >= 0.9), "{name}: {balance:?}");
-        assert!(traffic.iter().all(|&each| each <= 1.1), "{name}: {traffic:?}");
+        // In this shape a token has three heads.
+        let shapes =
+            lengths.iter().map(|&len| shape(rows_for(len).max(600 * cores()) / 3 * 3, len));
+        assert_once_and_evenly(&format!("{name} at {lengths:?}"), &row_kernel(name, "f32"), shapes);
     }
+}
+
+#[test]
+fn so_do_those_of_a_users_kernels() {
+    // The dim that grows with the cores, what it is for each, and the rest.
+    let cases: [(&str, &str, i64, &[&str]); 13] = [
+        ("head_norm", "S", 200, &["A=3 N=33", "A=1 N=72", "A=2 N=128"]),
+        ("modulated_norm", "B", 20, &["S=13 N=65", "S=3 N=520", "S=20 N=1152"]),
+        ("rope_by_token", "S", 100, &["A=3 N=9", "A=2 N=40", "A=8 N=64"]),
+        ("add_positions", "B", 4, &["A=4 S=49 N=49", "A=2 S=300 N=64", "A=4 S=8 N=4096"]),
+        ("add_segments", "R", 400, &["P=2 N=100", "P=30 N=33", "P=2 N=2048"]),
+        ("channel_scale", "B", 8, &["C=128 H=7 W=7", "C=3 H=57 W=57"]),
+        ("instance_norm", "B", 8, &["C=128 H=7 W=7", "C=3 H=57 W=57"]),
+        ("group_norm", "B", 2, &["G=32 C=16 N=49", "G=32 C=2 N=784"]),
+        ("column_means", "R", 4000, &["N=33", "N=3", "N=1000"]),
+        ("squared_error", "R", 1000, &["N=65", "N=3"]),
+        ("two_statistics", "R", 200, &["N=65", "N=3000"]),
+        ("clip_rows", "S", 50, &["A=3 N=65", "A=1 N=257", "A=2 N=1000"]),
+        ("quantise", "R", 200, &["N=65", "N=1000"]),
+    ];
+    for (name, dim, each, rest) in cases {
+        for dtype in ["f32", "bf16"].into_iter().take(1 + usize::from(is_full())) {
+            let rest = if is_full() { rest } else { &rest[..1] };
+            let shapes = rest.iter().map(|rest| format!("{dim}={} {rest}", each * cores()));
+            assert_once_and_evenly(
+                &format!("{name} {dtype} at {rest:?}"),
+                &everyday(name, &format!("T={dtype}")),
+                shapes,
+            );
+        }
+    }
+}
+
+#[test]
+fn narrow_integers_stay_on_the_vector_unit() {
+    let subject = everyday("quantise", "T=f32");
+    let counters = subject.agree(&subject.call("R=40 N=1000"), 2).unwrap();
+    assert!(counters["scalarSteps"] < 40, "{counters}");
 }
 
 #[test]

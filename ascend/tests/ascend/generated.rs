@@ -43,7 +43,7 @@ impl Generator {
         // As a loop spells it and as a whole-tensor statement does, and along what it changes.
         let of_runs = [
             ("outer[t]", "outer[:, None]", true, true),
-            ("halves[t, :N] - halves[t, N:] * 0", "halves[:, None, 1::2]", true, true),
+            ("maximum(halves[t, :N], halves[t, N:])", "halves[:, None, 1::2]", true, true),
             ("inner[g]", "inner[None]", true, true),
             ("table[position[t]]", "gather(table, position, axis=0)[:, None]", true, true),
             ("gain[g]", "gain[None, :, None]", true, false),
@@ -214,7 +214,7 @@ impl Generator {
         }
     }
 
-    fn kernel(mut self) -> String {
+    fn kernel(mut self, settings: &str) -> Subject {
         let wanted = self.random.usize(2..=9);
         while self.terms.len() < wanted {
             let term = self.operation();
@@ -230,8 +230,7 @@ impl Generator {
             let head = self
                 .pick(&["for i in range(2)".into(), format!("if max({condition} + {row}) > 2")]);
             self.lines.push(format!("{last} = {last} + f32({row}) * 0.125"));
-            self.lines
-                .push(format!("{head}:\n            {last} = {last} * 0.5 + f32({row}) * 0.25"));
+            self.lines.push(format!("{head}:\n        {last} = {last} * 0.5 + f32({row}) * 0.25"));
         }
         let (last, other, exact) =
             (self.terms[wanted - 1].text.clone(), self.operand().text, self.leaf().text);
@@ -255,8 +254,8 @@ impl Generator {
         }
         let head = if self.has_runs { "t, g in parallel(S, G)" } else { "r in parallel(R)" };
         let body = match self.is_whole {
-            true => self.lines.join("\n    "),
-            false => format!("for {head}:\n        {}", self.lines.join("\n        ")),
+            true => self.lines.join("\n"),
+            false => format!("for {head}:\n    {}", self.lines.join("\n    ")),
         };
         let optional = [
             "x: T[R, N]",
@@ -279,10 +278,7 @@ impl Generator {
             "places: Out[i32[R]]",
             "state: InOut[U[R, N]]",
         ];
-        let words = Vec::from_iter(body.split(|letter: char| !letter.is_alphanumeric()));
-        let used =
-            optional.into_iter().filter(|each| words.contains(&each.split(':').next().unwrap()));
-        format!("def k({}):\n    {body}\n", self.for_rows(&Vec::from_iter(used).join(", ")))
+        Subject::of_body(&optional.map(|each| self.for_rows(each)), &body, settings)
     }
 }
 
@@ -317,7 +313,7 @@ fn try_seed(seed: u64) {
         lengths = [random.choice(lengths).unwrap(); 4];
         settings += &format!(" N={}", lengths[0]);
     }
-    let subject = Subject::new(&generator.kernel(), &settings);
+    let subject = generator.kernel(&settings);
     for len in lengths {
         let (rows, cores) = (
             random.i64(1..=(20_000 / len).clamp(2, 700)),

@@ -14,7 +14,6 @@ const SHAPES: [(&str, i64); 6] = [
     ("R=4 N=0 A=3 K=0", 2),
 ];
 
-/// The kernel has the `body`, and of the `parameters` those that it mentions.
 fn kernel(body: &str, settings: &str) -> Subject {
     let parameters = [
         "x: T[R, N]",
@@ -35,6 +34,8 @@ fn kernel(body: &str, settings: &str) -> Subject {
         "places: Out[i64[R]]",
         "tops: Out[i64[N]]",
         "ints: Out[i64[R, N]]",
+        "bytes: Out[i8[R, N]]",
+        "shorts: Out[i16[R, N]]",
         "flags: Out[bool[R, N]]",
         "turned: Out[T[N, R]]",
         "state: InOut[T[R, N]]",
@@ -44,11 +45,7 @@ fn kernel(body: &str, settings: &str) -> Subject {
         "offset: i64",
         "index: J[R]",
     ];
-    let words = Vec::from_iter(body.split(|letter: char| !letter.is_alphanumeric()));
-    let used =
-        parameters.into_iter().filter(|each| words.contains(&each.split(':').next().unwrap()));
-    let body = body.replace('\n', "\n    ");
-    Subject::new(&format!("def k({}):\n    {body}\n", Vec::from_iter(used).join(", ")), settings)
+    Subject::of_body(&parameters, body, settings)
 }
 
 fn agree(bodies: &[&str]) {
@@ -93,6 +90,7 @@ fn programs_with_loops_share_their_copies() {
         &[
             "row = x[r]\nfor i in range(A):\n    row = row / 2 + table[i]\nstate[r] += row\nplaces[r] = argmax(whole[r])",
             "if s[r] > 0:\n    woven[r, 1::3] = x[r, ::-1]\n    z[r] = max(reshape(pairs[r], (3, N)))",
+            "for i in range(N):\n    y[r, i] = x[r, N - 1 - i]\nints[r] = wide[r] + whole[r, 0]",
         ],
     );
 }
@@ -117,6 +115,7 @@ fn integers_and_bools() {
         "flags[...] = (whole < 3) & keep | ~(x != u) ^ (abs(whole) >= maximum(small, 9))\ny[...] = f32(small) * s[:, None]",
         "y[...] = where(abs(arange(N) - arange(R)[:, None]) < 2, x, f32(i32(u * 3))) + f32(u8(x * 200))",
         "for r in parallel(R):\n    y[r, :] = where(arange(N) > r + offset, x[r], random(7, r * N + arange(N)))",
+        "bytes[...] = i8(x * 99)\nshorts[...] = i16(u * 19999) + i16(u8(x * 200))",
         "ints[...] = bitcast(f32(x), i32) + i64(x * 1e12) + whole**2\ny[...] = x % 0.3 + x // 0.25",
     ]);
 }
@@ -129,6 +128,7 @@ fn slices_and_shapes() {
         "woven[:, 0::3], woven[:, 1::3], woven[:, 2::3] = woven[:, 2::3], x, woven[:, 0::3] * 2",
         "woven[:, 1::3] += x\nstate[...] = state * alpha + u",
         "y[:, 1:] = x[:, 1:] - x[:, :-1]",
+        "woven[:, :N] = x + pairs[:, ::3] * sum(x[:, 3::4], axis=1)[:, None] / 999\nwoven[:, 0::3] = u",
         "for r in parallel(R):\n    e = exp(x[r] - max(x[r], init=0))\n    y[r, :] = e[::-1] + concatenate((e[1:], e[:1]))",
         "y[...] = mean(reshape(pairs, (R, N, 3)), axis=2)\ntotal[...] = mean(reshape(x, R * N) * reshape(u.T, R * N))",
     ]);

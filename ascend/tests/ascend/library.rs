@@ -6,12 +6,13 @@ use std::sync::Arc;
 use tilex_abi::DType;
 use tilex_ascend::model::Options;
 
-const SOURCES: [&str; 5] = [
+const SOURCES: [&str; 6] = [
     include_str!("../../../kernels/norms.tile"),
     include_str!("../../../kernels/softmax.tile"),
     include_str!("../../../kernels/activations.tile"),
     include_str!("../../../kernels/rope.tile"),
     include_str!("../../../kernels/routing.tile"),
+    include_str!("../../../kernels/gradients.tile"),
 ];
 
 pub fn source_of(name: &str) -> &'static str {
@@ -93,6 +94,32 @@ fn rotations() {
 #[test]
 fn routers() {
     agree(&["route_topk", "route_top2"], &["grouped", "resident", "streamed"]);
+}
+
+/// Rows of a few elements have gradients that cancel, and so do the sums down many rows.
+#[test]
+fn gradients() {
+    let names = [
+        "_layernorm_backward",
+        "_add_rmsnorm_backward",
+        "_rope_backward",
+        "_rmsnorm_backward",
+        "_log_softmax_backward",
+        "_swiglu_backward",
+        "_gelu_erf_backward",
+        "_gelu_tanh_backward",
+        "_gelu_residual_backward",
+        "_rope_interleaved_backward",
+        "_route_topk_backward",
+    ];
+    for name in &names[..if is_full() { names.len() } else { 3 }] {
+        let subject = row_kernel(name, "f32");
+        for (rows, len, cores) in
+            [(30, 33, 2), (21, 128, 1), (9, 2041, 2), (3, 20_001, 1), (0, 5, 40)]
+        {
+            subject.agree(&subject.call(&format!("{} odd=0", shape(rows, len))), cores).unwrap();
+        }
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The emitter against the interpreter, by way of the model, and the model against wrong kernels.
 
+mod axes;
 mod board_shapes;
 mod cases;
 mod efficiency;

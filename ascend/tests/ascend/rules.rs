@@ -141,6 +141,8 @@ const RULES: &[(&str, &str)] = &[
     ("overlap", "Add(a<<[8]|>>, a, a, 16);"),
     ("overlap", "Add(a, <<a, a[64]|a[64], a>>, 64, 2, {1, 1, 1, 0, <<0, 8|8, 0>>});"),
     ("overlap", "Add(b, a, a, 64, 1, {<<0|1>>, 1, 1, 8, 8, 8});"),
+    ("overlap", "uint64_t kept; GatherMask(<<a|b>>, a, 7, true, 5, {1, 2, 1, 0}, kept);"),
+    ("count-limit", "uint64_t kept; GatherMask(b, a, <<8|2>>, true, 8, {1, 1, 0, 0}, kept);"),
     ("overlap", "Brcb(<<a|b>>, a, 1, {1, 8});"),
     ("overlap", "Duplicate(i, 0, 8); BARRIER(V); Gather(<<a|b>>, a, offsets, 0, 8);"),
     ("dtype", "Cast(bBuf.Get<bfloat16_t>(), a, RoundMode::<<CAST_NONE|CAST_RINT>>, 16);"),

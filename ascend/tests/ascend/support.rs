@@ -121,6 +121,16 @@ impl Subject {
         Self { title, kernel, simulator }
     }
 
+    /// The kernel has the `body`, and of the `parameters` those that it mentions.
+    pub fn of_body(parameters: &[impl AsRef<str>], body: &str, settings: &str) -> Self {
+        let words = Vec::from_iter(body.split(|letter: char| !letter.is_alphanumeric()));
+        let all = parameters.iter().map(AsRef::as_ref);
+        let used =
+            Vec::from_iter(all.filter(|each| words.contains(&each.split(':').next().unwrap())));
+        let body = body.replace('\n', "\n    ");
+        Self::new(&format!("def k({}):\n    {body}\n", used.join(", ")), settings)
+    }
+
     /// `shape` gives dims by name. `P` and `Q` default to `O` and `I`, and others to 1. `odd` sets
     /// how many values in 1000 are awkward. Counts are below `counts`, but for the middle one if
     /// `long` gives it; their sum is `K`. A scalar `n` is `K / A`.
@@ -163,6 +173,7 @@ impl Subject {
                     dtype,
                     (0..len).map(|_| integer(random.i64(0..number("P").unwrap_or(1)))),
                 ),
+                "expert" => encode(dtype, (0..len).map(|at| integer(at % number("K").unwrap()))),
                 "offset" => encode(dtype, [integer(number("offset").unwrap_or(0))]),
                 "index" if number("crowded").is_some() => {
                     encode(dtype, (0..len).map(|_| integer(random.i64(0..3))))
@@ -174,7 +185,8 @@ impl Subject {
                 _ => encode(dtype, (0..len).map(|_| value(random, dtype, oddity))),
             }
         };
-        let bytes = kernel.params.values().map(fill).collect();
+        let given = kernel.params.values().filter(|param| param.kind != ParamKind::Scratch);
+        let bytes = given.map(fill).collect();
         Call { title: format!("{}\nat {shape}", self.title), dims, bytes }
     }
 

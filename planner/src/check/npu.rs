@@ -4,7 +4,8 @@ use super::{CheckError, Checked, check_schedule, require};
 use crate::npu::{Grouped, Kind, Order, Variant, Variants};
 use crate::schedule::{Place, Sink, Step};
 use crate::{Analysed, Phase};
-use tilex_xir::ir::{Op, Subscript, Value};
+use tilex_abi::Role;
+use tilex_xir::ir::{Op, ParamKind, Subscript, Value};
 use tilex_xir::sym::Sym;
 
 pub fn check(problem: &Analysed, phase: &Phase, variants: &Variants) -> Result<(), CheckError> {
@@ -43,8 +44,9 @@ fn variant(problem: &Analysed, phase: &Phase, variants: &Variants, variant: &Var
     for &Grouped { tensor, is_loaded, is_stored } in &variant.grouped {
         let counters = kernel[phase.body].params.iter();
         let own = Vec::from_iter(counters.map(|&counter| Subscript::Point(counter.into())));
+        let has_values = is_loaded || kernel[tensor].kind == ParamKind::Tensor(Role::Out);
         let strays = |op: &Op| match op {
-            Op::Load { tensor: it, at } if *it == tensor => !at.starts_with(&own) || !is_loaded,
+            Op::Load { tensor: it, at } if *it == tensor => !at.starts_with(&own) || !has_values,
             Op::Store { tensor: it, at, .. } if *it == tensor => {
                 !at.starts_with(&own) || !is_stored
             }

@@ -4,11 +4,12 @@
 //! Such a reduction becomes a store of its operand to a scratch tensor, and a reduction of that tensor's first rows.
 //! The store is then *folded*: each core joins its own rows, and writes one. A further dim counts those.
 
+use crate::partition;
 use rustc_hash::FxHashSet;
 use tilex_abi::DType;
 use tilex_xir::analysis::{User, Uses};
 use tilex_xir::elementwise::Elementwise;
-use tilex_xir::ir::{Inst, Kernel, Op, Param, Reduce, ReduceKind, Subscript};
+use tilex_xir::ir::{Inst, Kernel, Op, Param, Reduce, ReduceKind, Site, Subscript};
 use tilex_xir::sym::Sym;
 use tilex_xir::transform::{Copier, Verbatim};
 
@@ -18,8 +19,20 @@ pub struct Fold {
     pub kind: ReduceKind,
 }
 
-/// A kernel with such stores, if it has such reductions. Its last dim is the further one.
-pub fn with_folds(source: &Kernel) -> Option<(Kernel, Vec<Fold>)> {
+/// The phases of `source` with folds, if it has any that go along with other work. The further dim is the last.
+pub fn phases_with_folds(source: &Kernel) -> Option<(Kernel, Vec<Fold>)> {
+    let (folded, named) = with_stores(source)?;
+    let kernel = partition::for_npu(&folded);
+    // Partitioning numbers the scratch tensors anew.
+    let fold = |(name, kind)| {
+        Some(Fold { tensor: kernel.params.iter().find(|(_, param)| param.name == name)?.0, kind })
+    };
+    let folds = named.into_iter().map(fold).collect::<Option<Vec<_>>>()?;
+    go_along(&kernel, &folds).then_some((kernel, folds))
+}
+
+/// Also gives the name of each scratch tensor, which no variable can have, and the kind of its reduction.
+fn with_stores(source: &Kernel) -> Option<(Kernel, Vec<(String, ReduceKind)>)> {
     let (uses, insts) = (Uses::of(source), &source[source.body].insts);
     let followers = |&inst: &Inst| Some((inst, followers(source, &uses, inst)?));
     let found = Vec::from_iter(insts.iter().filter_map(followers));
@@ -27,7 +40,7 @@ pub fn with_folds(source: &Kernel) -> Option<(Kernel, Vec<Fold>)> {
 
     let mut widened = source.clone();
     let count = Sym::from(widened.dims.push("partials".into()));
-    let (mut copier, mut folds, mut late) = (Copier::new(&widened), Vec::new(), Vec::new());
+    let (mut copier, mut named, mut late) = (Copier::new(&widened), Vec::new(), Vec::new());
     for &inst in insts {
         copier.builder.site = source[inst].site;
         if let Op::Reduce(reduce) = &source[inst].op
@@ -37,9 +50,11 @@ pub fn with_folds(source: &Kernel) -> Option<(Kernel, Vec<Fold>)> {
             if let Some(times) = reduce.times {
                 value = copier.builder.map(Elementwise::Mul, &[value, copier.values[&times]]);
             }
-            let tensor = copier.builder.scratch(format!("partials.{}", folds.len()), ty.clone());
+            let Site { line, column, .. } = source[inst].site;
+            let name = format!("column reduction {} ({line}:{column})", named.len() + 1);
+            let tensor = copier.builder.scratch(name.clone(), ty.clone());
             copier.builder.push(Op::Store { tensor, at: Subscript::whole(&ty.shape), value });
-            folds.push(Fold { tensor, kind: reduce.kind });
+            named.push((name, reduce.kind));
             late.push((inst, Some((tensor, reduce))));
         } else if found.iter().any(|(_, followers)| followers.contains(&inst)) {
             late.push((inst, None));
@@ -60,7 +75,7 @@ pub fn with_folds(source: &Kernel) -> Option<(Kernel, Vec<Fold>)> {
         let total = copier.builder.value(Op::Reduce(Reduce { value, times: None, ..*reduce }));
         copier.bind(source[inst].results[0], total);
     }
-    Some((copier.builder.finish(), folds))
+    Some((copier.builder.finish(), named))
 }
 
 /// If `inst` reduces columns, and all that depends on it can wait until the end: those instructions.
@@ -95,7 +110,7 @@ fn followers(kernel: &Kernel, uses: &Uses, inst: Inst) -> Option<FxHashSet<Inst>
 }
 
 /// Whether, in a partitioned kernel, one phase stores a row of each of the `folds` for each program, and has other work.
-pub fn go_along(kernel: &Kernel, folds: &[Fold]) -> bool {
+fn go_along(kernel: &Kernel, folds: &[Fold]) -> bool {
     kernel[kernel.body].insts.iter().any(|&inst| {
         let Op::Parallel { body, .. } = kernel[inst].op else { return false };
         let [counter] = kernel[body].params[..] else { return false };

@@ -2,8 +2,8 @@
 //! time, but a *group* of them can share each copy of such a tensor.
 
 use crate::{Analysed, Phase};
-use tilex_abi::DType;
-use tilex_xir::ir::{Op, Param, Subscript};
+use tilex_abi::{DType, Role};
+use tilex_xir::ir::{Op, Param, ParamKind, Subscript};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Grouped {
@@ -37,7 +37,16 @@ pub fn grouped(problem: &Analysed, phase: &Phase) -> Vec<Grouped> {
             }
             _ => {}
         });
-        let is_loaded = is_read || !is_filled;
+        let stores = |op: &Op| matches!(op, Op::Store { tensor: it, .. } if *it == tensor);
+        let writers =
+            problem.phases.iter().filter(|each| kernel.contains(each.body, stores)).count();
+        let is_loaded = match kernel[tensor].kind {
+            ParamKind::Tensor(Role::In | Role::InOut) => is_read || !is_filled,
+            // With no phase that zeroes it, an output is written all over, and before it is read.
+            ParamKind::Tensor(Role::Out) if is_stored && writers == 1 => false,
+            // Otherwise some of it may hold no value yet.
+            _ => (is_filled && !is_read).then_some(false)?,
+        };
         (suits && (is_read || is_stored)).then_some(Grouped { tensor, is_loaded, is_stored })
     };
     kernel.params.keys().filter_map(of).collect()

@@ -1,7 +1,7 @@
 //! Refuses what a vector core cannot do, and cuts the rest into phases.
 
 use super::coalesce::coalesce;
-use super::folds::{Fold, go_along, with_folds};
+use super::folds::{Fold, phases_with_folds};
 use crate::partition;
 use tilex_abi::DType;
 use tilex_xir::Diagnostic;
@@ -18,10 +18,8 @@ pub fn prepare(source: &Kernel) -> Result<(Kernel, Vec<Fold>), Diagnostic> {
     refuse(&source)?;
     let mut source = coalesce(&source);
     check_dims_early(&mut source);
-    let (mut kernel, folds) = with_folds(&source)
-        .map(|(folded, folds)| (partition::for_npu(&folded), folds))
-        .filter(|(kernel, folds)| go_along(kernel, folds))
-        .unwrap_or_else(|| (partition::for_npu(&source), Vec::new()));
+    let (mut kernel, folds) =
+        phases_with_folds(&source).unwrap_or_else(|| (partition::for_npu(&source), Vec::new()));
     for block in kernel.blocks.keys().collect::<Vec<_>>() {
         let mut insts = kernel[block].insts.clone();
         insts.retain(|&inst| !matches!(kernel[inst].op, Op::Prefetch { .. }));
