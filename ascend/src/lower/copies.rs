@@ -102,32 +102,35 @@ impl Copies {
     /// Loads neighbours, unless this load has brought them before. It keeps `room` elements, which is a whole row
     /// or a whole batch.
     pub fn load_kept(&mut self, unit: &mut Unit, region: &Region, room: &Expr) -> Operand {
-        let ([held, held_end], view) = unit.at_start(|unit| {
-            let held = ["held", "heldEnd"].map(|stem| {
-                let name = unit.name(stem);
-                unit.k.variable(&name, 0)
-            });
-            (held, unit.buffer(region.elem, room))
+        let spread = region.at.spread();
+        let lanes = |view: &View| Lanes { view: view.clone(), spread, is_mask: false };
+        let view = keep(unit, region, room, |unit, view| {
+            let loaded = self.load_dense(unit, region, |_| lanes(view));
+            unit.assign(&lanes(view), &loaded.into());
         });
-        // The chunks of a row come in order.
-        let (spread, start) = (region.at.spread(), unit.frame.start.clone());
-        let (row, end) = (region.at.first() - &start, &start + unit.frame.count(spread));
-        let kept = Lanes { view: view.from(start), spread, is_mask: false };
-        unit.when(held.differs(&row).or(held_end.less(&end)), |unit| {
-            let loaded = self.load_dense(unit, region, |_| kept.clone());
-            unit.assign(&kept, &loaded.into());
-            unit.k.assign(&held, row);
-            unit.k.assign(&held_end, end);
-        });
-        kept.into()
+        lanes(&view).into()
     }
 
-    /// Takes a part from whole `rows`, which come in once for all their parts.
-    pub fn load_part(&mut self, unit: &mut Unit, rows: &Region, part: Part) -> Operand {
+    /// Takes a part from whole `rows`, which come in once for all their parts, and stay if they are shared.
+    pub fn load_part(
+        &mut self,
+        unit: &mut Unit,
+        rows: &Region,
+        part: Part,
+        is_shared: bool,
+    ) -> Operand {
         let (len, block) = (unit.frame.lanes.clone(), unit.capacities.block.clone());
         let whole = self.span(rows).unwrap_or_else(|| {
-            let whole = unit.buffer(rows.elem, &((&block + LANES) * part.count));
-            self.flat(unit, true, rows, (&whole, part.count));
+            let room = (&block + LANES) * part.count;
+            let mut load =
+                |unit: &mut Unit, to: &View| self.flat(unit, true, rows, (to, part.count));
+            let whole = if is_shared {
+                keep(unit, rows, &room, load)
+            } else {
+                let whole = unit.buffer(rows.elem, &room);
+                load(unit, &whole);
+                whole
+            };
             self.spans.push((rows.tensor, rows.at.clone(), whole.clone()));
             whole
         });
@@ -247,6 +250,32 @@ impl Copies {
         });
         unit.every((&span, step.abs()), spread, [step, -lowest])
     }
+}
+
+/// The frame's place in a buffer that outlasts the program, which `load` fills unless it has done so before.
+fn keep(
+    unit: &mut Unit,
+    region: &Region,
+    room: &Expr,
+    load: impl FnOnce(&mut Unit, &View),
+) -> View {
+    let ([held, held_end], view) = unit.at_start(|unit| {
+        let held = ["held", "heldEnd"].map(|stem| {
+            let name = unit.name(stem);
+            unit.k.variable(&name, 0)
+        });
+        (held, unit.buffer(region.elem, room))
+    });
+    // The chunks of a row come in order.
+    let start = &unit.frame.start;
+    let (row, end) = (region.at.first() - start, start + unit.frame.count(region.at.spread()));
+    let view = view.from(start);
+    unit.when(held.differs(&row).or(held_end.less(&end)), |unit| {
+        load(unit, &view);
+        unit.k.assign(&held, row);
+        unit.k.assign(&held_end, end);
+    });
+    view
 }
 
 /// The first stores, if they are all the parts of whole rows.

@@ -8,7 +8,7 @@ use super::siblings::{self, Part};
 use super::state::{Lowering, TOO_MANY, saturating_product};
 use crate::describe::{Control, Elem, Expr, Pieces, int};
 use tilex_abi::DType;
-use tilex_planner::npu::{ASCEND_910B, Kind, is_shared_row, keeps_table};
+use tilex_planner::npu::{ASCEND_910B, Kind, Order, is_shared_row, keeps_table};
 use tilex_xir::ir::{Param, Subscript, Value};
 
 /// A copy of a whole tensor in UB, which is there only if the dims let it be.
@@ -127,10 +127,11 @@ impl Lowering<'_> {
     ) -> Operand {
         let (at, (own, all)) =
             (memory.address(index), siblings::loads(self.reads, value).unwrap_or_default());
+        let is_shared = self.is_shared(value, memory, index);
         if let Some((row, part)) = self.part(memory, index, own, &all) {
-            return self.copies.load_part(&mut self.unit, &row, part);
+            return self.copies.load_part(&mut self.unit, &row, part, is_shared);
         }
-        let from_tensor = |this: &mut Self| match this.is_shared(value, memory, index) {
+        let from_tensor = |this: &mut Self| match is_shared {
             true => {
                 let room = match this.is_batched() {
                     true => this.unit.capacity(at.spread()),
@@ -165,7 +166,8 @@ impl Lowering<'_> {
     fn is_shared(&self, value: Value, memory: &Memory, index: &[Position]) -> bool {
         let (counters, at) = (&self.kernel[self.phase.body].params, memory.address(index));
         let load = self.kernel.definition(value).expect("it is a load");
-        let is_by_program = self.is_batched() && at.listed.is_empty();
+        let is_by_program =
+            self.is_batched() && self.variant.order == Order::LastOutermost && at.listed.is_empty();
         self.variant.kind != Kind::Streamed
             && counters.iter().all(|counter| self.scalars.contains_key(counter))
             && memory.dtype != DType::Bool

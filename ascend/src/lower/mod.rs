@@ -116,6 +116,12 @@ pub fn lower(
             .filter_map(|(at, phase)| planner.phase(t, at, phase).transpose())
             .collect();
         for (param, data) in kernel.params.iter().filter(|(_, it)| it.kind == ParamKind::Scratch) {
+            if !kernel.contains(
+                kernel.body,
+                |op| matches!(op, Op::Load { tensor, .. } if *tensor == param),
+            ) {
+                continue;
+            }
             let mut shape = Vec::from_iter(data.ty.shape.iter().map(|len| shared.length(len)));
             if folds.iter().any(|fold| fold.tensor == param) {
                 shape[0] = t.field(PARTIALS);

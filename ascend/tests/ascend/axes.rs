@@ -59,7 +59,14 @@ pub fn everyday(name: &str, settings: &str) -> std::sync::Arc<Subject> {
 
 #[test]
 fn shared_rows_are_right_wherever_they_are_kept() {
-    for name in ["modulated_norm", "rope_by_token", "add_positions", "add_segments"] {
+    for name in [
+        "modulated_norm",
+        "rope_by_token",
+        "rotate_half",
+        "add_segments",
+        "norm_then_gate",
+        "smooth",
+    ] {
         let subject = everyday(name, "T=f32");
         for (shape, cores) in [
             ("B=70 S=3 A=3 N=5 R=700 P=3", 1),

@@ -11,6 +11,7 @@ mod invariants;
 mod machine;
 mod prepare;
 mod reuse;
+mod rows;
 mod sharing;
 mod tile;
 mod variants;

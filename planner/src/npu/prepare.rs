@@ -2,10 +2,11 @@
 
 use super::coalesce::coalesce;
 use super::folds::{Fold, phases_with_folds};
+use super::rows::read_rows_once;
 use crate::partition;
 use tilex_abi::DType;
 use tilex_xir::Diagnostic;
-use tilex_xir::ir::{Inst, Kernel, Op, Site, Subscript, Value};
+use tilex_xir::ir::{Kernel, Op, Site};
 use tilex_xir::transform::remove_dead_code;
 
 /// A core's instruction cache holds far less. The limit keeps the derivation of flags quick.
@@ -18,17 +19,9 @@ pub fn prepare(source: &Kernel) -> Result<(Kernel, Vec<Fold>), Diagnostic> {
     refuse(&source)?;
     let mut source = coalesce(&source);
     check_dims_early(&mut source);
-    let (mut kernel, folds) =
+    let (kernel, folds) =
         phases_with_folds(&source).unwrap_or_else(|| (partition::for_npu(&source), Vec::new()));
-    for block in kernel.blocks.keys().collect::<Vec<_>>() {
-        let mut insts = kernel[block].insts.clone();
-        insts.retain(|&inst| !matches!(kernel[inst].op, Op::Prefetch { .. }));
-        read_elements_from_rows(&mut kernel, &insts);
-        kernel.blocks[block].insts = insts;
-    }
-    // A copy of the kernel would fold the extracts back into loads, so the dead code goes by hand.
-    remove_unused(&mut kernel);
-    Ok((kernel, folds))
+    Ok((read_rows_once(&kernel), folds))
 }
 
 fn refuse(kernel: &Kernel) -> Result<(), Diagnostic> {
@@ -93,47 +86,4 @@ fn check_dims_early(kernel: &mut Kernel) {
         }
     }
     kernel.blocks[kernel.body].insts = insts;
-}
-
-/// Turns `x[r, 0]` into an element of an earlier `x[r, :]`, which will be in UB anyway.
-fn read_elements_from_rows(kernel: &mut Kernel, insts: &[Inst]) {
-    let mut rows = Vec::new();
-    for &inst in insts {
-        let Op::Load { tensor, at } = kernel[inst].op.clone() else { continue };
-        let ty = &kernel[tensor].ty;
-        let (Some((last, outer)), true) =
-            (at.split_last(), kernel.is_constant(tensor) && ty.dtype.is_float())
-        else {
-            continue;
-        };
-        let row = (tensor, outer.to_vec());
-        if !Subscript::shape(outer).is_empty() {
-            continue;
-        } else if *last == Subscript::prefix(ty.shape[outer.len()].clone()) {
-            rows.push((row, kernel[inst].results[0]));
-        } else if let Subscript::Point(_) = last
-            && let Some(&(_, tile)) = rows.iter().find(|(other, _)| *other == row)
-        {
-            kernel.insts[inst].op = Op::Extract { tile, at: vec![last.clone()] };
-        }
-    }
-}
-
-fn remove_unused(kernel: &mut Kernel) {
-    let mut insts = Vec::new();
-    kernel.walk(kernel.body, &mut |inst| insts.push(inst));
-    let yields = kernel.blocks.values().flat_map(|block| block.yields.iter().copied());
-    let mut used: rustc_hash::FxHashSet<Value> = yields.collect();
-    let mut is_live = cranelift_entity::EntitySet::new();
-    for inst in insts.into_iter().rev() {
-        let data = &kernel[inst];
-        let has_effect = data.results.is_empty() || !data.op.blocks().is_empty();
-        if has_effect || data.results.iter().any(|result| used.contains(result)) {
-            used.extend(data.op.uses());
-            is_live.insert(inst);
-        }
-    }
-    for block in kernel.blocks.values_mut() {
-        block.insts.retain(|&inst| is_live.contains(inst));
-    }
 }

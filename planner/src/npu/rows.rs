@@ -1,0 +1,135 @@
+//! Takes parts of a row from the copy that is in UB anyway, so that the row comes in once.
+
+use cranelift_entity::EntitySet;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tilex_xir::ir::{Inst, Kernel, Op, Param, ParamKind, Subscript, Value};
+use tilex_xir::transform::{Copier, Rewrite};
+
+/// A slice that lacks no more of its row is as good as all of it.
+const MOST_MISSING: i64 = 32;
+
+/// A tensor, and a position on each axis but its last.
+type Row = (Param, Vec<Subscript>);
+
+/// Nothing may copy the result, as that would fold its extracts back into loads.
+pub fn read_rows_once(phased: &Kernel) -> Kernel {
+    let mut copier = Copier::new(phased);
+    copier.insts(phased.body, &mut Widener(overlapped(phased)));
+    let mut kernel = copier.builder.finish();
+    for block in Vec::from_iter(kernel.blocks.keys()) {
+        let mut whole = FxHashMap::default();
+        for inst in kernel[block].insts.clone() {
+            extract_from_whole(&mut kernel, inst, &mut whole);
+        }
+    }
+    remove_unused(&mut kernel);
+    kernel
+}
+
+/// The row that `op` loads or stores, and what it takes along that.
+fn row_of(op: &Op) -> Option<(Row, &Subscript)> {
+    let (Op::Load { tensor, at } | Op::Store { tensor, at, .. }) = op else { return None };
+    let (along, outer) = at.split_last()?;
+    Subscript::shape(outer).is_empty().then(|| ((*tensor, outer.to_vec()), along))
+}
+
+fn all_of(kernel: &Kernel, (tensor, outer): &Row) -> Subscript {
+    Subscript::prefix(kernel[*tensor].ty.shape[outer.len()].clone())
+}
+
+/// The first load of each row of an input that has several slices taken, one of them nearly whole.
+fn overlapped(kernel: &Kernel) -> FxHashSet<Inst> {
+    let mut firsts = FxHashSet::default();
+    for block in kernel.blocks.values() {
+        let mut slices: FxHashMap<Row, Vec<_>> = FxHashMap::default();
+        for &inst in &block.insts {
+            if let Some((row, Subscript::Range { len, .. })) = row_of(&kernel[inst].op)
+                && kernel.is_constant(row.0)
+            {
+                let missing = (&kernel[row.0].ty.shape[row.1.len()] - len).as_constant();
+                slices
+                    .entry(row)
+                    .or_default()
+                    .push((inst, missing.is_some_and(|it| it <= MOST_MISSING)));
+            }
+        }
+        let overlap = |all: &&Vec<(Inst, bool)>| all.len() > 1 && all.iter().any(|each| each.1);
+        firsts.extend(slices.values().filter(overlap).map(|all| all[0].0));
+    }
+    firsts
+}
+
+/// Loads the whole row before each of these loads.
+struct Widener(FxHashSet<Inst>);
+
+impl Rewrite for Widener {
+    fn inst(&mut self, copier: &mut Copier<'_>, inst: Inst) {
+        let source = copier.source;
+        match row_of(&source[inst].op) {
+            // They are hints for a cache.
+            _ if matches!(source[inst].op, Op::Prefetch { .. }) => return,
+            Some((row, _)) if self.0.contains(&inst) => {
+                let at = copier.subscripts(&[&row.1[..], &[all_of(source, &row)]].concat());
+                copier.builder.value(Op::Load { tensor: row.0, at });
+            }
+            _ => {}
+        }
+        copier.copy(inst, self);
+    }
+}
+
+/// Notes a row that `inst` loads or spills whole, or turns a load from such a row into an extract.
+fn extract_from_whole(kernel: &mut Kernel, inst: Inst, whole: &mut FxHashMap<Row, Value>) {
+    let op = kernel[inst].op.clone();
+    if !op.blocks().is_empty() || matches!(op, Op::Store { .. }) {
+        let is_stored = |tensor: Param| {
+            let stores = |op: &Op| matches!(op, Op::Store { tensor: it, .. } if *it == tensor);
+            stores(&op) || op.blocks().into_iter().any(|block| kernel.contains(block, stores))
+        };
+        whole.retain(|(tensor, _), _| !is_stored(*tensor));
+    }
+    let Some((row, along)) = row_of(&op) else { return };
+    let (data, is_whole) = (&kernel[row.0], *along == all_of(kernel, &row));
+    // A lone integer may be a position, and an extracted one would count as varying between programs.
+    let is_plain = data.ty.dtype.is_float() || matches!(along, Subscript::Range { .. });
+    match op {
+        Op::Store { value, .. } if is_whole && data.kind == ParamKind::Scratch => {
+            whole.insert(row, value);
+        }
+        Op::Load { .. } if is_plain && let Some(&tile) = whole.get(&row) => {
+            kernel.insts[inst].op = Op::Extract { tile, at: vec![along.clone()] };
+        }
+        Op::Load { .. } if is_whole && kernel.is_constant(row.0) => {
+            whole.insert(row, kernel[inst].results[0]);
+        }
+        _ => {}
+    }
+}
+
+/// Spills that nothing loads go too.
+fn remove_unused(kernel: &mut Kernel) {
+    let mut insts = Vec::new();
+    kernel.walk(kernel.body, &mut |inst| insts.push(inst));
+    let loaded = |&inst: &Inst| {
+        if let Op::Load { tensor, .. } = kernel[inst].op { Some(tensor) } else { None }
+    };
+    let loaded: FxHashSet<Param> = insts.iter().filter_map(loaded).collect();
+    let yields = kernel.blocks.values().flat_map(|block| block.yields.iter().copied());
+    let (mut used, mut is_live): (FxHashSet<Value>, _) = (yields.collect(), EntitySet::new());
+    for inst in insts.into_iter().rev() {
+        let data = &kernel[inst];
+        let has_effect = match data.op {
+            Op::Store { tensor, .. } => {
+                kernel[tensor].kind != ParamKind::Scratch || loaded.contains(&tensor)
+            }
+            _ => data.results.is_empty() || !data.op.blocks().is_empty(),
+        };
+        if has_effect || data.results.iter().any(|result| used.contains(result)) {
+            used.extend(data.op.uses());
+            is_live.insert(inst);
+        }
+    }
+    for block in kernel.blocks.values_mut() {
+        block.insts.retain(|&inst| is_live.contains(inst));
+    }
+}
