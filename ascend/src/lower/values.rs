@@ -131,6 +131,10 @@ impl Lowering<'_> {
 
     /// For a `sym` that is the same throughout the frame.
     pub fn length(&mut self, sym: &Sym) -> Expr {
+        // Lengths are compared with strides and pitches by their spelling.
+        if sym.is_static() {
+            return self.shared.length(sym);
+        }
         let position = self.sym(sym);
         assert_eq!(position.spread(), Spread::Uniform, "a length differs within a batch");
         position.first()
