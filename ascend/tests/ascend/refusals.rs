@@ -1,6 +1,6 @@
 //! What cannot lower is refused with its line, the operation and the reason.
 
-use crate::support::program;
+use crate::support::{Subject, program};
 
 const HEAD: &str = "def k(x: T[N, N], y: Out[T[N, N]]):\n    z = x + 1\n    ";
 
@@ -23,4 +23,22 @@ fn each_refusal_has_a_line_and_a_reason() {
         assert!(diagnostic.site.line.abs_diff(line) <= line / 100, "{what}: {}", diagnostic.site);
         assert!(diagnostic.help.unwrap().contains(why), "{what}");
     }
+}
+
+#[test]
+fn a_variant_with_too_many_buffers_is_left_out() {
+    let sum_of = |count: usize| {
+        let tables = Vec::from_iter((0..count).map(|at| format!("t{at}")));
+        let (parameters, sum) = (tables.join(": T[P, N], "), tables.join("[p] + "));
+        let body = format!(
+            "for r in parallel(R):\n        p = position[r]\n        y[r] = ({sum}[p]) / 9"
+        );
+        format!("def k(position: J[R], {parameters}: T[P, N], y: Out[T[R, N]]):\n    {body}\n")
+    };
+    let subject = Subject::new(&sum_of(22), "");
+    let call = subject.call("R=40 N=9 P=3 odd=0");
+    subject.agree(&call, 2).unwrap();
+    let notes = subject.plan(&call, 2).phases.remove(0).notes;
+    assert!(notes.iter().any(|note| note.starts_with("no variant is batched")), "{notes:?}");
+    assert!(program(&sum_of(40), "").is_err_and(|it| it.message.contains("so many values")));
 }

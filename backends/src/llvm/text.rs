@@ -305,12 +305,14 @@ impl Writer<'_> {
 
     /// A call, whose last argument is `extra`, a type and a constant, if that is not empty.
     fn intrinsic(&mut self, returns: &str, name: &str, args: &[Val], extra: &str) -> String {
-        let mut types: Vec<String> = args.iter().map(|&arg| spell(self.ty(arg))).collect();
-        let mut values: Vec<String> = args.iter().map(|&arg| self.typed(arg)).collect();
-        if let Some((ty, _)) = extra.rsplit_once(' ') {
-            types.push(ty.into());
-            values.push(extra.into());
-        }
+        let typed = args.iter().map(|&arg| (spell(self.ty(arg)), self.typed(arg)));
+        let last = extra.rsplit_once(' ').map(|(ty, _)| (ty.into(), extra.into()));
+        self.declared_call(returns, name, Vec::from_iter(typed.chain(last)))
+    }
+
+    /// Each argument is a type, and a value with that type before it.
+    fn declared_call(&mut self, returns: &str, name: &str, args: Vec<(String, String)>) -> String {
+        let (types, values): (Vec<_>, Vec<_>) = args.into_iter().unzip();
         self.declarations.insert(format!("declare {returns} @llvm.{name}({})\n", types.join(", ")));
         format!("call {returns} @llvm.{name}({})", values.join(", "))
     }
@@ -327,9 +329,13 @@ impl Writer<'_> {
             let word = self.emit(format!("trunc i64 {word} to {bits}"));
             lanes = format!("{bools} {}", self.emit(format!("bitcast {bits} {word} to {bools}")));
         }
-        let name = format!("void @llvm.masked.store.{}.p0", suffix(ty));
-        self.declarations.insert(format!("declare {name}({}, ptr, {bools})\n", spell(ty)));
-        line!(self, "  call {name}({}, {}, {lanes})", self.typed(value), self.typed(pointer));
+        let args = vec![
+            (spell(ty), self.typed(value)),
+            ("ptr".into(), self.typed(pointer)),
+            (bools, lanes),
+        ];
+        let call = self.declared_call("void", &format!("masked.store.{}.p0", suffix(ty)), args);
+        line!(self, "  {call}");
     }
 
     fn native(&mut self, instruction: Native, val: Val) -> String {
