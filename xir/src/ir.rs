@@ -616,6 +616,11 @@ impl Kernel {
         found
     }
 
+    /// Whether something in `block`, at any depth, stores to `tensor`.
+    pub fn stores_to(&self, block: Block, tensor: Param) -> bool {
+        self.contains(block, |op| matches!(op, Op::Store { tensor: it, .. } if *it == tensor))
+    }
+
     /// Visits the instructions of `block` at every depth, each before those it contains.
     pub fn walk(&self, block: Block, visit: &mut dyn FnMut(Inst)) {
         for &inst in &self[block].insts {

@@ -113,7 +113,11 @@ impl Builder {
 
     /// This core's run of `0..total`, in whole `unit`s. Runs differ by at most one unit.
     pub fn share(&mut self, total: Expr, unit: i64) -> [Expr; 2] {
-        let (core, cores) = self.core();
+        self.share_of(self.core(), total, unit)
+    }
+
+    /// The same for one of so many runs.
+    pub fn share_of(&mut self, (core, cores): (Expr, Expr), total: Expr, unit: i64) -> [Expr; 2] {
         let total = self.define("total", total);
         let units =
             if unit == 1 { total.clone() } else { self.define("units", total.div_up(unit)) };

@@ -141,7 +141,7 @@ impl Builder {
         pattern: Pattern,
         [rows, len, pitch]: [&Expr; 3],
     ) {
-        assert!(to.elem == from.elem && [2, 4].contains(&to.elem.size()));
+        assert!(to.elem == from.elem && to.elem.is_movable());
         let strides = [int(1), pitch / from.elem.per_block()];
         let operands = [(to.clone(), [1, 0].map(int)), (from.clone(), strides)];
         self.repeated(Vector::GatherMask(pattern), &operands, [len.clone(), rows.clone()]);

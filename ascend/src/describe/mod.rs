@@ -77,6 +77,11 @@ impl Elem {
         matches!(self, Self::F16 | Self::BF16 | Self::F32)
     }
 
+    /// Whether the vector unit can move single elements of this type.
+    pub fn is_movable(self) -> bool {
+        [2, 4].contains(&self.size())
+    }
+
     /// The type in which scalar code moves such elements.
     pub fn bits(self) -> Self {
         if self.size() == 2 { Self::U16 } else { Self::U32 }

@@ -20,8 +20,8 @@ use tilex_planner::npu::Piece;
 pub struct Copies {
     /// For each row of a packed batch or a group: the pieces that it would otherwise be.
     pub merged: Vec<Piece<Expr>>,
-    /// Those that this trip has loaded, by where they start.
-    spans: Vec<(Tensor, Position, View)>,
+    /// Those that this trip has loaded, by where they start and how many siblings they reach.
+    spans: Vec<((Tensor, Position, i64), View)>,
 }
 
 pub struct Store {
@@ -120,7 +120,8 @@ impl Copies {
         is_shared: bool,
     ) -> Operand {
         let (len, block) = (unit.frame.lanes.clone(), unit.capacities.block.clone());
-        let whole = self.span(rows).unwrap_or_else(|| {
+        let key = (rows.tensor, rows.at.clone(), part.count);
+        let whole = self.span(&key).unwrap_or_else(|| {
             let room = (&block + LANES) * part.count;
             let mut load =
                 |unit: &mut Unit, to: &View| self.flat(unit, true, rows, (to, part.count));
@@ -131,7 +132,7 @@ impl Copies {
                 load(unit, &whole);
                 whole
             };
-            self.spans.push((rows.tensor, rows.at.clone(), whole.clone()));
+            self.spans.push((key, whole.clone()));
             whole
         });
         if part.takes_turns && Pattern::new(part.count, part.number).is_some() {
@@ -218,10 +219,8 @@ impl Copies {
         unit.k.transfer(is_load, local, rows.first(), pieces);
     }
 
-    fn span(&self, start: &Region) -> Option<View> {
-        let mut spans = self.spans.iter();
-        let known = spans.find(|(tensor, at, _)| *tensor == start.tensor && *at == start.at);
-        known.map(|(.., span)| span.clone())
+    fn span(&self, key: &(Tensor, Position, i64)) -> Option<View> {
+        self.spans.iter().find(|(its, _)| its == key).map(|(_, span)| span.clone())
     }
 
     fn pick_from_span(
@@ -235,7 +234,8 @@ impl Copies {
         let [lowest, highest] =
             [i64::min, i64::max].map(|end| siblings.iter().copied().fold(0, end));
         let start = region.shifted(lowest).shifted(if step < 0 { int(0) - &reach } else { int(0) });
-        let span = self.span(&start).unwrap_or_else(|| {
+        let key = (start.tensor, start.at.clone(), highest - lowest + 1);
+        let span = self.span(&key).unwrap_or_else(|| {
             let own =
                 if spread == Spread::Row { &unit.capacities.row } else { &unit.capacities.block };
             let span = unit.buffer(region.elem, &(own * step.abs()));
@@ -245,7 +245,7 @@ impl Copies {
                 (&span, spread),
                 (reach + (highest - lowest + 1), step.abs()),
             );
-            self.spans.push((region.tensor, start.at.clone(), span.clone()));
+            self.spans.push((key, span.clone()));
             span
         });
         unit.every((&span, step.abs()), spread, [step, -lowest])

@@ -6,7 +6,7 @@ use super::reduce::{Reduction, constant};
 use super::region::Region;
 use super::stage::{Source, Write};
 use super::state::{Lowering, tensor_of};
-use crate::describe::{Control, Elem, int};
+use crate::describe::{Control, Elem, Expr, int};
 use tilex_abi::DType;
 use tilex_planner::npu::{Fold, Kind};
 use tilex_xir::ir::{Param, Value};
@@ -20,8 +20,22 @@ fn reduction(fold: &Fold) -> Reduction {
 }
 
 impl Lowering<'_> {
+    /// Builds the loop over `programs`, for each of the core's segments. Each leaves a row of each fold.
+    pub fn with_folds(&mut self, programs: impl FnOnce(&mut Self)) {
+        if self.variant.folds.is_empty() {
+            return programs(self);
+        }
+        let ((core, cores), each) = (self.unit.k.core(), self.fields.segments.clone());
+        self.each("segment", &core * &each, (&core + 1) * &each, |this, segment| {
+            this.segment = (segment.clone(), cores * &each);
+            this.begin_folds();
+            programs(this);
+            this.end_folds();
+        });
+    }
+
     /// A batch has a partial result for each of its rows. A streamed variant has them in GM.
-    pub fn begin_folds(&mut self) {
+    fn begin_folds(&mut self) {
         for fold in &self.variant.folds {
             if self.variant.kind == Kind::Streamed {
                 self.unit.k.watch(tensor_of(self.kernel, fold.tensor));
@@ -40,17 +54,20 @@ impl Lowering<'_> {
         }
     }
 
-    /// The row of the tensor that this core, or this program if cores share it, gives.
-    fn own_row(&self, tensor: Param) -> Memory {
+    fn row_of(&self, tensor: Param, row: &Expr) -> Memory {
         let all = self.tensor(tensor);
-        let origin = (&self.slab * &all.shape[1]).into();
+        let origin = (row * &all.shape[1]).into();
         Memory { origin, ..Memory::new(all.home, all.dtype, &all.shape[1..]) }
     }
 
     /// What stands for a store of `value` to `tensor`, if that is folded.
     pub fn folded_store<'w>(&self, tensor: Param, value: Value) -> Option<Write<'w>> {
         let fold = self.variant.folds.iter().find(|fold| fold.tensor == tensor)?;
-        let to = self.partials.get(&tensor).cloned().unwrap_or_else(|| self.own_row(tensor));
+        let to = self
+            .partials
+            .get(&tensor)
+            .cloned()
+            .unwrap_or_else(|| self.row_of(tensor, &self.fold_row.0));
         let from = Source::Joined(value, reduction(fold), to.clone());
         Some(Write { from, to, at: None, fills_rows: true })
     }
@@ -67,17 +84,17 @@ impl Lowering<'_> {
         }
         let to = self.unit.register(Elem::F32, Spread::Row);
         self.unit.either(
-            self.begins_slab.clone(),
+            self.fold_row.1.clone(),
             |unit| unit.assign(&to, &reduction.identity),
             |unit| unit.copy_dense(true, &Region::new(memory, index), &to),
         );
         to.into()
     }
 
-    pub fn end_folds(&mut self) {
-        self.slab = self.unit.k.core().0;
+    fn end_folds(&mut self) {
         for fold in self.variant.folds.iter().filter(|_| self.variant.kind != Kind::Streamed) {
-            let (from, to) = (self.partials[&fold.tensor].clone(), self.own_row(fold.tensor));
+            let (from, to) =
+                (self.partials[&fold.tensor].clone(), self.row_of(fold.tensor, &self.segment.0));
             let (Home::Local(view), true) = (from.home.clone(), self.is_batched()) else {
                 let mut work = self.over(&self.kernel[fold.tensor].ty.shape[1..]);
                 work.writes.push(Write {

@@ -8,7 +8,7 @@ use crate::describe::{Control, Expr, Global, Pieces, View, int};
 use tilex_planner::npu::{ASCEND_910B, Grouped, Piece, group_size};
 
 /// What one program has of a grouped tensor: `rows` of `len`, which lie `pitch` apart in UB.
-struct Slab {
+struct Portion {
     rows: Expr,
     len: Expr,
     pitch: Expr,
@@ -18,32 +18,32 @@ impl Lowering<'_> {
     /// Gives the size of a group.
     pub fn groups(&mut self, extents: &[Expr]) -> Expr {
         let (kernel, grouped) = (self.kernel, &self.variant.grouped);
-        let slabs = Vec::from_iter(grouped.iter().map(|each| self.slab_of(each)));
+        let portions = Vec::from_iter(grouped.iter().map(|each| self.portion_of(each)));
         let mut bytes = int(0);
-        for (each, Slab { rows, len, pitch }) in grouped.iter().zip(&slabs) {
+        for (each, Portion { rows, len, pitch }) in grouped.iter().zip(&portions) {
             let size = elem_of(kernel[each.tensor].ty.dtype).size();
             bytes = bytes + (rows * pitch).least(TOO_MANY) * size;
             self.copies.merged.push(Piece { parts: 1, len: rows * len, bytes: size });
         }
         let size = &group_size(&ASCEND_910B, &bytes);
-        let [begin, end] = &self.unit.k.share(Expr::product(extents), 1);
+        let [begin, end] = &self.share(Expr::product(extents));
         self.chunks(["first", "count"], [begin, end, size], |this, first, count| {
             let mut stores = Vec::new();
-            for (each, slab) in grouped.iter().zip(&slabs) {
-                let (memory, padded) = (this.tensor(each.tensor), &slab.rows * &slab.pitch);
+            for (each, portion) in grouped.iter().zip(&portions) {
+                let (memory, padded) = (this.tensor(each.tensor), &portion.rows * &portion.pitch);
                 let room = size * padded.least(TOO_MANY);
                 let view = this.unit.buffer(memory.elem(), &room);
-                let global =
-                    tensor_of(kernel, each.tensor).at(view.elem, first * &slab.rows * &slab.len);
-                let rows = Rows { count: count * &slab.rows, len: slab.len.clone(), room };
+                let global = tensor_of(kernel, each.tensor)
+                    .at(view.elem, first * &portion.rows * &portion.len);
+                let rows = Rows { count: count * &portion.rows, len: portion.len.clone(), room };
                 if each.is_loaded {
-                    this.copy_group(true, global.clone(), (&view, &slab.pitch), &rows);
+                    this.copy_group(true, global.clone(), (&view, &portion.pitch), &rows);
                 }
-                stores.extend(each.is_stored.then(|| (global, view.clone(), &slab.pitch, rows)));
+                stores.extend(each.is_stored.then(|| (global, view.clone(), &portion.pitch, rows)));
 
                 let mut shape = memory.shape;
                 if let Some(len) = shape[extents.len()..].last_mut() {
-                    *len = slab.pitch.clone();
+                    *len = portion.pitch.clone();
                 }
                 let local = Memory::new(Home::Local(view), memory.dtype, &shape);
                 let origin = (int(0) - first * padded).into();
@@ -62,13 +62,13 @@ impl Lowering<'_> {
         size.clone()
     }
 
-    fn slab_of(&self, grouped: &Grouped) -> Slab {
+    fn portion_of(&self, grouped: &Grouped) -> Portion {
         let memory = self.tensor(grouped.tensor);
         let Some((len, outer)) = memory.shape[self.phase.extents.len()..].split_last() else {
-            return Slab { rows: int(1), len: int(1), pitch: int(1) };
+            return Portion { rows: int(1), len: int(1), pitch: int(1) };
         };
         let pitch = len.round_up(self.row_unit.max(memory.elem().per_block()));
-        Slab { rows: saturating_product(outer), len: len.clone(), pitch }
+        Portion { rows: saturating_product(outer), len: len.clone(), pitch }
     }
 
     fn copy_group(&mut self, is_load: bool, global: Global, local: (&View, &Expr), rows: &Rows) {

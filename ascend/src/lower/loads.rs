@@ -184,7 +184,7 @@ impl Lowering<'_> {
         own: &[Subscript],
         all: &[&[Subscript]],
     ) -> Option<(Region, Part)> {
-        let is_gathered = super::moves::is_movable(memory.elem()) && self.unit.frame.is_packed();
+        let is_gathered = memory.elem().is_movable() && self.unit.frame.is_packed();
         let (part, row) = Part::of(own, all.iter().copied()).filter(|_| is_gathered)?;
         let (last, outer) = index.split_last().filter(|_| row.is_static())?;
         let rows = Region::new(memory, &[outer, &[Position::lanes_from(int(0))]].concat());
@@ -208,7 +208,7 @@ impl Lowering<'_> {
                 std::mem::replace(&mut shape[last], memory.shape[last].round_up(self.row_unit));
             let (rows, pitch) =
                 (saturating_product(&shape[..last]).least(TOO_MANY), shape[last].least(TOO_MANY));
-            let each = self.fields.programs.div_up(&self.shared.cores);
+            let each = self.fields.each.clone();
             let condition =
                 keeps_table(&ASCEND_910B, tables.len(), [&rows, &(&pitch * elem.size()), &each]);
             let (rows, len) = (condition.select(rows, 0), condition.select(len, 0));

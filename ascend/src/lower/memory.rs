@@ -1,6 +1,5 @@
 //! Tensors in GM and temporaries in UB, as a frame reads and writes them.
 
-use super::moves::is_movable;
 use super::operand::{Lanes, Operand, Position, Spread};
 use super::unit::{LANES, Unit, scalar_elem, widened};
 use crate::describe::{Control, Elem, Expr, Tensor, Vector, View, int};
@@ -77,7 +76,7 @@ impl Unit {
             });
             return copied.into();
         }
-        if !is_movable(elem) {
+        if !elem.is_movable() {
             return self
                 .by_scalars(elem, spread, |frame, place| view.get(at.at(frame, place)))
                 .into();

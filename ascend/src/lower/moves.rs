@@ -33,11 +33,6 @@ pub struct Rows {
     pub room: Expr,
 }
 
-/// Whether the vector unit can move single elements of this type.
-pub fn is_movable(elem: Elem) -> bool {
-    [2, 4].contains(&elem.size())
-}
-
 impl Unit {
     /// Takes `count` elements of `from`, at the first of the `offsets` from `base`.
     pub fn gather_by(
@@ -47,20 +42,20 @@ impl Unit {
         base: &Expr,
         count: &Expr,
     ) {
-        if !is_movable(from.elem) {
+        if !from.elem.is_movable() {
             return self.disjoint(|unit| {
                 unit.each("j", 0, count, |unit, j| {
                     unit.k.assign(&to.get(j), from.get(base + offsets.at(j)))
                 });
             });
         }
-        let table = self.table(offsets, from.elem.size());
+        let table = self.offsets_in_ub(offsets, from.elem.size());
         self.k.gather(to, [from, &table], base * from.elem.size(), count);
     }
 
     /// The `offsets` times `size`, which a core makes once.
-    pub fn table(&mut self, offsets: Offsets, size: i64) -> View {
-        let known = self.tables.iter().find(|(own, its, _)| (own, *its) == (&offsets, size));
+    pub fn offsets_in_ub(&mut self, offsets: Offsets, size: i64) -> View {
+        let known = self.offsets.iter().find(|(own, its, _)| (own, *its) == (&offsets, size));
         if let Some((.., table)) = known {
             return table.clone();
         }
@@ -80,13 +75,13 @@ impl Unit {
             terms.iter().for_each(|term| unit.k.binary(Vector::Add, &table, [&table, term], count));
             table
         });
-        self.tables.push((offsets, size, table.clone()));
+        self.offsets.push((offsets, size, table.clone()));
         table
     }
 
     /// Copies rows that are `old` apart to where they are `new` apart.
     pub fn repitch(&mut self, [to, from]: [&View; 2], [new, old]: [&Expr; 2], rows: &Rows) {
-        if !is_movable(from.elem) {
+        if !from.elem.is_movable() {
             return self.disjoint(|unit| {
                 unit.each("r", 0, &rows.count, |unit, r| {
                     unit.each("j", 0, &rows.len, |unit, j| {
@@ -183,7 +178,7 @@ impl Unit {
         let (joined, room) = self.side_by_side(parts.iter());
         let woven = self.buffer(elem, &(&room * step));
         let offsets = Offsets::of_rows(&self.capacities.row * step, &int(step), [int(1), room]);
-        let table = self.table(offsets, elem.size());
+        let table = self.offsets_in_ub(offsets, elem.size());
         self.disjoint(|unit| {
             unit.each("r", 0, rows, |unit, r| {
                 let (to, base) = (woven.from(r * &pitch * step), r * &pitch * elem.size());

@@ -142,9 +142,23 @@ impl<'a> Planner<'a> {
             );
             let [size, buffers, parts] =
                 ["size", "buffers", "parts"].map(|it| t.field(&format!("{name}_{it}")));
-            let pass = t.field("pass");
-            let fields =
-                Fields { programs: programs.clone(), size: size.clone(), buffers, parts, pass };
+            let (pass, each) = (
+                t.field("pass"),
+                programs.div_up(npu::cores(phase, self.forced, &self.shared.cores)),
+            );
+            let segments = if variant.folds.is_empty() {
+                int(1)
+            } else {
+                t.field(&format!("{name}_segments"))
+            };
+            let fields = Fields {
+                each,
+                size: size.clone(),
+                buffers,
+                parts,
+                segments: segments.clone(),
+                pass,
+            };
             let lowered = Lowering::of(
                 self.shared,
                 (phase, variants, variant),
@@ -193,7 +207,7 @@ impl<'a> Planner<'a> {
             lowered.slabs.iter().for_each(|slab| self.reserve(t, slab, &copies));
             if !variant.folds.is_empty() {
                 let so_far = t.field(PARTIALS);
-                t.define(PARTIALS, so_far + copies);
+                t.define(PARTIALS, so_far + copies * segments);
             }
             for dim in dims.iter().flatten().filter(|_| lowered.narrows) {
                 t.limit(

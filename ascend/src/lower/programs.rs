@@ -8,7 +8,7 @@ use super::stage::{Source, Write};
 use super::state::{Fields, Lowering, Shared, tensor_of};
 use super::steps::RECORD;
 use super::unit::{Capacities, Unit};
-use crate::describe::{Control, Elem, Expr, Node, Statement, Tensor, int};
+use crate::describe::{Builder, Control, Elem, Expr, Node, Statement, Tensor, int};
 use tilex_abi::DType;
 use tilex_planner::npu::{ASCEND_910B, Kind, Layout, Order, Variant, Variants};
 use tilex_planner::{Forced, Phase};
@@ -81,7 +81,8 @@ impl<'a> Lowering<'a> {
             temps: Default::default(),
             slab: int(0),
             part: int(0),
-            begins_slab: int(1),
+            segment: Builder::default().core(),
+            fold_row: (int(0), int(1)),
             longest_row: int(0),
             reads: &[],
             computed: Default::default(),
@@ -92,14 +93,15 @@ impl<'a> Lowering<'a> {
         };
         this.begin(variants);
         let extents: Vec<_> = phase.extents.iter().map(|extent| this.length(extent)).collect();
-        if this.is_batched() {
-            this.batches(&extents);
-        } else if !variant.grouped.is_empty() {
-            this.group = Some(this.groups(&extents));
-        } else {
-            this.one_by_one(&extents);
-        }
-        this.end_folds();
+        this.with_folds(|this| {
+            if this.is_batched() {
+                this.batches(&extents);
+            } else if !variant.grouped.is_empty() {
+                this.group = Some(this.groups(&extents));
+            } else {
+                this.one_by_one(&extents);
+            }
+        });
         this
     }
 
@@ -116,7 +118,6 @@ impl<'a> Lowering<'a> {
             self.scalar(self.kernel[scalar].inst.expect("it has a definition"));
         }
         self.load_tables();
-        self.begin_folds();
         for &row in &self.variant.hoisted {
             let ty = self.kernel.ty(row);
             let to = self.in_ub(
@@ -173,6 +174,11 @@ impl<'a> Lowering<'a> {
         }
     }
 
+    /// The present segment of `0..total`.
+    pub fn share(&mut self, total: Expr) -> [Expr; 2] {
+        self.unit.k.share_of(self.segment.clone(), total, 1)
+    }
+
     /// Sets the coordinates from the number of a program, and starts it.
     pub fn enter(&mut self, extents: &[Expr], mut number: Expr) {
         let counters = &self.kernel[self.phase.body].params;
@@ -205,8 +211,11 @@ impl<'a> Lowering<'a> {
         let len = self.shared.length(&self.shared.problem.facts.expand(&self.phase.extents[last]));
         let numbers =
             Offsets { count: size.clone(), step: int(0), jumps: vec![[len.clone(), int(1)]] };
-        let numbers =
-            Lanes { view: self.unit.table(numbers, 1), spread: Spread::Column, is_mask: false };
+        let numbers = Lanes {
+            view: self.unit.offsets_in_ub(numbers, 1),
+            spread: Spread::Column,
+            is_mask: false,
+        };
         self.each_batch(&extents[..last], &(size / &len), |this, first, count| {
             this.unit.frame.rows = this.unit.k.define("rows", &count * &len);
             this.enter(&extents[..last], first);
@@ -228,7 +237,7 @@ impl<'a> Lowering<'a> {
         start: impl FnOnce(&mut Self, Expr, Expr),
     ) {
         let (line, outer) = extents.split_last().expect("a batch has programs");
-        let [mut begin, mut end] = self.unit.k.share(Expr::product(extents), 1);
+        let [mut begin, mut end] = self.share(Expr::product(extents));
         // Where the last coordinate is outermost: the start and the length of the batch that has the `n`th point,
         // and the points before that one in all the batches that have the same start.
         let batch_of = |n: &Expr| {
@@ -269,7 +278,7 @@ impl<'a> Lowering<'a> {
         let splits = self.variant.kind == Kind::Streamed && self.variant.can_split;
         let parts = &if splits { self.fields.parts.clone() } else { int(1) };
         let programs = if self.variant.is_collapsed() { int(1) } else { Expr::product(extents) };
-        let [begin, end] = &self.unit.k.share(&programs * parts, 1);
+        let [begin, end] = &self.share(&programs * parts);
         self.steps("unit", [begin, end, &int(1)], |this, unit| {
             // Programs differ in size, as the last band of columns does, and first parts have more to do. So a core
             // takes neighbouring programs, and a different part of each.
@@ -281,8 +290,10 @@ impl<'a> Lowering<'a> {
             }
             this.part = this.unit.define(Elem::I64, part);
             // The parts of a program run on several cores, so its temporaries cannot be a core's.
-            this.slab = parts.greater(1).select(&program, this.unit.k.core().0);
-            this.begins_slab = parts.greater(1).or(unit.equals(begin));
+            let is_split = parts.greater(1);
+            this.slab = is_split.select(&program, this.unit.k.core().0);
+            this.fold_row =
+                (is_split.select(&program, &this.segment.0), is_split.or(unit.equals(begin)));
             this.enter(extents, program);
             this.run_steps(&this.variant.schedule.steps, splits.then_some(0));
         });

@@ -1,7 +1,7 @@
 //! Where a frame lies in a tensor, and the plain ways to copy it.
 
 use super::memory::{Home, Memory};
-use super::moves::{Rows, is_movable};
+use super::moves::Rows;
 use super::operand::{Lanes, Position, Spread};
 use super::unit::{LANES, Unit};
 use crate::describe::{Control, Elem, Expr, Global, Pieces, Tensor, View, int};
@@ -58,7 +58,7 @@ impl Region {
 
     /// The step, if moves in UB can make up for it.
     pub fn gathered_step(&self, spread: Spread) -> Option<i64> {
-        let is_possible = spread.by_lane() && is_movable(self.elem);
+        let is_possible = spread.by_lane() && self.elem.is_movable();
         self.at.step(spread).filter(|step| {
             is_possible && ![0, 1].contains(step) && (-MOST_STEP..=MOST_STEP).contains(step)
         })
@@ -76,7 +76,7 @@ impl Unit {
         let len = if lanes.spread.by_lane() { &frame.lanes } else { &frame.rows };
         let by_rows = |unit: &mut Self| unit.copy_runs(is_load, region, local, (len.clone(), 1));
         let stride = &region.at.per_row;
-        let may_join = self.joins_rows && lanes.spread == Spread::Block && is_movable(region.elem);
+        let may_join = self.joins_rows && lanes.spread == Spread::Block && region.elem.is_movable();
         if !may_join || !region.is_flat(stride) {
             return by_rows(self);
         }

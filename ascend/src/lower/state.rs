@@ -15,7 +15,7 @@ use tilex_abi::DType;
 use tilex_planner::npu::{Kind, Layout, Variant};
 use tilex_planner::schedule::{Access, Temp};
 use tilex_planner::{Analysed, Phase};
-use tilex_xir::ir::{Inst, Kernel, Op, Param, ParamKind, Value};
+use tilex_xir::ir::{Inst, Kernel, Param, ParamKind, Value};
 use tilex_xir::sym::Sym;
 
 /// More than UB holds, and little enough to add up.
@@ -48,10 +48,12 @@ impl Shared<'_> {
 
 /// Fields of the tiling. The planner's formulas will define the variant's own.
 pub struct Fields {
-    pub programs: Expr,
+    /// The programs of each core.
+    pub each: Expr,
     pub size: Expr,
     pub buffers: Expr,
     pub parts: Expr,
+    pub segments: Expr,
     pub pass: Expr,
 }
 
@@ -89,8 +91,10 @@ pub struct Lowering<'a> {
     /// Which slab the present program has, and which part of it this is.
     pub slab: Expr,
     pub part: Expr,
-    /// Whether no earlier program has had that slab.
-    pub begins_slab: Expr,
+    /// Which of how many even runs of the programs the core is at. It has one, unless there are folds.
+    pub segment: (Expr, Expr),
+    /// In a streamed variant: the row that the present program is folded into, and whether it is the first.
+    pub fold_row: (Expr, Expr),
     /// The most that the present stage's last axis can hold.
     pub longest_row: Expr,
     /// What the present stage reads, and what this trip of it has computed.
@@ -132,8 +136,7 @@ impl Lowering<'_> {
     }
 
     pub fn is_stored(&self, param: Param) -> bool {
-        let stores = |op: &Op| matches!(op, Op::Store { tensor, .. } if *tensor == param);
-        self.kernel.contains(self.phase.body, stores)
+        self.kernel.stores_to(self.phase.body, param)
     }
 
     pub fn tensor(&self, param: Param) -> Memory {

@@ -31,7 +31,7 @@ pub struct Unit {
     /// Whether the padded rows of a frame may come and go as one piece.
     pub joins_rows: bool,
     /// What a core makes once: offsets in bytes for elements of some size, and the copies of a row of some length.
-    pub tables: Vec<(Offsets, i64, View)>,
+    pub offsets: Vec<(Offsets, i64, View)>,
     pub tiled: Vec<(View, Expr, View)>,
     ramps: Vec<View>,
     names: usize,
@@ -46,8 +46,8 @@ impl Control for Unit {
 impl Unit {
     pub fn new(capacities: Capacities, joins_rows: bool) -> Self {
         let (k, frame) = (Builder::default(), Frame::single());
-        let (tables, tiled, ramps) = Default::default();
-        Self { k, frame, capacities, copied_bytes: 4, joins_rows, tables, tiled, ramps, names: 0 }
+        let (offsets, tiled, ramps) = Default::default();
+        Self { k, frame, capacities, copied_bytes: 4, joins_rows, offsets, tiled, ramps, names: 0 }
     }
 
     pub fn name(&mut self, stem: &str) -> String {

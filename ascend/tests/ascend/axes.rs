@@ -115,3 +115,19 @@ fn a_table_stays_in_ub_if_it_is_small_and_its_rows_recur() {
         assert_eq!(taken.hoisted == ["all of `segments`"], is_kept, "{shape}");
     }
 }
+
+#[test]
+fn long_sums_of_equal_terms_do_not_drift() {
+    let parameters = ["x: f32[R, N]", "y: Out[f32[R, N]]", "c: Out[f32[N]]"];
+    for (body, plan, rows) in [
+        ("c[...] = sum(x, axis=0)\ny[...] = x * 2", "distribution=local", 9001),
+        ("c[...] = sum(x, axis=0)\ny[...] = x * 2", "materialise=stream", 9001),
+        ("c[...] = sum(x, axis=0)\ny[...] = x * 2", "batch=2", 19_001),
+        ("c[...] = sum(x, axis=0)", "", 1_000_001),
+    ] {
+        let subject = Subject::of_body(&parameters, body, &format!("plan={plan}"));
+        let mut call = subject.call(&format!("R={rows} N=1"));
+        call.bytes[0] = 0.1f32.to_le_bytes().repeat(rows);
+        subject.agree(&call, 1).unwrap();
+    }
+}

@@ -59,8 +59,7 @@ fn variant(problem: &Analysed, phase: &Phase, variants: &Variants, variant: &Var
 
     // Every launch of a split program runs its scalar steps again, and none may stop early.
     let is_written = |place: Place| match place {
-        Place::Tensor(tensor) => kernel
-            .contains(phase.body, |op| matches!(op, Op::Store { tensor: it, .. } if *it == tensor)),
+        Place::Tensor(tensor) => kernel.stores_to(phase.body, tensor),
         Place::Temp(_) => true,
     };
     let is_repeatable = |step: &Step| match step {

@@ -257,11 +257,16 @@ impl Joined {
                 runs.iter().flat_map(|run| &run[..run.len() - 1]).map(|&it| Atom::Value(it)),
             );
         }
+        let zeroed =
+            |sym: &Sym| sym.substitute(&mut |atom| dropped.contains(atom).then(Sym::default));
+        for value in kernel.values.values_mut() {
+            value.ty.shape = value.ty.shape.iter().map(zeroed).collect();
+        }
         source.walk(source.body, &mut |inst| {
             let mut op = self.op(&kernel, source, inst);
             for operand in op.operands_mut() {
                 if let OperandMut::Sym(sym) = operand {
-                    *sym = sym.substitute(&mut |atom| dropped.contains(atom).then(Sym::default));
+                    *sym = zeroed(sym);
                 }
             }
             if let ([result], []) = (&source[inst].results[..], &op.blocks()[..]) {

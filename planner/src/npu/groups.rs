@@ -37,9 +37,8 @@ pub fn grouped(problem: &Analysed, phase: &Phase) -> Vec<Grouped> {
             }
             _ => {}
         });
-        let stores = |op: &Op| matches!(op, Op::Store { tensor: it, .. } if *it == tensor);
         let writers =
-            problem.phases.iter().filter(|each| kernel.contains(each.body, stores)).count();
+            problem.phases.iter().filter(|each| kernel.stores_to(each.body, tensor)).count();
         let is_loaded = match kernel[tensor].kind {
             ParamKind::Tensor(Role::In | Role::InOut) => is_read || !is_filled,
             // With no phase that zeroes it, an output is written all over, and before it is read.

@@ -23,7 +23,7 @@ pub use machine::{ASCEND_910B, Machine};
 pub use prepare::prepare;
 pub use reuse::{Order, is_shared_row};
 pub use tile::{
-    Footprint, Formulas, Integer, Piece, Tile, even_part, extents, group_size, keeps_table,
+    Footprint, Formulas, Integer, Piece, Tile, cores, even_part, extents, group_size, keeps_table,
     may_suit, repays_joining, tile,
 };
 pub use variants::{Kind, Layout, Variant, Variants, variants};

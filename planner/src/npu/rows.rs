@@ -11,7 +11,7 @@ const MOST_MISSING: i64 = 32;
 /// A tensor, and a position on each axis but its last.
 type Row = (Param, Vec<Subscript>);
 
-/// Nothing may copy the result, as that would fold its extracts back into loads.
+/// Also drops prefetches. Nothing may copy the result, as that would fold its extracts back into loads.
 pub fn read_rows_once(phased: &Kernel) -> Kernel {
     let mut copier = Copier::new(phased);
     copier.insts(phased.body, &mut Widener(overlapped(phased)));
@@ -66,7 +66,7 @@ impl Rewrite for Widener {
     fn inst(&mut self, copier: &mut Copier<'_>, inst: Inst) {
         let source = copier.source;
         match row_of(&source[inst].op) {
-            // They are hints for a cache.
+            // A vector core has no cache to warm.
             _ if matches!(source[inst].op, Op::Prefetch { .. }) => return,
             Some((row, _)) if self.0.contains(&inst) => {
                 let at = copier.subscripts(&[&row.1[..], &[all_of(source, &row)]].concat());
@@ -83,8 +83,8 @@ fn extract_from_whole(kernel: &mut Kernel, inst: Inst, whole: &mut FxHashMap<Row
     let op = kernel[inst].op.clone();
     if !op.blocks().is_empty() || matches!(op, Op::Store { .. }) {
         let is_stored = |tensor: Param| {
-            let stores = |op: &Op| matches!(op, Op::Store { tensor: it, .. } if *it == tensor);
-            stores(&op) || op.blocks().into_iter().any(|block| kernel.contains(block, stores))
+            matches!(op, Op::Store { tensor: it, .. } if it == tensor)
+                || op.blocks().into_iter().any(|block| kernel.stores_to(block, tensor))
         };
         whole.retain(|(tensor, _), _| !is_stored(*tensor));
     }

@@ -8,6 +8,8 @@ use tilex_xir::sym::Sym;
 const UNITS_FOR_BALANCE: i64 = 10;
 /// Where batches share rows, a core takes whole batches and loads those rows for its first. So it needs more of them.
 const BATCHES_FOR_SHARING: i64 = 16;
+/// The most trips that add to one partial result. Rounding errors can mount with each, to 1e-5 after about 1000.
+const LONGEST_CHAIN: i64 = 512;
 /// Shorter chunks than this spend their time on starting instructions, so the row is streamed.
 const SHORTEST_CHUNK: i64 = 512;
 
@@ -128,6 +130,15 @@ pub fn may_suit(variant: &Variant, machine: &Machine, forced: &Forced) -> bool {
     lengths.all(|len| len.as_constant().is_none_or(|len| (1..=widest).contains(&len)))
 }
 
+/// The most that a phase may start, of those that the board has.
+pub fn cores<N: Integer>(phase: &Phase, forced: &Forced, all: &N) -> N {
+    match forced.npu.cores {
+        _ if phase.is_ordered() => 1.into(),
+        Some(most) => all.least(most),
+        None => all.clone(),
+    }
+}
+
 /// The extents of a phase, or an estimate where a scalar argument has a say in one.
 pub fn extents(problem: &Analysed, phase: &Phase) -> Vec<Sym> {
     const MANY: i64 = 1 << 12;
@@ -161,18 +172,20 @@ pub fn tile<F: Formulas>(
     let lengths: Vec<_> = lengths.iter().map(|shape| capacity(&shape[0])).collect();
     let extents = Vec::from_iter(extents(problem, phase).iter().map(|len| formulas.length(len)));
 
-    let cores = match forced.npu.cores {
-        _ if phase.is_ordered() => 1.into(),
-        Some(most) => formulas.cores().least(most),
-        None => formulas.cores(),
-    };
+    let cores = cores(phase, forced, &formulas.cores());
     let programs = if variant.is_collapsed() { 1.into() } else { programs.most(1) };
     let elements = formulas.define("elements", elements.least(1 << 40));
     let sizer = Sizer { machine, forced, footprint, programs, cores, elements };
-    match variant.kind {
+    let tile = match variant.kind {
         Kind::Batched => sizer.batch(formulas, variant, &lengths, &extents),
         Kind::Resident | Kind::Streamed => sizer.chunk(formulas, variant, variant.passes(problem)),
+    };
+    if !variant.folds.is_empty() {
+        let at_once = if variant.kind == Kind::Batched { tile.size.most(1) } else { 1.into() };
+        let segments = sizer.programs.div_up(&tile.blocks).div_up(at_once.times(LONGEST_CHAIN));
+        formulas.define("segments", tile.parts.at_least(2).select(1, segments));
     }
+    tile
 }
 
 impl<N: Integer> Sizer<'_, N> {
@@ -282,10 +295,20 @@ impl<N: Integer> Sizer<'_, N> {
         // A further launch, and the partial results, are repaid only by whole copies.
         let grain = if passes > 1 { machine.efficient_copy_bytes / 4 } else { 4 * machine.grain };
         let wanted = cores.times(UNITS_FOR_BALANCE).div_up(programs).least(cores);
-        self.forced
-            .npu
-            .parts
-            .map_or_else(|| wanted.least(self.elements.over(grain)).most(1), N::from)
+        let even = wanted.least(self.elements.over(grain)).most(1);
+        let chosen = self
+            .is_too_long(passes)
+            .select(even.most(self.shortest_cut().div_up(cores).times(cores)), even);
+        self.forced.npu.parts.map_or(chosen, N::from)
+    }
+
+    /// The fewest parts that keep a reduction's chains short, even with a trip of the narrowest rows.
+    fn shortest_cut(&self) -> N {
+        self.elements.div_up(LONGEST_CHAIN * self.machine.most_rows() * self.footprint.unit)
+    }
+
+    fn is_too_long(&self, passes: i64) -> N {
+        if passes > 1 { self.shortest_cut().at_least(2) } else { 0.into() }
     }
 
     fn chunk(
@@ -342,6 +365,8 @@ impl<N: Integer> Sizer<'_, N> {
                     N::from(1).minus(splits),
                     "the rows are too few to keep the cores busy",
                 ));
+                let is_short = N::from(1).minus(self.is_too_long(passes));
+                conditions.push((is_short, "one core would add up too many terms in turn"));
             }
         }
         Tile { conditions, size, buffers, parts, blocks }

@@ -106,10 +106,7 @@ impl fmt::Display for Variant {
 
 /// `folds` are those of the whole kernel.
 pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forced) -> Variants {
-    let is_own = |fold: &Fold| {
-        let stores = |op: &Op| matches!(op, Op::Store { tensor, .. } if *tensor == fold.tensor);
-        problem.kernel.contains(phase.body, stores)
-    };
+    let is_own = |fold: &Fold| problem.kernel.stores_to(phase.body, fold.tensor);
     let folds = Vec::from_iter(folds.iter().copied().filter(is_own));
     let Invariants { scalars, rows, all } = invariants(problem, phase);
     let host_checks = host_checks(problem, phase);
