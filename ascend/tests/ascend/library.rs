@@ -33,13 +33,14 @@ pub fn shape(rows: i64, len: i64) -> String {
 }
 
 /// Rows, their length and the cores. Between them they take every variant, with several trips.
-const SHAPES: [(i64, i64, i64); 15] = [
+const SHAPES: [(i64, i64, i64); 16] = [
     (600, 1, 2),
     (603, 3, 1),
     (90, 17, 40),
     (300, 64, 1),
     (66, 65, 2),
     (42, 131, 1),
+    (21, 193, 1),
     (21, 1001, 1),
     (6, 800, 1),
     (7, 2040, 1),
