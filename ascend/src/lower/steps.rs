@@ -165,7 +165,13 @@ impl<'a> Lowering<'a> {
             }
         }
         let schedule = &self.variant.schedule;
-        if schedule.stages().len() == 1
+        // The first trip must still wait for a scalar load of what it overwrites.
+        let reads_own = |step: &Step| {
+            let Step::Scalar { footprint, .. } = step else { return false };
+            footprint.reads.iter().any(|read| stage.writes.iter().any(|it| it.place == read.place))
+        };
+        if !schedule.walk().any(reads_own)
+            && schedule.stages().len() == 1
             && schedule.outermost_stages().count() == 1
             && !self.phase.is_ordered()
         {

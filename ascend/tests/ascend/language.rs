@@ -36,6 +36,7 @@ fn kernel(body: &str, settings: &str) -> Subject {
         "ints: Out[i64[R, N]]",
         "bytes: Out[i8[R, N]]",
         "shorts: Out[i16[R, N]]",
+        "seen: InOut[bool[R]]",
         "flags: Out[bool[R, N]]",
         "turned: Out[T[N, R]]",
         "state: InOut[T[R, N]]",
@@ -140,6 +141,7 @@ fn loops_and_branches() {
         "for r in parallel(R):\n    a, b, n = f32(x[r]), f32(u[r]), 0.0\n    for i in range(r % 3):\n        a, b = b, a\n        n += 1\n    y[r, :] = a * n - b",
         "for r in parallel(R):\n    row = f32(x[r])\n    if s[r] > 0:\n        row = row - mean(row)\n    y[r, :] = row",
         "for r in range(1, R):\n    state[r, :] = maximum(state[r - 1, :], x[r, :])",
+        "for r in parallel(R):\n    seen[r] = seen[r] or not seen[r]",
         "for r in parallel(R):\n    z[r] = tanh(s[r]) * r + alpha**2",
     ]);
 }
