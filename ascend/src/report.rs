@@ -114,6 +114,7 @@ fn write_factors(f: &mut Formatter<'_>, taken: &Factors) -> fmt::Result {
         line(format!("chunk={chunk}"), "a core's elements, in even chunks that fit UB and a copy")?;
     }
     let why = match layout {
+        _ if taken.variant == "batched across runs" => "one run alone would make short copies",
         "packed" => "a piece for each row would be rounded up to 128 B, and waste over 9%",
         _ => "each row starts on a block, as instructions need",
     };

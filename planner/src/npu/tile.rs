@@ -10,6 +10,8 @@ const UNITS_FOR_BALANCE: i64 = 10;
 const BATCHES_FOR_SHARING: i64 = 16;
 /// The most trips that add to one partial result. Rounding errors can mount with each, to 1e-5 after about 1000.
 const LONGEST_CHAIN: i64 = 512;
+/// The time that cores lose waiting for a smaller program would not pay for more launches.
+const WORTH_A_LAUNCH: i64 = 1 << 14;
 /// Shorter chunks than this spend their time on starting instructions, so the row is streamed.
 const SHORTEST_CHUNK: i64 = 512;
 
@@ -352,12 +354,13 @@ impl<N: Integer> Sizer<'_, N> {
             conditions.push((fitting.at_least(least), "UB cannot hold the rows"));
             if variant.can_split && forced.materialise != Some(Policy::Snapshot) {
                 // Streaming reads a row once for each sweep, so it must bring more cores than that.
-                // If it reads nothing again, it need only even them out.
+                // If it reads nothing again, it need only even out programs that are long.
                 let enough = variant.sweeps() + 1;
                 let mut is_few = cores.at_least(programs.times(enough));
                 if variant.sweeps() == 1 && variant.hoisted.is_empty() && variant.folds.is_empty() {
                     let idle = programs.div_up(cores).times(cores).minus(programs);
-                    is_few = idle.times(UNITS_FOR_BALANCE - 1).at_least(programs.plus(1));
+                    let is_uneven = idle.times(UNITS_FOR_BALANCE - 1).at_least(programs.plus(1));
+                    is_few = is_few.most(is_uneven.and(elements.at_least(WORTH_A_LAUNCH)));
                 }
                 let gains = self.parts(passes).at_least(enough).and(is_few);
                 let splits = forced.npu.parts.map_or(gains, |parts| i64::from(parts > 1).into());
