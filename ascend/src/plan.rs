@@ -51,6 +51,8 @@ pub struct PhaseReport {
 #[derive(Debug, Serialize)]
 pub struct VariantReport {
     pub name: String,
+    #[serde(skip)]
+    pub(crate) summary: &'static str,
     /// Why this shape passes it over.
     pub(crate) passed_over: Option<&'static str>,
 }
@@ -70,6 +72,11 @@ pub struct Factors {
     pub batch: Option<i64>,
     pub chunk: Option<i64>,
     pub layout: &'static str,
+    #[serde(skip)]
+    pub(crate) spans_runs: bool,
+    /// The columns of each program, where it has a band of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub band: Option<i64>,
     pub buffers: i64,
     pub(crate) temporaries: Vec<String>,
     pub hoisted: Vec<String>,
@@ -205,7 +212,11 @@ fn report(phase: &PhasePlan, tiled: Option<&tiling::Tiled>) -> PhaseReport {
     let variant = |option: &VariantPlan| {
         let mut conditions = option.tile.conditions.iter();
         let failed = tiled.and_then(|tiled| conditions.find(|(holds, _)| tiled.value(holds) == 0));
-        VariantReport { name: option.name.clone(), passed_over: failed.map(|&(_, why)| why) }
+        VariantReport {
+            name: option.name.clone(),
+            summary: option.summary,
+            passed_over: failed.map(|&(_, why)| why),
+        }
     };
     let factors = |tiled: &tiling::Tiled| {
         let taken = phase.options.iter().find(|option| tiled.value(&option.passes) > 0)?;
@@ -222,6 +233,8 @@ fn report(phase: &PhasePlan, tiled: Option<&tiling::Tiled>) -> PhaseReport {
             batch: is_batched.then_some(size),
             chunk: (!is_batched).then_some(size),
             layout: if taken.layout == npu::Layout::Packed { "packed" } else { "padded" },
+            spans_runs: taken.spans_runs,
+            band: phase.band.as_ref().map(|width| tiled.value(width)),
             buffers: tiled.value(&taken.tile.buffers),
             temporaries: taken.temporaries.clone(),
             hoisted: kept.map(|(what, _)| what.clone()).collect(),

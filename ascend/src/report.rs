@@ -58,33 +58,25 @@ fn write_phase(f: &mut Formatter<'_>, phase: &PhaseReport) -> fmt::Result {
         let (name, taken) = (&variant.name, phase.taken.as_ref());
         match (taken.filter(|taken| taken.variant == *name), variant.passed_over) {
             (Some(taken), _) => {
-                writeln!(f, "* {name:19}  {}", summary(name))?;
+                writeln!(f, "* {name:19}  {}", variant.summary)?;
                 write_factors(f, taken)?;
                 break;
             }
             (None, Some(why)) => writeln!(f, "  {name:19}  passed over, since {why}")?,
-            (None, None) => writeln!(f, "  {name:19}  {}", summary(name))?,
+            (None, None) => writeln!(f, "  {name:19}  {}", variant.summary)?,
         }
     }
     phase.notes.iter().try_for_each(|note| writeln!(f, "  note: {note}"))
-}
-
-fn summary(variant: &str) -> &'static str {
-    match variant {
-        "batched across runs" => "as a packed batch, of several whole runs of the last coordinate",
-        "batched and packed" => "as a batch, whose rows come and go in one piece",
-        "batched" => "a batch of programs lies in UB, and each instruction takes all their rows",
-        "resident" => "one program at a time, whose rows are read once and stay in UB",
-        "grouped" => "one program at a time, but a group of them shares each copy",
-        "collapsed" => "the work is element-wise, so all rows are one, which is cut anywhere",
-        _ => "rows pass through UB in chunks, once for each loop that needs them",
-    }
 }
 
 fn write_factors(f: &mut Formatter<'_>, taken: &Factors) -> fmt::Result {
     let &Factors { programs, cores, parts, launches, buffers, layout, .. } = taken;
     let mut line = |factor: String, why: &str| writeln!(f, "    {factor:22}  {why}");
     line(format!("cores={cores}"), &format!("each has a run of the {programs} programs"))?;
+    if let Some(band) = taken.band {
+        let why = "whole rows, or an even share for each core, if UB holds that. Otherwise 128";
+        line(format!("bands of {band}"), why)?;
+    }
     if taken.interchanged {
         line(
             "interchanged".into(),
@@ -114,7 +106,7 @@ fn write_factors(f: &mut Formatter<'_>, taken: &Factors) -> fmt::Result {
         line(format!("chunk={chunk}"), "a core's elements, in even chunks that fit UB and a copy")?;
     }
     let why = match layout {
-        _ if taken.variant == "batched across runs" => "one run alone would make short copies",
+        _ if taken.spans_runs => "one run alone would make short copies",
         "packed" => "a piece for each row would be rounded up to 128 B, and waste over 9%",
         _ => "each row starts on a block, as instructions need",
     };

@@ -3,15 +3,14 @@
 //! A copy moves only runs of neighbours. So `x[0::2]` and `x[1::2]` come in as one span that is taken
 //! apart in UB, and go out as one that is woven there. Anything else goes element by element.
 //!
-//! A [packed](super::packed) batch moves as one piece if it has whole rows, or all the parts of them. Its other copies
-//! go through padded rows.
+//! A [packed](super::packed) batch moves as one piece if it has whole rows, or all their [parts](super::parts). Its other
+//! copies go through padded rows.
 
-use super::moves::Offsets;
 use super::operand::{Lanes, Operand, Position, Spread};
+use super::parts::Joining;
 use super::region::Region;
-use super::siblings::Part;
-use super::unit::{LANES, Unit, scalar_elem, widened};
-use crate::describe::{Control, Elem, Expr, Node, Pattern, Pieces, Tensor, Vector, View, int};
+use super::unit::{Unit, scalar_elem, widened};
+use crate::describe::{Control, Elem, Expr, Node, Pieces, Tensor, Vector, View, int};
 use tilex_abi::DType;
 use tilex_planner::npu::Piece;
 
@@ -22,19 +21,21 @@ pub struct Copies {
     pub merged: Vec<Piece<Expr>>,
     /// Those that this trip has loaded, by where they start and how many siblings they reach.
     spans: Vec<((Tensor, Position, i64), View)>,
+    /// The rows that are in UB for their parts to be taken, and those that wait for parts.
+    pub(super) whole: Vec<(Region, View)>,
+    pub(super) joining: Vec<Joining>,
 }
 
 pub struct Store {
     pub region: Region,
     /// With the tensor's type, and the frame's whole spread.
     pub lanes: Lanes,
-    /// In a packed batch: the whole rows, if it is a part of them.
-    pub part: Option<(Region, Part)>,
 }
 
 impl Copies {
     pub fn begin_trip(&mut self) {
         self.spans.clear();
+        self.whole.retain(|(rows, _)| rows.is_constant);
     }
 
     /// `siblings` are the shifts from this region of those that the trip reads with the same step.
@@ -89,7 +90,7 @@ impl Copies {
     ) -> Lanes {
         if unit.frame.is_packed() && region.is_flat(&unit.frame.lanes) {
             let to = to(unit);
-            self.flat(unit, true, region, (&to.view, 1));
+            self.flat_rows(unit, true, (region, &to.view));
             return to;
         }
         unit.made_padded(region.at.spread(), |unit| {
@@ -111,53 +112,13 @@ impl Copies {
         lanes(&view).into()
     }
 
-    /// Takes a part from whole `rows`, which come in once for all their parts, and stay if they are shared.
-    pub fn load_part(
-        &mut self,
-        unit: &mut Unit,
-        rows: &Region,
-        part: Part,
-        is_shared: bool,
-    ) -> Operand {
-        let (len, block) = (unit.frame.lanes.clone(), unit.capacities.block.clone());
-        let key = (rows.tensor, rows.at.clone(), part.count);
-        let whole = self.span(&key).unwrap_or_else(|| {
-            let room = (&block + LANES) * part.count;
-            let mut load =
-                |unit: &mut Unit, to: &View| self.flat(unit, true, rows, (to, part.count));
-            let whole = if is_shared {
-                keep(unit, rows, &room, load)
-            } else {
-                let whole = unit.buffer(rows.elem, &room);
-                load(unit, &whole);
-                whole
-            };
-            self.spans.push((key, whole.clone()));
-            whole
-        });
-        if part.takes_turns && Pattern::new(part.count, part.number).is_some() {
-            return unit
-                .every((&whole, part.count), Spread::Block, [part.count, part.number])
-                .into();
-        }
-        let (step, base) =
-            if part.takes_turns { (part.count, int(part.number)) } else { (1, &len * part.number) };
-        let offsets = Offsets::of_rows(block, &len, [&len * part.count, int(step)]);
-        let to = unit.register(rows.elem, Spread::Block);
-        unit.gather_by([&to.view, &whole], offsets, &base, &unit.frame.count(Spread::Block));
-        to.into()
-    }
-
     /// In order. Neighbours that together fill their span go as one.
     pub fn store_all(&mut self, unit: &mut Unit, mut stores: &[Store]) {
         while let [first, ..] = stores {
             let (region, spread) = (&first.region, first.lanes.spread);
             let mut taken = 1;
-            if let Some((rows, part, parts)) = whole_rows(stores) {
-                self.store_parts(unit, rows, part, &parts);
-                taken = parts.len();
-            } else if unit.frame.is_packed() && region.is_flat(&unit.frame.lanes) {
-                self.flat(unit, false, region, (&first.lanes.view, 1));
+            if unit.frame.is_packed() && region.is_flat(&unit.frame.lanes) {
+                self.flat_rows(unit, false, (region, &first.lanes.view));
             } else if let Some((lowest, parts)) = span_of(stores) {
                 unit.with_padding(&parts, |unit, parts| {
                     let (woven, step) = (unit.woven(parts), parts.len() as i64);
@@ -187,36 +148,22 @@ impl Copies {
         }
     }
 
-    fn store_parts(&mut self, unit: &mut Unit, rows: &Region, part: Part, parts: &[&Lanes]) {
-        let (len, count) = (unit.frame.lanes.clone(), part.count);
-        let (joined, room) = unit.side_by_side(parts.iter().copied());
-        let (whole, all) = (unit.buffer(rows.elem, &(&room * count)), &room * count);
-        let offsets = match part.takes_turns {
-            true => Offsets::of_rows(all, &int(count), [int(1), room]),
-            // From part to part, and back to the first for the next row.
-            false => {
-                let jumps = vec![[len.clone(), &room - &len], [&len * count, &len - &all]];
-                Offsets { count: all, step: int(1), jumps }
-            }
-        };
-        let elements = unit.frame.count(Spread::Block) * count;
-        unit.gather_by([&whole, &joined], offsets, &int(0), &elements);
-        self.flat(unit, false, rows, (&whole, count));
+    fn flat_rows(&mut self, unit: &mut Unit, is_load: bool, ends: (&Region, &View)) {
+        let len = unit.frame.lanes.clone();
+        self.flat(unit, is_load, ends, (Piece::whole(len.clone(), ends.0.elem.size()), &len, 1));
     }
 
-    /// Moves a packed batch as one piece. Each row has so many `parts`.
-    fn flat(
+    /// Moves a packed batch as one piece. Its rows of `len` take up to `width` times the room of a block's.
+    pub(super) fn flat(
         &mut self,
         unit: &mut Unit,
         is_load: bool,
-        rows: &Region,
-        (local, parts): (&View, i64),
+        (rows, local): (&Region, &View),
+        (piece, len, width): (Piece<Expr>, &Expr, i64),
     ) {
-        let (bytes, len) = (rows.elem.size(), unit.frame.lanes.clone());
-        self.merged.push(Piece { bytes, len, parts });
-        unit.copied_bytes = unit.copied_bytes.max(parts * bytes.max(4));
-        let pieces = Pieces::one(unit.frame.count(Spread::Block) * parts);
-        unit.k.transfer(is_load, local, rows.first(), pieces);
+        unit.copied_bytes = unit.copied_bytes.max(width * piece.bytes.max(4));
+        self.merged.push(piece);
+        unit.k.transfer(is_load, local, rows.first(), Pieces::one(&unit.frame.rows * len));
     }
 
     fn span(&self, key: &(Tensor, Position, i64)) -> Option<View> {
@@ -253,7 +200,7 @@ impl Copies {
 }
 
 /// The frame's place in a buffer that outlasts the program, which `load` fills unless it has done so before.
-fn keep(
+pub(super) fn keep(
     unit: &mut Unit,
     region: &Region,
     room: &Expr,
@@ -276,21 +223,6 @@ fn keep(
         unit.k.assign(&held_end, end);
     });
     view
-}
-
-/// The first stores, if they are all the parts of whole rows.
-fn whole_rows(stores: &[Store]) -> Option<(&Region, Part, Vec<&Lanes>)> {
-    let (rows, part) = stores[0].part.as_ref()?;
-    let group = stores.get(..part.count as usize)?;
-    let numbered = |number| {
-        let is_it = |(its, own): &(Region, Part)| {
-            its.shift_from(rows) == Some(0)
-                && (own.number, own.count, own.takes_turns)
-                    == (number, part.count, part.takes_turns)
-        };
-        Some(&group.iter().find(|each| each.part.as_ref().is_some_and(is_it))?.lanes)
-    };
-    Some((rows, *part, (0..part.count).map(numbered).collect::<Option<_>>()?))
 }
 
 /// The first stores from the lowest up, if they take turns to fill a span.

@@ -69,7 +69,7 @@ impl Lowering<'_> {
             .cloned()
             .unwrap_or_else(|| self.row_of(tensor, &self.fold_row.0));
         let from = Source::Joined(value, reduction(fold), to.clone());
-        Some(Write { from, to, at: None, fills_rows: true })
+        Some(Write::whole(from, to))
     }
 
     /// The partial results so far.
@@ -97,12 +97,7 @@ impl Lowering<'_> {
                 (self.partials[&fold.tensor].clone(), self.row_of(fold.tensor, &self.segment.0));
             let (Home::Local(view), true) = (from.home.clone(), self.is_batched()) else {
                 let mut work = self.over(&self.kernel[fold.tensor].ty.shape[1..]);
-                work.writes.push(Write {
-                    from: Source::Memory(from),
-                    to,
-                    at: None,
-                    fills_rows: true,
-                });
+                work.writes.push(Write::whole(Source::Memory(from), to));
                 self.run(&work, &mut |_, _, _, _| {});
                 continue;
             };

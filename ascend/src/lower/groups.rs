@@ -2,10 +2,11 @@
 
 use super::memory::{Home, Memory};
 use super::moves::Rows;
+use super::operand::Operand;
 use super::reduce::elem_of;
 use super::state::{Lowering, TOO_MANY, saturating_product, tensor_of};
 use crate::describe::{Control, Expr, Global, Pieces, View, int};
-use tilex_planner::npu::{ASCEND_910B, Grouped, Piece, group_size};
+use tilex_planner::npu::{ASCEND_910B, Grouped, Piece, group_size, own_subscripts};
 
 /// What one program has of a grouped tensor: `rows` of `len`, which lie `pitch` apart in UB.
 struct Portion {
@@ -18,12 +19,16 @@ impl Lowering<'_> {
     /// Gives the size of a group.
     pub fn groups(&mut self, extents: &[Expr]) -> Expr {
         let (kernel, grouped) = (self.kernel, &self.variant.grouped);
-        let portions = Vec::from_iter(grouped.iter().map(|each| self.portion_of(each)));
+        let extents = &extents[..own_subscripts(self.shared.problem, self.phase).len()];
+        let band = &kernel[self.phase.body].params[extents.len()..];
+        self.scalars.extend(band.iter().map(|&counter| (counter, Operand::integer(0))));
+        let portions =
+            Vec::from_iter(grouped.iter().map(|each| self.portion_of(each, extents.len())));
         let mut bytes = int(0);
         for (each, Portion { rows, len, pitch }) in grouped.iter().zip(&portions) {
             let size = elem_of(kernel[each.tensor].ty.dtype).size();
             bytes = bytes + (rows * pitch).least(TOO_MANY) * size;
-            self.copies.merged.push(Piece { parts: 1, len: rows * len, bytes: size });
+            self.copies.merged.push(Piece::whole(rows * len, size));
         }
         let size = &group_size(&ASCEND_910B, &bytes);
         let [begin, end] = &self.share(Expr::product(extents));
@@ -51,7 +56,7 @@ impl Lowering<'_> {
             }
             this.each("program", first, first + count, |this, program| {
                 this.enter(extents, program.clone());
-                this.run_steps(&this.variant.schedule.steps, None);
+                this.run_program(None);
             });
             for (global, view, pitch, rows) in stores {
                 this.copy_group(false, global, (&view, pitch), &rows);
@@ -62,9 +67,9 @@ impl Lowering<'_> {
         size.clone()
     }
 
-    fn portion_of(&self, grouped: &Grouped) -> Portion {
+    fn portion_of(&self, grouped: &Grouped, coordinates: usize) -> Portion {
         let memory = self.tensor(grouped.tensor);
-        let Some((len, outer)) = memory.shape[self.phase.extents.len()..].split_last() else {
+        let Some((len, outer)) = memory.shape[coordinates..].split_last() else {
             return Portion { rows: int(1), len: int(1), pitch: int(1) };
         };
         let pitch = len.round_up(self.row_unit.max(memory.elem().per_block()));

@@ -3,8 +3,9 @@
 use super::memory::{Home, Memory};
 use super::moves::Offsets;
 use super::operand::{Lanes, Operand, Position, Spread};
+use super::parts::Part;
 use super::region::Region;
-use super::siblings::{self, Part};
+use super::siblings;
 use super::state::{Lowering, TOO_MANY, saturating_product};
 use crate::describe::{Control, Elem, Expr, Pieces, int};
 use tilex_abi::DType;
@@ -50,19 +51,24 @@ impl Lowering<'_> {
         at: &[Subscript],
         inner: &[Position],
     ) -> Operand {
+        if let Some(found) = at.last().and_then(|it| self.load_from_window(value, it, inner)) {
+            return found;
+        }
         let memory = self.tensor(tensor);
+        let is_as_stored = inner == [Position::lanes_from(int(0))] && self.is_packed();
+        let part = is_as_stored.then(|| self.loaded_part(tensor, at)).flatten();
         let index = self.place(&memory, at, inner);
         let load = self.kernel.definition(value).expect("it is a load");
         let is_one_for_a_run = memory.address(&index).spread() == Spread::Block
             && !inner.iter().any(|each| each.spread().by_row())
             && !load.uses().into_iter().any(|used| self.phase.varying.value(used));
         let Some(runs) = self.runs.clone().filter(|_| is_one_for_a_run) else {
-            return self.load_rows(value, (tensor, &memory), &index);
+            return self.load_rows(value, (tensor, &memory), &index, part);
         };
 
         let rows = std::mem::replace(&mut self.unit.frame.rows, runs.count.clone());
         let index = Vec::from_iter(index.iter().map(|each| self.for_each_run(&runs, each)));
-        let Operand::Vector(once) = self.load_rows(value, (tensor, &memory), &index) else {
+        let Operand::Vector(once) = self.load_rows(value, (tensor, &memory), &index, part) else {
             unreachable!("it has rows")
         };
         self.unit.frame.rows = rows;
@@ -75,7 +81,7 @@ impl Lowering<'_> {
         );
         self.unit.gather_by(
             [&to.view, &once.view],
-            Offsets { count, step: int(1), jumps },
+            Offsets::new(count, int(1), jumps),
             &int(0),
             &all,
         );
@@ -124,12 +130,14 @@ impl Lowering<'_> {
         value: Value,
         (tensor, memory): (Param, &Memory),
         index: &[Position],
+        part: Option<Part>,
     ) -> Operand {
-        let (at, (own, all)) =
-            (memory.address(index), siblings::loads(self.reads, value).unwrap_or_default());
-        let is_shared = self.is_shared(value, memory, index);
-        if let Some((row, part)) = self.part(memory, index, own, &all) {
-            return self.copies.load_part(&mut self.unit, &row, part, is_shared);
+        let at = memory.address(index);
+        let is_shared = self.is_shared(value, &at);
+        if let Some(part) = part
+            && let Some(rows) = self.whole_rows(memory, index, &part)
+        {
+            return self.copies.load_part(&mut self.unit, &rows, &part, is_shared);
         }
         let from_tensor = |this: &mut Self| match is_shared {
             true => {
@@ -139,7 +147,9 @@ impl Lowering<'_> {
                 };
                 this.copies.load_kept(&mut this.unit, &Region::new(memory, index), &room)
             }
-            false => this.read(memory, index, &siblings::shifts(own, &all).unwrap_or(vec![0])),
+            false => {
+                this.read(memory, index, &siblings::shifts(this.reads, value).unwrap_or(vec![0]))
+            }
         };
         // A span that siblings share must not come in under a condition.
         let is_plain = at.spread().by_lane() && matches!(at.step(at.spread()), Some(1) | None);
@@ -163,38 +173,17 @@ impl Lowering<'_> {
     }
 
     /// Whether what `value` loads is worth keeping in UB from one program or batch to the next.
-    fn is_shared(&self, value: Value, memory: &Memory, index: &[Position]) -> bool {
-        let (counters, at) = (&self.kernel[self.phase.body].params, memory.address(index));
+    fn is_shared(&self, value: Value, at: &Position) -> bool {
+        let counters = &self.kernel[self.phase.body].params;
         let load = self.kernel.definition(value).expect("it is a load");
         let is_by_program =
             self.is_batched() && self.variant.order == Order::LastOutermost && at.listed.is_empty();
         self.variant.kind != Kind::Streamed
             && counters.iter().all(|counter| self.scalars.contains_key(counter))
-            && memory.dtype != DType::Bool
+            && self.kernel.ty(value).dtype != DType::Bool
             && is_shared_row(self.shared.problem, self.phase, self.variant.order, load)
             && (at.spread() == Spread::Row || at.spread() == Spread::Block && is_by_program)
             && at.step(at.spread()) == Some(1)
-    }
-
-    /// In a packed batch, if `all` the accesses make up whole rows: those rows, and the part of them at `index`.
-    pub fn part(
-        &mut self,
-        memory: &Memory,
-        index: &[Position],
-        own: &[Subscript],
-        all: &[&[Subscript]],
-    ) -> Option<(Region, Part)> {
-        let is_gathered = memory.elem().is_movable() && self.unit.frame.is_packed();
-        let (part, row) = Part::of(own, all.iter().copied()).filter(|_| is_gathered)?;
-        let (last, outer) = index.split_last().filter(|_| row.is_static())?;
-        let rows = Region::new(memory, &[outer, &[Position::lanes_from(int(0))]].concat());
-        let [own] = &self.subscripts(&own[own.len() - 1..], &[Position::lanes_from(int(0))])[..]
-        else {
-            return None;
-        };
-        let len = row.divide_exactly(&part.count.into())?;
-        let is_whole = self.shared.length(&len) == self.unit.frame.lanes && last == own;
-        (is_whole && rows.is_flat(&self.shared.length(&row))).then_some((rows, part))
     }
 
     /// Loads each of the variant's tables that is small enough.

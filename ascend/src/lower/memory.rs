@@ -68,6 +68,9 @@ impl Unit {
         // The rows of a packed batch's own temporary do not start on blocks.
         if self.is_aligned(memory, index) && !(is_packed && memory.origin.spread().by_row()) {
             let copied = self.made_padded(spread, |unit| {
+                if unit.is_a_register(&at, index) {
+                    return Lanes { view: view.from(at.first()), spread, is_mask: false };
+                }
                 let to = unit.register(elem, spread);
                 unit.copy_rows(elem, |frame, r| {
                     [to.view.from(r * &frame.pitch), view.from(at.at(frame, [r, &int(0)]))]
@@ -170,7 +173,14 @@ impl Unit {
                 unit.k.assign(&view.get(at.at(&unit.frame, place)), value)
             });
         }
-        let from = self.lanes(value, elem, spread).view;
+        let lanes = self.lanes(value, elem, spread);
+        if is_aligned && spread == Spread::Block && self.frame.padded.as_ref() == Some(&at.per_row)
+        {
+            return self.with_padding(&[&lanes], |unit, all| {
+                unit.write_local((memory, view, index), (&all[0].clone().into(), spread), true)
+            });
+        }
+        let from = lanes.view;
         if is_aligned && !self.frame.is_packed() {
             return self.copy_rows(elem, |frame, r| {
                 [view.from(at.at(frame, [r, &int(0)])), from.from(r * &frame.pitch)]

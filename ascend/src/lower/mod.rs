@@ -12,6 +12,7 @@ mod memory;
 mod moves;
 mod operand;
 mod packed;
+mod parts;
 mod phases;
 mod programs;
 mod ranges;
@@ -23,6 +24,7 @@ mod state;
 mod steps;
 mod unit;
 mod values;
+mod windows;
 
 pub use phases::{PhasePlan, VariantPlan};
 
@@ -30,7 +32,7 @@ use crate::describe::{Elem, int};
 use crate::interface::{Faults, Interface, Operand, ScalarArgument};
 use crate::limits::require_sizes;
 use crate::tiling::{Tiler, Tiling};
-use phases::{PARTIALS, Planner};
+use phases::{BAND, PARTIALS, Planner};
 use ranges::Ranges;
 use reduce::elem_of;
 use state::{Shared, tensor_of};
@@ -55,10 +57,7 @@ pub fn lower(
     require_sizes(t, &interface.tensors, &given);
     let mut dims: Vec<_> =
         dims.iter().zip(given).map(|(name, dim)| Some(t.define(name.as_ref()?, dim?))).collect();
-    if !folds.is_empty() {
-        t.define(PARTIALS, 0);
-        dims.push(Some(t.field(PARTIALS)));
-    }
+    dims.extend([PARTIALS, BAND].map(|name| Some(t.field(name))));
     let cores = t.define("cores", t.cores.clone());
     let shared =
         &Shared { problem, ranges: Ranges::of(kernel), interface: &interface, dims, cores };

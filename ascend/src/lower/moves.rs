@@ -13,15 +13,30 @@ pub struct Offsets {
     pub step: Expr,
     /// Each divisor, with its jump.
     pub jumps: Vec<[Expr; 2]>,
+    /// In rows as long as the first divisor.
+    pub cuts: Vec<Cut>,
+}
+
+/// From this `lane` of each row `r` on, a further `jump + r * per_row`.
+#[derive(Clone, PartialEq)]
+pub struct Cut {
+    pub lane: Expr,
+    pub jump: Expr,
+    pub per_row: Expr,
 }
 
 impl Offsets {
     /// Of rows of `len` that start `stride` apart, with `step` from one element to the next.
     pub fn of_rows(count: Expr, len: &Expr, [stride, step]: [Expr; 2]) -> Self {
-        Self { count, jumps: vec![[len.clone(), stride - len * &step]], step }
+        Self::new(count, step.clone(), vec![[len.clone(), stride - len * step]])
+    }
+
+    pub fn new(count: Expr, step: Expr, jumps: Vec<[Expr; 2]>) -> Self {
+        Self { count, step, jumps, cuts: Vec::new() }
     }
 
     fn at(&self, t: &Expr) -> Expr {
+        assert!(self.cuts.is_empty(), "only a Gather joins parts");
         self.jumps.iter().fold(t * &self.step, |sum, [divisor, jump]| sum + t / divisor * jump)
     }
 }
@@ -60,17 +75,30 @@ impl Unit {
             return table.clone();
         }
         let table = self.at_start(|unit| {
-            let Offsets { count, step, jumps } = &offsets;
+            let Offsets { count, step, jumps, cuts } = &offsets;
             let table = unit.buffer(Elem::I32, count);
             unit.k.count_up(&table, count);
-            let term = |[divisor, jump]: &[Expr; 2]| {
-                let term = unit.buffer(Elem::I32, count);
-                unit.k.convert(&term.view(Elem::F32), &table, count);
-                unit.k.quotients(&term, &term.view(Elem::F32), [&int(0), divisor, count]);
-                unit.k.with_scalar(Vector::Muls, &term, &term, jump * size, count);
-                term
+            let quotients = |unit: &mut Self, shift: &Expr, divisor: &Expr| {
+                let to = unit.buffer(Elem::I32, count);
+                unit.k.convert(&to.view(Elem::F32), &table, count);
+                unit.k.quotients(&to, &to.view(Elem::F32), [shift, divisor, count]);
+                to
             };
-            let terms = Vec::from_iter(jumps.iter().map(term));
+            let mut terms = Vec::new();
+            for [divisor, jump] in jumps {
+                let term = quotients(unit, &int(0), divisor);
+                unit.k.with_scalar(Vector::Muls, &term, &term, jump * size, count);
+                terms.push(term);
+            }
+            for Cut { lane, jump, per_row } in cuts {
+                let len = &jumps[0][0];
+                let [term, is_past] = [int(0), len - lane].map(|by| quotients(unit, &by, len));
+                unit.k.binary(Vector::Sub, &is_past, [&is_past, &term], count);
+                unit.k.with_scalar(Vector::Muls, &term, &term, per_row * size, count);
+                unit.k.with_scalar(Vector::Adds, &term, &term, jump * size, count);
+                unit.k.binary(Vector::Mul, &term, [&term, &is_past], count);
+                unit.k.binary(Vector::Add, &terms[0], [&terms[0], &term], count);
+            }
             unit.k.with_scalar(Vector::Muls, &table, &table, step * size, count);
             terms.iter().for_each(|term| unit.k.binary(Vector::Add, &table, [&table, term], count));
             table
@@ -127,23 +155,6 @@ impl Unit {
         self.frame = outer;
     }
 
-    /// One buffer with all the parts, and the elements from one to the next.
-    pub fn side_by_side<'a>(
-        &mut self,
-        parts: impl ExactSizeIterator<Item = &'a Lanes>,
-    ) -> (View, Expr) {
-        let (room, mut parts) = (&self.capacities.block + LANES, parts.peekable());
-        let elem = parts.peek().expect("there are parts").view.elem;
-        let joined = self.buffer(elem, &(&room * parts.len() as i64));
-        for (at, part) in (0..).zip(parts) {
-            self.assign(
-                &Lanes { view: joined.from(&room * at), ..part.clone() },
-                &part.clone().into(),
-            );
-        }
-        (joined, room)
-    }
-
     /// Takes every `step`th element of each row of `from`, whose rows are `wide` times a block's apart.
     /// The lowest that it takes is at `first`.
     pub fn every(
@@ -175,7 +186,12 @@ impl Unit {
     pub fn woven(&mut self, parts: &[Lanes]) -> View {
         let (step, elem) = (parts.len() as i64, parts[0].view.elem);
         let Frame { rows, lanes, pitch, .. } = self.frame.clone();
-        let (joined, room) = self.side_by_side(parts.iter());
+        let room = &self.capacities.block + LANES;
+        let joined = self.buffer(elem, &(&room * step));
+        for (at, part) in (0..).zip(parts) {
+            let place = Lanes { view: joined.from(&room * at), ..part.clone() };
+            self.assign(&place, &part.clone().into());
+        }
         let woven = self.buffer(elem, &(&room * step));
         let offsets = Offsets::of_rows(&self.capacities.row * step, &int(step), [int(1), room]);
         let table = self.offsets_in_ub(offsets, elem.size());

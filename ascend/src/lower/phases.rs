@@ -12,7 +12,7 @@ use crate::describe::{Expr, Function, int};
 use crate::limits::{MOST_ELEMENTS, require_check, require_elements};
 use crate::tiling::{Launch, Tiler};
 use rustc_hash::FxHashMap;
-use tilex_planner::npu::{self, ASCEND_910B, Fold, Kind, Tile, Variant};
+use tilex_planner::npu::{self, ASCEND_910B, Fold, Kind, Tile, Variant, Variants};
 use tilex_planner::{Analysed, Forced, Phase};
 use tilex_xir::Diagnostic;
 use tilex_xir::ir::{Inst, Op, Param, ParamKind, ReduceKind, Site};
@@ -20,8 +20,9 @@ use tilex_xir::sym::{Atom, Sym};
 
 /// A `TPipe` hands out no more.
 const MOST_BUFFERS: usize = 64;
-/// The field that counts the rows of partial results which folds leave.
+/// The fields for the dims that the planner adds.
 pub const PARTIALS: &str = "partialRows";
+pub const BAND: &str = "band";
 /// Where each part of the workspace starts.
 const WORKSPACE_ALIGNMENT: i64 = 512;
 
@@ -30,6 +31,8 @@ const WORKSPACE_ALIGNMENT: i64 = 512;
 pub struct PhasePlan {
     pub site: Site,
     pub programs: Expr,
+    /// The most columns of a program, where it has a band of them.
+    pub band: Option<Expr>,
     pub notes: Vec<String>,
     pub options: Vec<VariantPlan>,
 }
@@ -37,6 +40,8 @@ pub struct PhasePlan {
 #[derive(Debug)]
 pub struct VariantPlan {
     pub name: String,
+    pub summary: &'static str,
+    pub spans_runs: bool,
     pub kind: Kind,
     pub layout: npu::Layout,
     pub tile: Tile<Expr>,
@@ -70,8 +75,14 @@ impl<'a> Planner<'a> {
     pub fn phases(&mut self, t: &mut Tiler) -> Result<Vec<PhasePlan>, Diagnostic> {
         let (problem, kernel) = (self.shared.problem, self.shared.problem.kernel);
         t.define("pass", 0);
-        let plan = |(at, phase)| self.phase(t, at, phase).transpose();
-        let plans = problem.phases.iter().enumerate().filter_map(plan).collect();
+        t.define(PARTIALS, 0);
+        let variants = |phase| npu::variants(problem, phase, self.folds, self.forced);
+        let variants = Vec::from_iter(problem.phases.iter().map(variants));
+        let named = &mut Named(t, self.shared, BAND);
+        let band = npu::band_width(named, (problem, &variants), (&ASCEND_910B, self.forced));
+        t.define(BAND, band);
+        let plan = |(at, (phase, variants))| self.phase(t, at, phase, variants).transpose();
+        let plans = problem.phases.iter().zip(&variants).enumerate().filter_map(plan).collect();
         for (param, data) in &kernel.params {
             let loads = |op: &Op| matches!(op, Op::Load { tensor, .. } if *tensor == param);
             if data.kind == ParamKind::Scratch && kernel.contains(kernel.body, loads) {
@@ -103,10 +114,10 @@ impl<'a> Planner<'a> {
         t: &mut Tiler,
         number: usize,
         phase: &Phase,
+        variants: &Variants,
     ) -> Result<Option<PhasePlan>, Diagnostic> {
         let Shared { problem, dims, .. } = self.shared;
         let (kernel, site) = (problem.kernel, problem.kernel[phase.inst].site);
-        let variants = &npu::variants(problem, phase, self.folds, self.forced);
         npu::check(problem, phase, variants).unwrap_or_else(|error| panic!("{error}"));
         t.site = site;
         let extents =
@@ -227,7 +238,9 @@ impl<'a> Planner<'a> {
             }
         }
         self.records += i64::from(can_fail);
-        Ok(Some(PhasePlan { site, programs: programs.clone(), notes, options }))
+        let band = npu::Bands::of(problem, phase)
+            .map(|bands| self.shared.length(&bands.width).least(self.shared.length(&bands.len)));
+        Ok(Some(PhasePlan { site, programs: programs.clone(), band, notes, options }))
     }
 
     /// `argmax` and `argmin` hold positions in 32 bits.
@@ -260,10 +273,16 @@ fn describe(
         .folds
         .iter()
         .map(|fold| (format!("partial results of {}", name(fold.tensor)), int(1)));
+    let windows = variant.windows.iter().map(|window| {
+        let rows = if window.halo == 1 { "row".into() } else { format!("{} rows", window.halo) };
+        (format!("the last {rows} of `{}`", name(window.track.tensor)), int(1))
+    });
     let schedule = &variant.schedule;
     let is_used = |(temp, _): &(_, _)| schedule.buffers.values().any(|each| each == temp);
     VariantPlan {
         name: variant.to_string(),
+        summary: variant.description()[1],
+        spans_runs: variant.spans_runs,
         kind: variant.kind,
         layout: variant.layout,
         tile,
@@ -275,6 +294,6 @@ fn describe(
             .map(|(_, it)| problem.describe(it.origin))
             .collect(),
         order: variant.order,
-        hoisted: rows.chain(tables).chain(folds).collect(),
+        hoisted: rows.chain(tables).chain(windows).chain(folds).collect(),
     }
 }

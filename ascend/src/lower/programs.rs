@@ -34,14 +34,14 @@ fn row_unit(kernel: &Kernel, phase: &Phase) -> i64 {
 }
 
 fn capacities(shared: &Shared, variant: &Variant, size: &Expr, row_unit: i64) -> Capacities {
-    let stages = variant.schedule.stages();
+    let shapes = variant.shapes();
     if variant.kind != Kind::Batched {
-        let has_rows = stages.iter().any(|stage| stage.shape.len() > 1);
+        let has_rows = shapes.iter().any(|shape| shape.len() > 1);
         let column = int(if has_rows { ASCEND_910B.most_rows() } else { 1 });
         return Capacities { block: size.clone(), row: size.clone(), column, ramp: size.clone() };
     }
-    let hoisted = variant.hoisted.iter().map(|&row| &shared.problem.kernel.ty(row).shape);
-    let mut lengths: Vec<_> = stages.iter().map(|it| &it.shape).chain(hoisted).flatten().collect();
+    let hoisted = variant.hoisted.iter().map(|&row| &shared.problem.kernel.ty(row).shape[..]);
+    let mut lengths: Vec<_> = shapes.into_iter().chain(hoisted).flatten().collect();
     lengths.sort();
     lengths.dedup();
     let pitches = lengths.into_iter().map(|len| shared.length(len).round_up(row_unit));
@@ -75,6 +75,7 @@ impl<'a> Lowering<'a> {
             hoisted: Default::default(),
             partials: Default::default(),
             tables: Default::default(),
+            sliders: Vec::new(),
             grouped: Default::default(),
             group: None,
             runs: None,
@@ -128,12 +129,7 @@ impl<'a> Lowering<'a> {
             );
             self.narrows |= ty.dtype == DType::I64 && to.elem() == Elem::I32;
             let mut work = self.over(&ty.shape);
-            work.writes.push(Write {
-                from: Source::Snapshot(row),
-                to: to.clone(),
-                at: None,
-                fills_rows: true,
-            });
+            work.writes.push(Write::whole(Source::Snapshot(row), to.clone()));
             self.run(&work, &mut |_, _, _, _| {});
             if let (Home::Local(view), Elem::F32 | Elem::I32) = (&to.home, to.elem())
                 && self.is_packed()
@@ -199,6 +195,12 @@ impl<'a> Lowering<'a> {
         self.allocate_temporaries();
     }
 
+    /// `pass` is as in [`Self::run_steps`].
+    pub fn run_program(&mut self, pass: Option<i64>) {
+        self.with_windows(|this| this.run_steps(&this.variant.schedule.steps, pass));
+        assert!(self.copies.has_stored_all(), "a part of a row is still waiting for the others");
+    }
+
     /// A batch lies along one coordinate, and those before it are the same for all of it.
     fn batches(&mut self, extents: &[Expr]) {
         let (size, last) = (self.fields.size.clone(), extents.len() - 1);
@@ -209,8 +211,7 @@ impl<'a> Lowering<'a> {
             });
         }
         let len = self.shared.length(&self.shared.problem.facts.expand(&self.phase.extents[last]));
-        let numbers =
-            Offsets { count: size.clone(), step: int(0), jumps: vec![[len.clone(), int(1)]] };
+        let numbers = Offsets::new(size.clone(), int(0), vec![[len.clone(), int(1)]]);
         let numbers = Lanes {
             view: self.unit.offsets_in_ub(numbers, 1),
             spread: Spread::Column,
@@ -267,7 +268,7 @@ impl<'a> Lowering<'a> {
                 (next.clone(), this.unit.k.define("batch", size.least(left)))
             };
             start(this, first, count.clone());
-            this.run_steps(&this.variant.schedule.steps, None);
+            this.run_program(None);
             this.unit.k.assign(next, next + count);
         });
         self.unit.k.may_be_empty();
@@ -295,7 +296,7 @@ impl<'a> Lowering<'a> {
             this.fold_row =
                 (is_split.select(&program, &this.segment.0), is_split.or(unit.equals(begin)));
             this.enter(extents, program);
-            this.run_steps(&this.variant.schedule.steps, splits.then_some(0));
+            this.run_program(splits.then_some(0));
         });
         self.unit.k.may_be_empty();
         if self.variant.kind == Kind::Resident {

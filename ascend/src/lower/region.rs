@@ -10,6 +10,7 @@ use tilex_planner::npu::{ASCEND_910B, repays_joining};
 /// With a longer step, a span holds too little of what is wanted.
 pub const MOST_STEP: i64 = 8;
 
+#[derive(Clone)]
 pub struct Region {
     pub tensor: Tensor,
     pub elem: Elem,

@@ -3,6 +3,7 @@
 use super::copies::Store;
 use super::memory::{Home, Memory};
 use super::operand::{Frame, Lanes, Operand, Position, Spread};
+use super::parts::Part;
 use super::reduce::{Partial, Reduction};
 use super::region::Region;
 use super::state::Lowering;
@@ -24,6 +25,8 @@ pub enum Source {
     /// Two values, whose product is summed.
     Product([Value; 2]),
     Memory(Memory),
+    /// What lies along the last axis from this element on.
+    Rows(Memory, Vec<Position>),
     /// A value, joined with the partial results that lie there.
     Joined(Value, Reduction, Memory),
 }
@@ -35,6 +38,13 @@ pub struct Write<'a> {
     pub at: Option<&'a [Subscript]>,
     /// Whether its rows end where those of the destination do.
     pub fills_rows: bool,
+    pub part: Option<Part>,
+}
+
+impl Write<'_> {
+    pub fn whole(from: Source, to: Memory) -> Self {
+        Self { from, to, at: None, fills_rows: true, part: None }
+    }
 }
 
 /// A stage, or something that runs like one.
@@ -253,11 +263,16 @@ impl<'a> Lowering<'a> {
             match &write.to.home {
                 Home::Local(view) => local.push((write, view, index, value)),
                 Home::Global { .. } => {
-                    let alike = work.writes.iter().filter(|other| other.to.home == write.to.home);
-                    let all = Vec::from_iter(alike.map(|other| other.at.unwrap_or_default()));
-                    let part = self.part(&write.to, &index, write.at.unwrap_or_default(), &all);
                     let lanes = self.stored(&write.to, &value, spread);
-                    stores.push(Store { region: Region::new(&write.to, &index), lanes, part });
+                    let part = write.part.as_ref();
+                    match part.zip(part.and_then(|it| self.whole_rows(&write.to, &index, it))) {
+                        Some((part, rows)) => {
+                            self.copies.store_part(&mut self.unit, rows, part, &lanes)
+                        }
+                        None => {
+                            stores.push(Store { region: Region::new(&write.to, &index), lanes })
+                        }
+                    }
                 }
             }
         }
@@ -281,6 +296,10 @@ impl<'a> Lowering<'a> {
                 self.unit.map(Elementwise::Mul, DType::F32, &factors.each_ref())
             }
             Source::Memory(memory) => self.read(memory, index, &[0]),
+            Source::Rows(memory, corner) => {
+                let (last, outer) = corner.split_last().expect("it has rows");
+                self.read(memory, &[outer, &[last.plus(&index[0])]].concat(), &[0])
+            }
             Source::Joined(value, reduction, memory) => {
                 let (new, old) = (self.value(*value, index), self.so_far(reduction, memory, index));
                 self.unit.map(reduction.operation(), DType::F32, &[&old, &new])

@@ -7,6 +7,7 @@ use super::operand::{Operand, Position};
 use super::ranges::Ranges;
 use super::reduce::elem_of;
 use super::unit::Unit;
+use super::windows::Slider;
 use crate::describe::{Builder, Control, Elem, Expr, Function, Tensor, int};
 use crate::interface::Interface;
 use crate::limits::length;
@@ -83,6 +84,8 @@ pub struct Lowering<'a> {
     /// A core's results of each fold, where they are in UB.
     pub partials: FxHashMap<Param, Memory>,
     pub tables: FxHashMap<Param, Table>,
+    /// For each of the variant's windows.
+    pub sliders: Vec<Slider>,
     pub grouped: FxHashMap<Param, Memory>,
     /// The programs of a group, and the runs of the present batch, if there are such.
     pub group: Option<Expr>,

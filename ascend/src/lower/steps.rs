@@ -11,7 +11,7 @@ use super::unit::scalar_elem;
 use crate::describe::{Control, Elem, Expr, LINE_BYTES, Pieces, Statement, Tensor, int};
 use crate::limits::condition;
 use tilex_abi::{DType, FaultKind};
-use tilex_planner::npu::CHUNK_UNIT;
+use tilex_planner::npu::{ASCEND_910B, CHUNK_UNIT};
 use tilex_planner::schedule::{Sink, Stage, Step, Temp};
 use tilex_xir::elementwise::Elementwise;
 use tilex_xir::ir::{Check, Inst, Op, Reduce, ReduceKind, Site, Subscript, Value};
@@ -121,7 +121,7 @@ impl<'a> Lowering<'a> {
             work.ranges[0][1] = programs.fold(work.ranges[0][1].clone(), |all, each| all * each);
         }
         for &sink in &stage.sinks {
-            let whole = |from, to: Memory| Write { from, to, at: None, fills_rows: true };
+            let whole = Write::whole;
             let held = |value| self.held(value).expect("the schedule gives it a temporary");
             match sink {
                 Sink::Snapshot(value) => {
@@ -135,6 +135,10 @@ impl<'a> Lowering<'a> {
                         Op::Store { tensor, at, value } => {
                             let write = Write {
                                 at: Some(at),
+                                part: self
+                                    .is_packed()
+                                    .then(|| self.stored_part(stage, *tensor, at))
+                                    .flatten(),
                                 ..whole(Source::Value(*value), self.tensor(*tensor))
                             };
                             work.writes.push(self.folded_store(*tensor, *value).unwrap_or(write));
@@ -143,7 +147,7 @@ impl<'a> Lowering<'a> {
                             let fills_rows =
                                 at.last() == Subscript::whole(&kernel.ty(*tile).shape).last();
                             let (from, to) = (Source::Value(*value), held(kernel[inst].results[0]));
-                            work.writes.push(Write { from, to, at: Some(at), fills_rows });
+                            work.writes.push(Write { at: Some(at), fills_rows, ..whole(from, to) });
                         }
                         Op::Reduce(reduce) => {
                             let source =
@@ -241,7 +245,7 @@ impl<'a> Lowering<'a> {
             }
             Home::Global { .. } => {
                 let lanes = self.stored(memory, value, spread);
-                let store = Store { region: Region::new(memory, index), lanes, part: None };
+                let store = Store { region: Region::new(memory, index), lanes };
                 self.copies.store_all(&mut self.unit, &[store]);
             }
         }
@@ -268,12 +272,8 @@ impl<'a> Lowering<'a> {
 
         let is_mine = if work.ranges.is_empty() { part.equals(0) } else { int(1) };
         self.when(is_whole.or(launch.equals(pass).and(is_mine)), |this| {
-            if let Some([start, end]) = work.ranges.first_mut() {
-                let unit = if stage.shape.len() == 1 { CHUNK_UNIT } else { 1 };
-                let units = this.unit.define(Elem::I64, end.div_up(unit));
-                *start = this.unit.define(Elem::I64, &units * &part / &parts * unit);
-                *end =
-                    this.unit.define(Elem::I64, (units * (&part + 1) / &parts * unit).least(&*end));
+            if let Some(range) = work.ranges.first_mut() {
+                this.take_part(range, if stage.shape.len() == 1 { CHUNK_UNIT } else { 1 });
             }
             this.run(&work, &mut |this, totals, index, spread| {
                 let leave = |this: &mut Self| {
@@ -294,13 +294,16 @@ impl<'a> Lowering<'a> {
         });
         if is_partial {
             joining.ranges[0][1] = parts.clone();
-            // Every later launch joins a scalar again. A tile has a launch to itself.
+            // Every later launch joins a scalar again. A tile has a launch to itself, whose parts share its columns.
             let is_due = match stage.shape.len() {
                 1 => launch.greater(pass),
-                _ => launch.equals(pass + 1).and(part.equals(0)),
+                _ => launch.equals(pass + 1),
             };
             pass += i64::from(stage.shape.len() > 1);
             self.when(is_split.and(is_due), |this| {
+                if let [_, .., columns] = &mut joining.ranges[..] {
+                    this.take_part(columns, ASCEND_910B.transfer_bytes / 4);
+                }
                 this.run(&joining, &mut |this, totals, index, spread| {
                     this.deliver(&results, totals, index, spread)
                 });
@@ -311,6 +314,13 @@ impl<'a> Lowering<'a> {
                 this.run_steps(rest, Some(pass + 1))
             });
         }
+    }
+
+    /// Narrows a whole axis to the present part's share, in multiples of `unit`.
+    fn take_part(&mut self, [start, end]: &mut [Expr; 2], unit: i64) {
+        let (units, parts) = (self.unit.define(Elem::I64, end.div_up(unit)), &self.fields.parts);
+        *start = self.unit.define(Elem::I64, &units * &self.part / parts * unit);
+        *end = self.unit.define(Elem::I64, (units * (&self.part + 1) / parts * unit).least(&*end));
     }
 
     /// Gives each scalar among `values` a variable, which starts as the matching one of `firsts`.
@@ -358,7 +368,7 @@ impl<'a> Lowering<'a> {
                 work.writes.extend(alike.iter().map(|(_, to, from)| {
                     let (from, to) =
                         (Source::Memory(this.temps[from].clone()), this.temps[to].clone());
-                    Write { from, to, at: None, fills_rows: true }
+                    Write::whole(from, to)
                 }));
                 this.run(&work, &mut |_, _, _, _| {});
             }

@@ -134,7 +134,7 @@ fn so_do_those_of_the_other_row_kernels() {
 #[test]
 fn so_do_those_of_a_users_kernels() {
     // The dim that grows with the cores, what it is for each, and the rest.
-    let cases: [(&str, &str, i64, &[&str]); 16] = [
+    let cases: [(&str, &str, i64, &[&str]); 25] = [
         ("head_norm", "S", 200, &["A=3 N=33", "A=1 N=72", "A=2 N=128"]),
         ("modulated_norm", "B", 20, &["S=13 N=65", "S=3 N=520", "S=20 N=1152"]),
         ("rope_by_token", "S", 100, &["A=3 N=9", "A=2 N=40", "A=8 N=64"]),
@@ -143,7 +143,7 @@ fn so_do_those_of_a_users_kernels() {
         ("channel_scale", "B", 8, &["C=128 H=7 W=7", "C=3 H=57 W=57"]),
         ("instance_norm", "B", 8, &["C=128 H=7 W=7", "C=3 H=57 W=57"]),
         ("group_norm", "B", 2, &["G=32 C=16 N=49", "G=32 C=2 N=784"]),
-        ("column_means", "R", 4000, &["N=33", "N=3", "N=1000"]),
+        ("column_means", "R", 4000, &["N=33", "N=3", "N=153", "N=330", "N=1000"]),
         ("squared_error", "R", 4000, &["N=65", "N=3"]),
         ("two_statistics", "R", 200, &["N=65", "N=3000"]),
         ("clip_rows", "S", 50, &["A=3 N=65", "A=1 N=257", "A=2 N=1000"]),
@@ -151,6 +151,15 @@ fn so_do_those_of_a_users_kernels() {
         ("norm_then_gate", "R", 400, &["N=33", "N=64", "N=2048"]),
         ("smooth", "R", 400, &["N=65", "N=512", "N=4096"]),
         ("quantise", "R", 200, &["N=65", "N=1000"]),
+        ("differences", "R", 200, &["N=65", "N=9", "N=1000", "N=4096"]),
+        ("token_shift", "B", 1, &["S=200 N=65", "S=100 N=768", "S=50 N=4096"]),
+        ("causal_filter", "B", 1, &["S=300 N=65", "S=100 N=1536", "S=50 N=4096"]),
+        ("laplacian", "R", 100, &["N=65", "N=1000", "N=4096"]),
+        ("downsample", "R", 100, &["N=65", "N=1000", "N=4096"]),
+        ("join", "R", 400, &["N=65 A=40", "N=3 A=1", "N=200 A=9", "N=3000 A=77"]),
+        ("partial_rope", "R", 400, &["N=12 A=72", "N=16 A=48", "N=32 A=64"]),
+        ("pool", "B", 100, &["S=3 N=100", "S=3 N=130", "S=50 N=153"]),
+        ("channel_softmax", "B", 100, &["S=13 N=8", "S=2 N=72", "S=21 N=130"]),
     ];
     for (name, dim, each, rest) in cases {
         for dtype in ["f32", "bf16"].into_iter().take(1 + usize::from(is_full())) {

@@ -56,6 +56,9 @@ impl Generator {
             ("u[r, ::-1]", "u[:, ::-1]", true, true),
             ("pairs[r, 1::2]", "pairs[:, 1::2]", true, true),
             ("pairs[r, N:]", "pairs[:, N:]", true, true),
+            ("maximum(tall[r], tall[r + 2])", "maximum(tall[:-2], tall[2:])", true, true),
+            ("x[maximum(r - 1, 0)]", "minimum(tall[1:-1], tall[2:])", true, true),
+            ("wide[r, 3:]", "wide[:, 3:]", true, true),
             ("table[index[r], :]", "gather(table, index, axis=0)", true, true),
             ("w", "w[None, :]", false, true),
             ("f32(arange(N) % 3)", "f32(arange(N) % 3)[None, :]", false, true),
@@ -86,6 +89,10 @@ impl Generator {
             ("[:,", "[:, :,"),
             ("[None,", "[None, None,"),
             ("axis=1", "axis=2"),
+            ("[maximum(r", "[t, maximum(g"),
+            ("[:-2]", "[:, :-2]"),
+            ("[1:-1]", "[:, 1:-1]"),
+            ("[2:]", "[:, 2:]"),
         ];
         let changes = changes.iter().filter(|_| self.has_runs);
         let text = changes.fold(text.into(), |text: String, (old, new)| text.replace(old, new));
@@ -235,15 +242,17 @@ impl Generator {
         let (last, other, exact) =
             (self.terms[wanted - 1].text.clone(), self.operand().text, self.leaf().text);
         let spellings = match self.is_whole {
-            true => ["[...]", "[...]", "x", ", axis=1"],
-            false => ["[r, :]", "[r]", "x[r]", ""],
+            true => ["[...]", "[...]", "x", ", axis=1", "[:,"],
+            false => ["[r, :]", "[r]", "x[r]", "", "[r,"],
         };
-        let [row, cell, x, axis] = spellings.map(|each| self.for_rows(each));
+        let [row, cell, x, axis, part] = spellings.map(|each| self.for_rows(each));
         self.lines.push(format!("y{row} = {last} + {other} * 0.125"));
+        let indent = if self.is_whole { "\n" } else { "\n    " };
         let extra = [
             format!("z{cell} = max({x} + {other}{axis})"),
             format!("places{cell} = argmax({x} + {exact}{axis})"),
             format!("state{row} += {other}"),
+            format!("joined{part} :N] = {other}{indent}joined{part} N:] = wide{part} :3]"),
         ];
         self.lines.extend(extra.into_iter().filter(|_| self.random.u8(..4) == 0));
         if self.has_more && self.is_whole {
@@ -261,6 +270,8 @@ impl Generator {
             "x: T[R, N]",
             "u: U[R, N]",
             "pairs: T[R, 2 * N]",
+            "tall: U[R + 2, N]",
+            "wide: T[R, N + 3]",
             "table: T[A, N]",
             "index: J[R]",
             "w: U[N]",
@@ -274,6 +285,7 @@ impl Generator {
             "alpha: f32",
             "columns: Out[f32[N]]",
             "y: Out[T[R, N]]",
+            "joined: Out[U[R, N + 3]]",
             "z: Out[f32[R]]",
             "places: Out[i32[R]]",
             "state: InOut[U[R, N]]",
@@ -342,9 +354,4 @@ fn generated_kernels_are_within_the_tolerance() {
             scope.spawn(|| seeds().for_each(try_seed));
         }
     });
-}
-
-#[test]
-fn a_seed_whose_forced_batch_does_not_fit() {
-    try_seed(1431);
 }

@@ -1,7 +1,7 @@
 //! Checks the variants of a phase for an NPU. The launcher checks their sizes, against the code.
 
 use super::{CheckError, Checked, check_schedule, require};
-use crate::npu::{Grouped, Kind, Order, Variant, Variants};
+use crate::npu::{Grouped, Kind, Order, Variant, Variants, Window, own_subscripts};
 use crate::schedule::{Place, Sink, Step};
 use crate::{Analysed, Phase};
 use tilex_abi::Role;
@@ -41,9 +41,17 @@ fn variant(problem: &Analysed, phase: &Phase, variants: &Variants, variant: &Var
         "a core keeps a copy of a tensor that the kernel writes".into()
     })?;
 
+    for Window { track, halo, loads, .. } in &variant.windows {
+        let slides = variant.order == Order::RowMajor && !variant.spans_runs && !is_split;
+        let rows = &(track.step + halo).into();
+        let holds = loads.iter().all(|(_, row)| problem.facts.is_in_range(row, rows));
+        require(slides && holds && kernel.is_constant(track.tensor), || {
+            format!("the window on `{}` may not hold what is read", kernel[track.tensor].name)
+        })?;
+    }
+
     for &Grouped { tensor, is_loaded, is_stored } in &variant.grouped {
-        let counters = kernel[phase.body].params.iter();
-        let own = Vec::from_iter(counters.map(|&counter| Subscript::Point(counter.into())));
+        let own = own_subscripts(problem, phase);
         let has_values = is_loaded || kernel[tensor].kind == ParamKind::Tensor(Role::Out);
         let strays = |op: &Op| match op {
             Op::Load { tensor: it, at } if *it == tensor => !at.starts_with(&own) || !has_values,

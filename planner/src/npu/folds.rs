@@ -2,9 +2,9 @@
 //! rows again.
 //!
 //! Such a reduction becomes a store of its operand to a scratch tensor, and a reduction of that tensor's first rows.
-//! The store is then *folded*: each core joins its own rows, and writes one. A further dim counts those.
+//! The store is then *folded*: each core joins its own rows, and writes one. A dim of the launch counts those.
 
-use crate::partition;
+use super::prepare::{LaunchDims, cut};
 use rustc_hash::FxHashSet;
 use tilex_abi::DType;
 use tilex_xir::analysis::{User, Uses};
@@ -19,10 +19,10 @@ pub struct Fold {
     pub kind: ReduceKind,
 }
 
-/// The phases of `source` with folds, if it has any that go along with other work. The further dim is the last.
+/// The phases of `source` with folds, if it has any that go along with other work.
 pub fn phases_with_folds(source: &Kernel) -> Option<(Kernel, Vec<Fold>)> {
     let (folded, named) = with_stores(source)?;
-    let kernel = partition::for_npu(&folded);
+    let kernel = cut(&folded);
     // Partitioning numbers the scratch tensors anew.
     let fold = |(name, kind)| {
         Some(Fold { tensor: kernel.params.iter().find(|(_, param)| param.name == name)?.0, kind })
@@ -38,9 +38,8 @@ fn with_stores(source: &Kernel) -> Option<(Kernel, Vec<(String, ReduceKind)>)> {
     let found = Vec::from_iter(insts.iter().filter_map(followers));
     found.first()?;
 
-    let mut widened = source.clone();
-    let count = Sym::from(widened.dims.push("partials".into()));
-    let (mut copier, mut named, mut late) = (Copier::new(&widened), Vec::new(), Vec::new());
+    let count = Sym::from(LaunchDims::of(source).partials);
+    let (mut copier, mut named, mut late) = (Copier::new(source), Vec::new(), Vec::new());
     for &inst in insts {
         copier.builder.site = source[inst].site;
         if let Op::Reduce(reduce) = &source[inst].op

@@ -1,6 +1,7 @@
 //! The tensors of which each program touches only its own row. Programs that cannot be batched still run one at a
 //! time, but a *group* of them can share each copy of such a tensor.
 
+use super::Bands;
 use crate::{Analysed, Phase};
 use tilex_abi::{DType, Role};
 use tilex_xir::ir::{Op, Param, ParamKind, Subscript};
@@ -13,16 +14,30 @@ pub struct Grouped {
     pub is_stored: bool,
 }
 
+/// What picks a program's own row. A phase with [`Bands`] has groups only where one band is all of a row.
+pub fn own_subscripts(problem: &Analysed, phase: &Phase) -> Vec<Subscript> {
+    let counters = &problem.kernel[phase.body].params;
+    let counters = &counters[..counters.len() - usize::from(Bands::of(problem, phase).is_some())];
+    counters.iter().map(|&counter| Subscript::Point(counter.into())).collect()
+}
+
 pub fn grouped(problem: &Analysed, phase: &Phase) -> Vec<Grouped> {
     let (kernel, body) = (problem.kernel, &problem.kernel[phase.body]);
-    if phase.extents.is_empty() || phase.is_ordered() {
+    let own = own_subscripts(problem, phase);
+    if own.is_empty() || phase.is_ordered() {
         return Vec::new();
     }
-    let extents = Vec::from_iter(phase.extents.iter().map(|extent| problem.facts.expand(extent)));
-    let own = Vec::from_iter(body.params.iter().map(|&counter| Subscript::Point(counter.into())));
+    let extents = phase.extents[..own.len()].iter();
+    let extents = Vec::from_iter(extents.map(|extent| problem.facts.expand(extent)));
+    let bands = Bands::of(problem, phase);
     let of = |tensor: Param| {
         let ty = &kernel[tensor].ty;
-        let whole = Subscript::whole(ty.shape.strip_prefix(&extents[..])?);
+        let mut whole = Subscript::whole(ty.shape.strip_prefix(&extents[..])?);
+        if let (Some(bands), Some(last)) = (&bands, whole.last_mut())
+            && ty.shape.last() == Some(&bands.len)
+        {
+            *last = bands.subscript(problem, phase);
+        }
         let (mut is_read, mut is_stored, mut is_filled) = (false, false, false);
         // Only scalar code could put bytes, or part of a row, in their places.
         let mut suits = ty.dtype != DType::Bool && (whole.is_empty() || ty.dtype.size() > 1);

@@ -4,6 +4,7 @@
 //! formulas by which a launch picks one and sizes it. They are formulas since the dims may be open,
 //! and the number of cores is known only on the board.
 
+mod bands;
 mod coalesce;
 mod folds;
 mod groups;
@@ -15,10 +16,12 @@ mod rows;
 mod sharing;
 mod tile;
 mod variants;
+mod windows;
 
 pub use crate::check::npu::check;
+pub use bands::{Bands, band_width};
 pub use folds::Fold;
-pub use groups::Grouped;
+pub use groups::{Grouped, own_subscripts};
 pub use machine::{ASCEND_910B, Machine};
 pub use prepare::prepare;
 pub use reuse::{Order, is_shared_row};
@@ -27,6 +30,7 @@ pub use tile::{
     may_suit, repays_joining, tile,
 };
 pub use variants::{Kind, Layout, Variant, Variants, variants};
+pub use windows::{Track, Window};
 
 /// Chunks of rows are whole multiples of this, so that each starts on a multiple of 256 B.
 pub const CHUNK_UNIT: i64 = 128;

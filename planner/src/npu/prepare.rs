@@ -6,22 +6,48 @@ use super::rows::read_rows_once;
 use crate::partition;
 use tilex_abi::DType;
 use tilex_xir::Diagnostic;
-use tilex_xir::ir::{Kernel, Op, Site};
+use tilex_xir::ir::{Dim, Kernel, Op, Site};
+use tilex_xir::sym::{PairOp, Sym};
 use tilex_xir::transform::remove_dead_code;
 
 /// A core's instruction cache holds far less. The limit keeps the derivation of flags quick.
 const MOST_OPERATIONS: usize = 1000;
 
-/// A kernel in [phases](partition::phases), with no prefetches. Its tensors may have [fewer axes](super::coalesce).
-/// If there are [folds](super::folds), it has a dim more.
+/// The dims that a prepared kernel has after those of its source. The launcher works them out.
+pub struct LaunchDims {
+    /// The rows of partial results that [folds](super::folds) leave.
+    pub partials: Dim,
+    /// The columns of a [band](super::bands).
+    pub band: Dim,
+}
+
+impl LaunchDims {
+    pub fn of(kernel: &Kernel) -> Self {
+        let mut dims = kernel.dims.keys().rev();
+        let [band, partials] = [(); 2].map(|()| dims.next().expect("the kernel is prepared"));
+        Self { partials, band }
+    }
+
+    /// In a form that is known to be positive.
+    pub fn band_width(&self) -> Sym {
+        Sym::pair(PairOp::Max, self.band.into(), 1.into())
+    }
+}
+
+/// A kernel in [phases](partition::phases), with no prefetches. Its tensors may have [fewer axes](super::coalesce),
+/// and it has the [`LaunchDims`] too.
 pub fn prepare(source: &Kernel) -> Result<(Kernel, Vec<Fold>), Diagnostic> {
     let source = remove_dead_code(source);
     refuse(&source)?;
     let mut source = coalesce(&source);
     check_dims_early(&mut source);
-    let (kernel, folds) =
-        phases_with_folds(&source).unwrap_or_else(|| (partition::for_npu(&source), Vec::new()));
+    source.dims.extend(["partials".into(), "band".into()]);
+    let (kernel, folds) = phases_with_folds(&source).unwrap_or_else(|| (cut(&source), Vec::new()));
     Ok((read_rows_once(&kernel), folds))
+}
+
+pub(super) fn cut(source: &Kernel) -> Kernel {
+    partition::for_npu(source, &LaunchDims::of(source).band_width())
 }
 
 fn refuse(kernel: &Kernel) -> Result<(), Diagnostic> {

@@ -3,10 +3,14 @@
 use cranelift_entity::EntitySet;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilex_xir::ir::{Inst, Kernel, Op, Param, ParamKind, Subscript, Value};
+use tilex_xir::sym::Sym;
 use tilex_xir::transform::{Copier, Rewrite};
 
-/// A slice that lacks no more of its row is as good as all of it.
-const MOST_MISSING: i64 = 32;
+/// Whether a slice of `len` is as good as all of its `row`.
+pub fn is_nearly_whole(len: &Sym, row: &Sym) -> bool {
+    const MOST_MISSING: i64 = 32;
+    (row - len).as_constant().is_some_and(|missing| missing <= MOST_MISSING)
+}
 
 /// A tensor, and a position on each axis but its last.
 type Row = (Param, Vec<Subscript>);
@@ -46,11 +50,8 @@ fn overlapped(kernel: &Kernel) -> FxHashSet<Inst> {
             if let Some((row, Subscript::Range { len, .. })) = row_of(&kernel[inst].op)
                 && kernel.is_constant(row.0)
             {
-                let missing = (&kernel[row.0].ty.shape[row.1.len()] - len).as_constant();
-                slices
-                    .entry(row)
-                    .or_default()
-                    .push((inst, missing.is_some_and(|it| it <= MOST_MISSING)));
+                let is_wide = is_nearly_whole(len, &kernel[row.0].ty.shape[row.1.len()]);
+                slices.entry(row).or_default().push((inst, is_wide));
             }
         }
         let overlap = |all: &&Vec<(Inst, bool)>| all.len() > 1 && all.iter().any(|each| each.1);

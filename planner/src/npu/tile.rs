@@ -1,11 +1,11 @@
 //! The formulas by which a launch picks a variant and sizes it.
 
-use super::{CHUNK_UNIT, Kind, Layout, Machine, Order, Variant};
+use super::{Bands, CHUNK_UNIT, Kind, Layout, Machine, Order, Variant};
 use crate::{Analysed, Distribution, Forced, Phase, Policy};
 use tilex_xir::sym::Sym;
 
 /// With so many units of work for each core, the busiest has at most a tenth more than the mean.
-const UNITS_FOR_BALANCE: i64 = 10;
+pub(super) const UNITS_FOR_BALANCE: i64 = 10;
 /// Where batches share rows, a core takes whole batches and loads those rows for its first. So it needs more of them.
 const BATCHES_FOR_SHARING: i64 = 16;
 /// The most trips that add to one partial result. Rounding errors can mount with each, to 1e-5 after about 1000.
@@ -58,11 +58,23 @@ pub struct Footprint<N> {
     pub group: Option<N>,
 }
 
-/// What one row gives to a copy: so many parts, of `len` elements with so many bytes.
+/// What one row gives to a copy. Each of its `parts` would otherwise be a piece, of elements with so many `bytes`.
 pub struct Piece<N> {
-    pub parts: i64,
-    pub len: N,
+    pub parts: Vec<N>,
     pub bytes: i64,
+    /// Whether there is one part, and it is the whole row.
+    pub is_whole: bool,
+}
+
+impl<N> Piece<N> {
+    pub fn whole(len: N, bytes: i64) -> Self {
+        Self { parts: vec![len], bytes, is_whole: true }
+    }
+}
+
+/// The length of each part, with its piece.
+fn each_part<N>(pieces: &[Piece<N>]) -> impl Iterator<Item = (&N, &Piece<N>)> {
+    pieces.iter().flat_map(|piece| piece.parts.iter().map(move |len| (len, piece)))
 }
 
 /// The programs of a group: enough for efficient copies, if each has so many `bytes` in UB.
@@ -95,8 +107,7 @@ pub fn keeps_table<N: Integer>(
 }
 
 fn row_bytes<N: Integer>(pieces: &[Piece<N>]) -> N {
-    let bytes = |piece: &Piece<N>| piece.len.least(1 << 30).times(piece.bytes * piece.parts);
-    pieces.iter().fold(N::from(0), |all, piece| all.plus(bytes(piece)))
+    each_part(pieces).fold(0.into(), |all, (len, it)| all.plus(len.least(1 << 30).times(it.bytes)))
 }
 
 #[derive(Debug)]
@@ -119,6 +130,8 @@ struct Sizer<'a, N> {
     cores: N,
     /// Of the largest stage, as it lies in UB.
     elements: N,
+    /// Where programs take bands: how many a row has, and whether they keep all cores busy as they are.
+    bands: Option<[N; 2]>,
 }
 
 /// Whether the bound dims leave a variant a chance, so that it is worth lowering.
@@ -128,7 +141,7 @@ pub fn may_suit(variant: &Variant, machine: &Machine, forced: &Forced) -> bool {
         (Kind::Batched, ..) => machine.widest_row(),
         _ => return true,
     };
-    let mut lengths = variant.schedule.outermost_stages().flat_map(|stage| &stage.shape);
+    let mut lengths = variant.shapes().into_iter().flatten();
     lengths.all(|len| len.as_constant().is_none_or(|len| (1..=widest).contains(&len)))
 }
 
@@ -160,15 +173,15 @@ pub fn tile<F: Formulas>(
         formulas.length(&problem.facts.capacity(len).expect("verified lengths are bounded"))
     };
     let (mut elements, mut lengths) = (F::Int::from(1), Vec::new());
-    for stage in variant.schedule.stages() {
-        let Some((last, outer)) = stage.shape.split_last() else { continue };
+    for shape in variant.shapes() {
+        let Some((last, outer)) = shape.split_last() else { continue };
         let row = match variant.is_collapsed() {
             true => capacity(last).times(programs),
             false => capacity(last).div_up(footprint.unit).times(footprint.unit),
         };
-        if !lengths.contains(&&stage.shape) {
+        if !lengths.contains(&shape) {
             elements = elements.most(outer.iter().fold(row, |all, len| all.times(capacity(len))));
-            lengths.push(&stage.shape);
+            lengths.push(shape);
         }
     }
     let lengths: Vec<_> = lengths.iter().map(|shape| capacity(&shape[0])).collect();
@@ -177,7 +190,11 @@ pub fn tile<F: Formulas>(
     let cores = cores(phase, forced, &formulas.cores());
     let programs = if variant.is_collapsed() { 1.into() } else { programs.most(1) };
     let elements = formulas.define("elements", elements.least(1 << 40));
-    let sizer = Sizer { machine, forced, footprint, programs, cores, elements };
+    let bands = Bands::of(problem, phase).map(|bands| {
+        let fill = bands.fill(formulas, &formulas.length(&bands.width), &cores);
+        [extents[extents.len() - 1].clone(), fill]
+    });
+    let sizer = Sizer { machine, forced, footprint, programs, cores, elements, bands };
     let tile = match variant.kind {
         Kind::Batched => sizer.batch(formulas, variant, &lengths, &extents),
         Kind::Resident | Kind::Streamed => sizer.chunk(formulas, variant, variant.passes(problem)),
@@ -269,22 +286,25 @@ impl<N: Integer> Sizer<'_, N> {
 
     fn repays_packing(&self, is_batch: bool) -> N {
         let Footprint { unit, merged, .. } = self.footprint;
-        let waste = |Piece { parts, len, bytes }: &Piece<N>| {
-            let waste = waste(self.machine, len, *bytes).times(*parts);
+        let waste = |(len, piece): (&N, &Piece<N>)| {
+            let waste = waste(self.machine, len, piece.bytes);
             // Whole rows that need no padding are one piece in any batch.
             let has_no_padding = len.at_least(len.div_up(*unit).times(*unit));
-            if is_batch && *parts == 1 { has_no_padding.select(0, waste) } else { waste }
+            if is_batch && piece.is_whole { has_no_padding.select(0, waste) } else { waste }
         };
-        let wasted = merged.iter().fold(N::from(0), |all, piece| all.plus(waste(piece)));
+        let wasted = each_part(merged).fold(N::from(0), |all, part| all.plus(waste(part)));
         wasted.times(BYTES_FOR_EACH_WASTED).at_least(row_bytes(merged).plus(1))
     }
 
     fn conditions_of_groups(&self, size: &N) -> Vec<(N, &'static str)> {
-        let pieces = self.footprint.merged.iter();
+        let pieces = each_part(&self.footprint.merged);
         let mut conditions = vec![
-            (pieces.fold(N::from(1), |all, it| all.and(it.len.at_least(1))), "a row is empty"),
+            (pieces.fold(N::from(1), |all, (len, _)| all.and(len.at_least(1))), "a row is empty"),
             (size.at_least(2), "a group would have one row"),
         ];
+        if let Some([count, _]) = &self.bands {
+            conditions.push((N::from(1).at_least(count), "a row has several bands"));
+        }
         if self.forced.npu.layout.is_none() {
             conditions.push((self.repays_packing(false), "a piece for each row wastes little"));
         }
@@ -297,6 +317,7 @@ impl<N: Integer> Sizer<'_, N> {
         // A further launch, and the partial results, are repaid only by whole copies.
         let grain = if passes > 1 { machine.efficient_copy_bytes / 4 } else { 4 * machine.grain };
         let wanted = cores.times(UNITS_FOR_BALANCE).div_up(programs).least(cores);
+        let wanted = self.bands.iter().fold(wanted, |wanted, [_, fill]| fill.select(1, wanted));
         let even = wanted.least(self.elements.over(grain)).most(1);
         let chosen = self
             .is_too_long(passes)
@@ -357,7 +378,8 @@ impl<N: Integer> Sizer<'_, N> {
                 // If it reads nothing again, it need only even out programs that are long.
                 let enough = variant.sweeps() + 1;
                 let mut is_few = cores.at_least(programs.times(enough));
-                if variant.sweeps() == 1 && variant.hoisted.is_empty() && variant.folds.is_empty() {
+                let keeps = variant.hoisted.len() + variant.folds.len() + variant.windows.len();
+                if variant.sweeps() == 1 && keeps == 0 {
                     let idle = programs.div_up(cores).times(cores).minus(programs);
                     let is_uneven = idle.times(UNITS_FOR_BALANCE - 1).at_least(programs.plus(1));
                     is_few = is_few.most(is_uneven.and(elements.at_least(WORTH_A_LAUNCH)));

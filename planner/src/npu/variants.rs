@@ -5,6 +5,7 @@ use super::groups::{Grouped, grouped};
 use super::invariants::{Invariants, invariants};
 use super::reuse::{Order, is_shared_row, order, tables};
 use super::sharing::share_temporaries;
+use super::windows::{Window, windows};
 use crate::legality::{can_collapse, why_one_program, why_ordered};
 use crate::materialise::{choose, materialise_from};
 use crate::schedule::{Place, Schedule, Sink, Step};
@@ -49,6 +50,7 @@ pub struct Variant {
     pub hoisted: Vec<Value>,
     /// The tensors that a core keeps whole in UB, where the dims make that worth while.
     pub tables: Vec<Param>,
+    pub windows: Vec<Window>,
     pub folds: Vec<Fold>,
     /// In a resident variant that is packed: the tensors that move a group of rows at a time.
     pub grouped: Vec<Grouped>,
@@ -73,6 +75,45 @@ impl Variant {
         (self.kind, self.layout) == (Kind::Streamed, Layout::Packed)
     }
 
+    /// Those of its stages, and of a row of each window.
+    pub fn shapes(&self) -> Vec<&[Sym]> {
+        let rows = self.windows.iter().map(|window| std::slice::from_ref(&window.track.len));
+        self.schedule.stages().into_iter().map(|stage| &stage.shape[..]).chain(rows).collect()
+    }
+
+    /// Its name, and what that means.
+    pub fn description(&self) -> [&'static str; 2] {
+        match (self.kind, self.layout) {
+            _ if self.spans_runs => [
+                "batched across runs",
+                "as a packed batch, of several whole runs of the last coordinate",
+            ],
+            (Kind::Batched, Layout::Packed) => {
+                ["batched and packed", "as a batch, whose rows come and go in one piece"]
+            }
+            (Kind::Batched, Layout::Padded) => [
+                "batched",
+                "a batch of programs lies in UB, and each instruction takes all their rows",
+            ],
+            (Kind::Resident, Layout::Packed) => {
+                ["grouped", "one program at a time, but a group of them shares each copy"]
+            }
+            (Kind::Resident, Layout::Padded) if !self.windows.is_empty() => {
+                ["sliding", "one program at a time, whose rows stay in UB for the next"]
+            }
+            (Kind::Resident, Layout::Padded) => {
+                ["resident", "one program at a time, whose rows are read once and stay in UB"]
+            }
+            (Kind::Streamed, Layout::Packed) => [
+                "collapsed",
+                "the work is element-wise, so all rows are one, which is cut anywhere",
+            ],
+            (Kind::Streamed, Layout::Padded) => {
+                ["streamed", "rows pass through UB in chunks, once for each loop that needs them"]
+            }
+        }
+    }
+
     /// How many stages walk all the axes. The others, such as a store of column sums, are small.
     pub fn sweeps(&self) -> i64 {
         let ranks = || self.schedule.outermost_stages().map(|stage| stage.shape.len());
@@ -92,15 +133,7 @@ impl Variant {
 
 impl fmt::Display for Variant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match (self.kind, self.layout) {
-            _ if self.spans_runs => "batched across runs",
-            (Kind::Batched, Layout::Packed) => "batched and packed",
-            (Kind::Batched, Layout::Padded) => "batched",
-            (Kind::Resident, Layout::Packed) => "grouped",
-            (Kind::Resident, Layout::Padded) => "resident",
-            (Kind::Streamed, Layout::Packed) => "collapsed",
-            (Kind::Streamed, Layout::Padded) => "streamed",
-        })
+        f.pad(self.description()[0])
     }
 }
 
@@ -140,6 +173,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
         schedule: inlined,
         hoisted: Vec::new(),
         tables: Vec::new(),
+        windows: Vec::new(),
         folds: folds.clone(),
         grouped: Vec::new(),
         can_split: why_whole.is_none(),
@@ -154,6 +188,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
     let mut options = Vec::new();
     if !collapses && forced.materialise != Some(Policy::Inline) {
         let rows: Vec<_> = rows.into_iter().filter(|row| !kept.buffers.contains_key(row)).collect();
+        let windows = windows(problem, phase);
         let ordered = |kind, layout, order| Variant {
             kind,
             layout,
@@ -162,11 +197,13 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
             schedule: kept.clone(),
             hoisted: rows.clone(),
             tables: tables(problem, phase, order, &all),
+            windows: windows.clone(),
             folds: folds.clone(),
             grouped: Vec::new(),
             can_split: streamed.can_split,
         };
-        let variant = |kind, layout| ordered(kind, layout, order(problem, phase));
+        let order = if windows.is_empty() { order(problem, phase) } else { Order::RowMajor };
+        let variant = |kind, layout| ordered(kind, layout, order);
         // These take the programs as their rows lie in GM.
         let flat = |kind| ordered(kind, Layout::Packed, Order::RowMajor);
         match why_unbatched(problem, phase, &kept) {
@@ -182,7 +219,8 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
             None => {
                 let has_rows = kept.outermost_stages().any(|stage| stage.shape.len() == 1);
                 if has_rows && layout != Some(Layout::Padded) {
-                    if phase.extents.len() > 1 && has_static_extents(problem, phase) {
+                    let has_runs = phase.extents.len() > 1 && has_static_extents(problem, phase);
+                    if has_runs && windows.is_empty() {
                         options.push(Variant { spans_runs: true, ..flat(Kind::Batched) });
                     }
                     options.push(variant(Kind::Batched, Layout::Packed));
@@ -193,6 +231,8 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
             }
         }
         let resident = variant(Kind::Resident, Layout::Padded);
+        options.extend((!windows.is_empty()).then(|| resident.clone()));
+        let resident = Variant { windows: Vec::new(), ..resident };
         let is_shared = |op: &Op| is_shared_row(problem, phase, resident.order, op);
         let shares = problem.kernel.contains(phase.body, is_shared) || !resident.tables.is_empty();
         if !(kept.temps.is_empty() && rows.is_empty() && folds.is_empty()) || shares {

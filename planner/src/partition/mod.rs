@@ -70,6 +70,7 @@ pub fn partition(source: &Kernel, conditions: &Conditions) -> Partition {
     let guide = phases::Guide {
         strides: if applies(Transform::Interchange, is_permuted) { strides } else { &[] },
         threads: applies(Transform::Bands, reduces_columns).then_some(threads),
+        band: None,
         product_threads: threads,
         lacks_f64: false,
     };
@@ -92,8 +93,9 @@ pub fn partition(source: &Kernel, conditions: &Conditions) -> Partition {
 }
 
 /// The [`phases`] for a vector core. The other transforms are for caches, and it has none.
-pub(crate) fn for_npu(source: &Kernel) -> Kernel {
-    let kernel = phases::cut(source, &[], phases::Guide { lacks_f64: true, ..Default::default() });
+pub(crate) fn for_npu(source: &Kernel, band: &Sym) -> Kernel {
+    let guide = phases::Guide { band: Some(band), lacks_f64: true, ..Default::default() };
+    let kernel = phases::cut(source, &[], guide);
     forward_stores::apply(&kernel).unwrap_or(kernel)
 }
 

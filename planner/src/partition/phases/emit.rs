@@ -70,8 +70,8 @@ impl Emitter<'_> {
         self.coordinates =
             self.counters.iter().map(|&each| Subscript::Point(each.into())).collect();
         if let (Some((len, band)), Some(&counter)) = (&phase.banded, self.counters.last()) {
-            let start = &Sym::from(counter) * *band;
-            let len = copier.builder.facts().min((*band).into(), copier.sym(len) - &start);
+            let start = &Sym::from(counter) * band;
+            let len = copier.builder.facts().min(band.clone(), copier.sym(len) - &start);
             self.coordinates[extents.len() - 1] = Subscript::Range { start, step: 1.into(), len };
         }
         (self.slices, self.places) = Default::default();

@@ -14,6 +14,7 @@ use outline::Outline;
 use tilex_abi::Strides;
 use tilex_xir::analysis::{self, Facts, outputs_to_zero};
 use tilex_xir::ir::{Kernel, Param};
+use tilex_xir::sym::Sym;
 use tilex_xir::transform::remove_dead_code;
 
 /// A kernel with no dead code and the same meaning, whose body holds only these:
@@ -46,6 +47,8 @@ pub(super) struct Guide<'a> {
     pub strides: &'a [Strides],
     /// Without these, bands are narrow.
     pub threads: Option<usize>,
+    /// The width of bands, where a launch is to choose it.
+    pub band: Option<&'a Sym>,
     /// Those that share a product.
     pub product_threads: usize,
     pub lacks_f64: bool,

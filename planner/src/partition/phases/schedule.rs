@@ -22,7 +22,7 @@ pub(super) struct Phase {
     pub programs: Programs,
     pub extents: Vec<Sym>,
     /// The length that the last extent covers and the width of a band, if it counts bands.
-    pub banded: Option<(Sym, i64)>,
+    pub banded: Option<(Sym, Sym)>,
     pub guard: Guard,
     pub site: Site,
     pub tasks: Vec<Task>,
@@ -185,7 +185,8 @@ impl Scheduler<'_> {
                 extents.push(len.clone());
             } else if len.as_constant().is_none_or(|len| len > band) {
                 slice.0[axis] = Pick::Band(extents.len());
-                extents.push(Sym::quotient(len + (band - 1), band.into()));
+                let band = self.guide.band.cloned().unwrap_or(band.into());
+                extents.push(Sym::quotient(len + &band - 1, band.clone()));
                 banded = Some((len.clone(), band));
             }
         }

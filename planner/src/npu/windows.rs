@@ -1,0 +1,117 @@
+//! Rows that the next programs read too, as in `x[r + 1] - x[r]`. A core keeps a *window* of them in UB, which slides
+//! along with its programs.
+
+use super::rows::is_nearly_whole;
+use crate::{Analysed, Phase};
+use tilex_xir::ir::{Op, Param, Subscript, Value};
+use tilex_xir::sym::{Atom, Sym};
+
+/// How many rows from its own a program may look, and how many may lie between those of neighbours.
+const FARTHEST: i64 = 32;
+const LONGEST_STEP: i64 = 8;
+
+/// What a window slides over.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Track {
+    pub tensor: Param,
+    /// The positions on all axes but the last two.
+    pub outer: Vec<Subscript>,
+    /// The rows by which it moves for each program.
+    pub step: i64,
+    /// The first column, and how many there are.
+    pub start: Sym,
+    pub len: Sym,
+}
+
+#[derive(Clone, Debug)]
+pub struct Window {
+    pub track: Track,
+    /// The first row of the program whose last coordinate is 0.
+    pub first: i64,
+    /// How many of a program's rows the next one has too.
+    pub halo: i64,
+    /// The loads that it serves, each with the row that it takes of the program's.
+    pub loads: Vec<(Value, Sym)>,
+}
+
+/// A load of a row that moves with the last coordinate.
+struct Tap {
+    value: Value,
+    track: Track,
+    is_dense: bool,
+    /// Of the row from `step` times that coordinate, with its least and its most.
+    offset: Sym,
+    ends: [i64; 2],
+}
+
+fn tap(problem: &Analysed, phase: &Phase, value: Value) -> Option<Tap> {
+    let (kernel, facts) = (problem.kernel, &problem.facts);
+    let Op::Load { tensor, at } = kernel.definition(value)? else { return None };
+    let [outer @ .., Subscript::Point(row), Subscript::Range { start, step: along, len }] = &at[..]
+    else {
+        return None;
+    };
+    let (ty, (&last, others)) = (&kernel[*tensor].ty, kernel[phase.body].params.split_last()?);
+    // A window fills before any check, so all but its rows must be in range. It clamps those.
+    let position = |(subscript, len): (&Subscript, &Sym)| {
+        let Subscript::Point(position) = subscript else { return None };
+        let position = facts.expand(position);
+        (facts.is_in_range(&position, len) && !position.any_value(|it| !others.contains(&it)))
+            .then_some(position)
+    };
+    let outer = outer.iter().zip(&ty.shape).map(position).collect::<Option<Vec<_>>>()?;
+    // Rows that do not change with every coordinate are shared in other ways.
+    let is_used = |&counter: &Value| outer.iter().any(|each| each.any_value(|it| it == counter));
+    let is_plain = kernel.is_constant(*tensor) && matches!(ty.dtype.size(), 2 | 4);
+    let row = facts.expand(row);
+    if !is_plain || !others.iter().all(is_used) || row.any_value(|it| it != last) {
+        return None;
+    }
+    let step = row.split(&Atom::Value(last)).0.as_constant()?.clamp(1, LONGEST_STEP);
+    let offset = row - &(Sym::from(last) * step);
+    let near = || -FARTHEST..=FARTHEST;
+    let ends = [
+        near().rev().find(|&end| facts.is_at_most(&end.into(), &offset))?,
+        near().find(|&end| facts.is_at_most(&offset, &end.into()))?,
+    ];
+    let is_dense = along.is(1)
+        && start.is_static()
+        && len.is_static()
+        && facts.is_nonnegative(start)
+        && facts.is_at_most(&(start + len), ty.shape.last()?);
+    let outer = outer.into_iter().map(Subscript::Point).collect();
+    let track = Track { tensor: *tensor, outer, step, start: start.clone(), len: len.clone() };
+    Some(Tap { value, track, is_dense, offset, ends })
+}
+
+pub fn windows(problem: &Analysed, phase: &Phase) -> Vec<Window> {
+    let (kernel, mut taps) = (problem.kernel, Vec::new());
+    kernel.walk(phase.body, &mut |inst| {
+        taps.extend(kernel[inst].results.iter().filter_map(|&value| tap(problem, phase, value)));
+    });
+    // Where one load takes nearly all of a row, whole rows serve all that move with it.
+    let whole = |track: &Track| {
+        let shape = &kernel[track.tensor].ty.shape;
+        Track { start: 0.into(), len: shape[shape.len() - 1].clone(), ..track.clone() }
+    };
+    let is_wide = |tap: &&Tap| is_nearly_whole(&tap.track.len, &whole(&tap.track).len);
+    let mut tracks: Vec<(Track, Vec<&Tap>)> = Vec::new();
+    for tap in &taps {
+        let is_widened =
+            taps.iter().filter(is_wide).any(|wide| whole(&wide.track) == whole(&tap.track));
+        let track = if is_widened { whole(&tap.track) } else { tap.track.clone() };
+        match tracks.iter_mut().find(|(known, _)| *known == track) {
+            Some((_, taps)) => taps.push(tap),
+            None => tracks.extend((is_widened || tap.is_dense).then(|| (track, vec![tap]))),
+        }
+    }
+    let window = |(track, taps): (Track, Vec<&Tap>)| {
+        let first = taps.iter().map(|tap| tap.ends[0]).min()?;
+        let halo = taps.iter().map(|tap| tap.ends[1]).max()? + 1 - first - track.step;
+        // A window loads every row on its way, so it must have more loads than that to spare.
+        let is_worthwhile = halo > 0 && taps.len() as i64 > track.step;
+        let loads = taps.iter().map(|tap| (tap.value, &tap.offset - first)).collect();
+        is_worthwhile.then_some(Window { track, first, halo, loads })
+    };
+    tracks.into_iter().filter_map(window).collect()
+}
