@@ -3,11 +3,11 @@
 //! A copy moves only runs of neighbours. So `x[0::2]` and `x[1::2]` come in as one span that is taken
 //! apart in UB, and go out as one that is woven there. Anything else goes element by element.
 //!
-//! A [packed](super::packed) batch moves as one piece if it has whole rows, or all their [parts](super::parts). Its other
+//! A [packed](super::packed) batch moves as one piece if it has whole rows, or [records](super::records). Its other
 //! copies go through padded rows.
 
 use super::operand::{Lanes, Operand, Position, Spread};
-use super::parts::Joining;
+use super::records::Unfinished;
 use super::region::Region;
 use super::unit::{Unit, scalar_elem, widened};
 use crate::describe::{Control, Elem, Expr, Node, Pieces, Tensor, Vector, View, int};
@@ -21,9 +21,9 @@ pub struct Copies {
     pub merged: Vec<Piece<Expr>>,
     /// Those that this trip has loaded, by where they start and how many siblings they reach.
     spans: Vec<((Tensor, Position, i64), View)>,
-    /// The rows that are in UB for their parts to be taken, and those that wait for parts.
+    /// The records that are in UB for their parts to be taken, and those that wait for parts.
     pub(super) whole: Vec<(Region, View)>,
-    pub(super) joining: Vec<Joining>,
+    pub(super) unfinished: Vec<Unfinished>,
 }
 
 pub struct Store {
@@ -35,7 +35,6 @@ pub struct Store {
 impl Copies {
     pub fn begin_trip(&mut self) {
         self.spans.clear();
-        self.whole.retain(|(rows, _)| rows.is_constant);
     }
 
     /// `siblings` are the shifts from this region of those that the trip reads with the same step.
@@ -90,7 +89,7 @@ impl Copies {
     ) -> Lanes {
         if unit.frame.is_packed() && region.is_flat(&unit.frame.lanes) {
             let to = to(unit);
-            self.flat_rows(unit, true, (region, &to.view));
+            self.flat(unit, true, region, &to.view);
             return to;
         }
         unit.made_padded(region.at.spread(), |unit| {
@@ -105,7 +104,8 @@ impl Copies {
     pub fn load_kept(&mut self, unit: &mut Unit, region: &Region, room: &Expr) -> Operand {
         let spread = region.at.spread();
         let lanes = |view: &View| Lanes { view: view.clone(), spread, is_mask: false };
-        let view = keep(unit, region, room, |unit, view| {
+        let place = (region.at.first(), unit.frame.count(spread));
+        let view = keep(unit, (region.elem, room), place, |unit, view| {
             let loaded = self.load_dense(unit, region, |_| lanes(view));
             unit.assign(&lanes(view), &loaded.into());
         });
@@ -118,7 +118,7 @@ impl Copies {
             let (region, spread) = (&first.region, first.lanes.spread);
             let mut taken = 1;
             if unit.frame.is_packed() && region.is_flat(&unit.frame.lanes) {
-                self.flat_rows(unit, false, (region, &first.lanes.view));
+                self.flat(unit, false, region, &first.lanes.view);
             } else if let Some((lowest, parts)) = span_of(stores) {
                 unit.with_padding(&parts, |unit, parts| {
                     let (woven, step) = (unit.woven(parts), parts.len() as i64);
@@ -148,22 +148,11 @@ impl Copies {
         }
     }
 
-    fn flat_rows(&mut self, unit: &mut Unit, is_load: bool, ends: (&Region, &View)) {
-        let len = unit.frame.lanes.clone();
-        self.flat(unit, is_load, ends, (Piece::whole(len.clone(), ends.0.elem.size()), &len, 1));
-    }
-
-    /// Moves a packed batch as one piece. Its rows of `len` take up to `width` times the room of a block's.
-    pub(super) fn flat(
-        &mut self,
-        unit: &mut Unit,
-        is_load: bool,
-        (rows, local): (&Region, &View),
-        (piece, len, width): (Piece<Expr>, &Expr, i64),
-    ) {
-        unit.copied_bytes = unit.copied_bytes.max(width * piece.bytes.max(4));
-        self.merged.push(piece);
-        unit.k.transfer(is_load, local, rows.first(), Pieces::one(&unit.frame.rows * len));
+    /// Moves a packed batch as one piece.
+    fn flat(&mut self, unit: &mut Unit, is_load: bool, rows: &Region, local: &View) {
+        self.merged.push(Piece::whole(unit.frame.lanes.clone(), rows.elem.size()));
+        unit.copied_bytes = unit.copied_bytes.max(rows.elem.size());
+        unit.k.transfer(is_load, local, rows.first(), Pieces::one(unit.frame.count(Spread::Block)));
     }
 
     fn span(&self, key: &(Tensor, Position, i64)) -> Option<View> {
@@ -199,11 +188,12 @@ impl Copies {
     }
 }
 
-/// The frame's place in a buffer that outlasts the program, which `load` fills unless it has done so before.
+/// The frame's place in a buffer that outlasts the program. `load` fills it with `count` elements from the `first` of a
+/// tensor, unless it has done so before.
 pub(super) fn keep(
     unit: &mut Unit,
-    region: &Region,
-    room: &Expr,
+    (elem, room): (Elem, &Expr),
+    (first, count): (Expr, Expr),
     load: impl FnOnce(&mut Unit, &View),
 ) -> View {
     let ([held, held_end], view) = unit.at_start(|unit| {
@@ -211,11 +201,11 @@ pub(super) fn keep(
             let name = unit.name(stem);
             unit.k.variable(&name, 0)
         });
-        (held, unit.buffer(region.elem, room))
+        (held, unit.buffer(elem, room))
     });
     // The chunks of a row come in order.
     let start = &unit.frame.start;
-    let (row, end) = (region.at.first() - start, start + unit.frame.count(region.at.spread()));
+    let (row, end) = (first - start, start + count);
     let view = view.from(start);
     unit.when(held.differs(&row).or(held_end.less(&end)), |unit| {
         load(unit, &view);

@@ -3,7 +3,7 @@
 use super::memory::{Home, Memory};
 use super::moves::Offsets;
 use super::operand::{Lanes, Operand, Position, Spread};
-use super::parts::Part;
+use super::records::Part;
 use super::region::Region;
 use super::siblings;
 use super::state::{Lowering, TOO_MANY, saturating_product};
@@ -43,7 +43,7 @@ impl Runs {
     }
 }
 
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
     pub fn load(
         &mut self,
         value: Value,
@@ -51,12 +51,12 @@ impl Lowering<'_> {
         at: &[Subscript],
         inner: &[Position],
     ) -> Operand {
-        if let Some(found) = at.last().and_then(|it| self.load_from_window(value, it, inner)) {
+        if let Some(found) = self.load_from_window(value, inner) {
             return found;
         }
         let memory = self.tensor(tensor);
-        let is_as_stored = inner == [Position::lanes_from(int(0))] && self.is_packed();
-        let part = is_as_stored.then(|| self.loaded_part(tensor, at)).flatten();
+        let is_as_stored = inner.iter().all(|each| *each == Position::lanes_from(int(0)));
+        let part = self.part(tensor, at, false).filter(|_| is_as_stored);
         let index = self.place(&memory, at, inner);
         let load = self.kernel.definition(value).expect("it is a load");
         let is_one_for_a_run = memory.address(&index).spread() == Spread::Block
@@ -130,14 +130,12 @@ impl Lowering<'_> {
         value: Value,
         (tensor, memory): (Param, &Memory),
         index: &[Position],
-        part: Option<Part>,
+        part: Option<Part<'a>>,
     ) -> Operand {
         let at = memory.address(index);
-        let is_shared = self.is_shared(value, &at);
-        if let Some(part) = part
-            && let Some(rows) = self.whole_rows(memory, index, &part)
-        {
-            return self.copies.load_part(&mut self.unit, &rows, &part, is_shared);
+        let is_shared = matches!(memory.home, Home::Global { .. }) && self.is_shared(value, &at);
+        if let Some(records) = part.and_then(|part| self.records(part, memory, index)) {
+            return self.copies.load_part(&mut self.unit, &records, is_shared);
         }
         let from_tensor = |this: &mut Self| match is_shared {
             true => {
@@ -147,9 +145,12 @@ impl Lowering<'_> {
                 };
                 this.copies.load_kept(&mut this.unit, &Region::new(memory, index), &room)
             }
-            false => {
-                this.read(memory, index, &siblings::shifts(this.reads, value).unwrap_or(vec![0]))
-            }
+            false => this.read(
+                memory,
+                index,
+                &siblings::shifts(this.reads, value, &this.kernel[tensor].ty.shape)
+                    .unwrap_or(vec![0]),
+            ),
         };
         // A span that siblings share must not come in under a condition.
         let is_plain = at.spread().by_lane() && matches!(at.step(at.spread()), Some(1) | None);

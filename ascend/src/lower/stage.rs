@@ -3,7 +3,7 @@
 use super::copies::Store;
 use super::memory::{Home, Memory};
 use super::operand::{Frame, Lanes, Operand, Position, Spread};
-use super::parts::Part;
+use super::records::Part;
 use super::reduce::{Partial, Reduction};
 use super::region::Region;
 use super::state::Lowering;
@@ -38,7 +38,7 @@ pub struct Write<'a> {
     pub at: Option<&'a [Subscript]>,
     /// Whether its rows end where those of the destination do.
     pub fills_rows: bool,
-    pub part: Option<Part>,
+    pub part: Option<Part<'a>>,
 }
 
 impl Write<'_> {
@@ -70,7 +70,7 @@ pub struct Work<'a> {
 pub type Deliver<'d, 'a> = dyn FnMut(&mut Lowering<'a>, Vec<Partial>, &[Position], Spread) + 'd;
 
 impl<'a> Lowering<'a> {
-    pub fn run(&mut self, work: &Work, deliver: &mut Deliver<'_, 'a>) {
+    pub fn run(&mut self, work: &Work<'a>, deliver: &mut Deliver<'_, 'a>) {
         let outer = self.unit.frame.clone();
         self.longest_row = work.capacity.clone().unwrap_or(int(0));
         match &work.ranges[..] {
@@ -109,7 +109,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// A plain loop for each axis that the frame does not cover.
-    fn nest(&mut self, work: &Work, index: &mut Vec<Position>, deliver: &mut Deliver<'_, 'a>) {
+    fn nest(&mut self, work: &Work<'a>, index: &mut Vec<Position>, deliver: &mut Deliver<'_, 'a>) {
         let axis = index.len();
         if axis + 1 == work.ranges.len() {
             index.push(0.into());
@@ -127,7 +127,7 @@ impl<'a> Lowering<'a> {
         self.unit.k.may_be_empty();
     }
 
-    fn frames(&mut self, work: &Work, index: &mut [Position], deliver: &mut Deliver<'_, 'a>) {
+    fn frames(&mut self, work: &Work<'a>, index: &mut [Position], deliver: &mut Deliver<'_, 'a>) {
         let (last, size) = (index.len() - 1, self.fields.size.clone());
         let Some(row_axis) = Self::row_axis(work) else {
             self.unit.frame = Frame::single();
@@ -178,7 +178,7 @@ impl<'a> Lowering<'a> {
     /// Runs the present rows from end to end, `step` lanes at a time.
     fn along_lanes(
         &mut self,
-        work: &Work,
+        work: &Work<'a>,
         index: &mut [Position],
         step: &Expr,
         deliver: &mut Deliver<'_, 'a>,
@@ -201,7 +201,7 @@ impl<'a> Lowering<'a> {
         deliver(self, results.collect(), &index[..last], Spread::Column);
     }
 
-    fn accumulators(&mut self, work: &Work, spread: Spread) -> Vec<Vec<Lanes>> {
+    fn accumulators(&mut self, work: &Work<'a>, spread: Spread) -> Vec<Vec<Lanes>> {
         work.reductions
             .iter()
             .map(|(reduction, _)| self.unit.accumulator(reduction, spread))
@@ -211,7 +211,7 @@ impl<'a> Lowering<'a> {
     /// Cuts an axis into tiles, and gives each one's start and length.
     fn tiles(
         &mut self,
-        work: &Work,
+        work: &Work<'a>,
         axis: usize,
         step: &Expr,
         build: impl FnOnce(&mut Self, Expr, Expr),
@@ -231,7 +231,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Reads everything, then writes. Gives what each reduction is to take in.
-    fn trip(&mut self, work: &Work, index: &[Position], spread: Spread) -> Vec<Partial> {
+    fn trip(&mut self, work: &Work<'a>, index: &[Position], spread: Spread) -> Vec<Partial> {
         self.computed.clear();
         self.copies.begin_trip();
         if !work.apart.is_empty() {
@@ -264,11 +264,8 @@ impl<'a> Lowering<'a> {
                 Home::Local(view) => local.push((write, view, index, value)),
                 Home::Global { .. } => {
                     let lanes = self.stored(&write.to, &value, spread);
-                    let part = write.part.as_ref();
-                    match part.zip(part.and_then(|it| self.whole_rows(&write.to, &index, it))) {
-                        Some((part, rows)) => {
-                            self.copies.store_part(&mut self.unit, rows, part, &lanes)
-                        }
+                    match write.part.and_then(|part| self.records(part, &write.to, &index)) {
+                        Some(records) => self.copies.store_part(&mut self.unit, &records, &lanes),
                         None => {
                             stores.push(Store { region: Region::new(&write.to, &index), lanes })
                         }
@@ -308,7 +305,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Copies an operand that lies in a temporary which the trip is about to overwrite.
-    fn detach(&mut self, work: &Work, operand: &mut Operand) {
+    fn detach(&mut self, work: &Work<'a>, operand: &mut Operand) {
         let Operand::Vector(lanes) = operand else { return };
         let overwrites = |write: &Write| matches!(&write.to.home, Home::Local(it) if it.buffer == lanes.view.buffer);
         if work.writes.iter().any(overwrites) {
@@ -329,7 +326,7 @@ impl<'a> Lowering<'a> {
 
     fn check_divisor(
         &mut self,
-        work: &Work,
+        work: &Work<'a>,
         (tile, site): (Value, Site),
         index: &[Position],
         spread: Spread,

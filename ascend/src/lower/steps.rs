@@ -135,10 +135,7 @@ impl<'a> Lowering<'a> {
                         Op::Store { tensor, at, value } => {
                             let write = Write {
                                 at: Some(at),
-                                part: self
-                                    .is_packed()
-                                    .then(|| self.stored_part(stage, *tensor, at))
-                                    .flatten(),
+                                part: self.part(*tensor, at, true),
                                 ..whole(Source::Value(*value), self.tensor(*tensor))
                             };
                             work.writes.push(self.folded_store(*tensor, *value).unwrap_or(write));

@@ -8,7 +8,7 @@ use super::stage::{Source, Write};
 use super::state::{Lowering, TOO_MANY};
 use crate::describe::{Control, Expr, View, int};
 use tilex_planner::npu::Window;
-use tilex_xir::ir::{Subscript, Value};
+use tilex_xir::ir::Value;
 
 /// A window's rows in UB.
 #[derive(Clone)]
@@ -52,46 +52,48 @@ impl Lowering<'_> {
         let view = self.unit.at_start(|unit| unit.buffer(tensor.elem(), &room));
         let local = Memory::new(Home::Local(view.clone()), tensor.dtype, &[pitch.clone()]);
 
-        let top = first * track.step + window.first;
-        let begin = (&top + has_halo * *halo).most(0);
-        let end = (&top + count * track.step + *halo).least(&tensor.shape[track.outer.len()]);
+        let (top, height) = (first * track.step + window.first, &tensor.shape[track.outer.len()]);
+        let (mut begin, mut end) = (&top + has_halo * *halo, &top + count * track.step + *halo);
+        if window.wraps {
+            end = height.greater(0).select(end, &begin);
+        } else {
+            (begin, end) = (begin.most(0), end.least(height));
+        }
         let (outer, frame) = (self.subscripts(&track.outer, &[]), self.unit.frame.clone());
-        let names = ["row", "rows"].map(|stem| self.unit.name(stem));
-        self.chunks([&names[0], &names[1]], [&begin, &end, &at_once], |this, row, rows| {
-            let from = |row: Expr| match this.is_batched() {
-                true => Position::rows_from(row),
-                false => row.into(),
+        let [next, row, rows] = ["next", "row", "rows"].map(|stem| self.unit.name(stem));
+        let next = &self.unit.k.variable(&next, begin);
+        self.repeat_while(next.less(&end), |this| {
+            let row = match window.wraps {
+                true => this.unit.k.define(&row, (next % height + height) % height),
+                false => next.clone(),
             };
-            let to = Memory { origin: from(row - &top).times(&pitch), ..local };
-            let corner =
-                [outer, vec![from(row.clone()), this.length(&track.start).into()]].concat();
+            let mut place: fn(Expr) -> Position = Position::from;
             if this.is_batched() {
-                this.unit.frame.rows = rows.clone();
+                let count = at_once.least((&end - next).least(height - &row));
+                (this.unit.frame.rows, place) =
+                    (this.unit.k.define(&rows, count), Position::rows_from);
             }
+            let to = Memory { origin: place(next - &top).times(&pitch), ..local };
+            let corner = [outer, vec![place(row), this.length(&track.start).into()]].concat();
             let mut work = this.over(std::slice::from_ref(&track.len));
-            work.writes.push(Write::whole(Source::Rows(tensor, corner), to));
+            work.writes.push(Write::whole(Source::Rows(tensor.clone(), corner), to));
             this.run(&work, &mut |_, _, _, _| {});
+            let step = if this.is_batched() { this.unit.frame.rows.clone() } else { int(1) };
+            this.unit.k.assign(next, next + step);
         });
         self.unit.k.may_be_empty();
         self.unit.frame = frame;
         Slider { view, pitch }
     }
 
-    /// What the load `value` gives, if a window serves it. `along` is its last subscript.
-    pub fn load_from_window(
-        &mut self,
-        value: Value,
-        along: &Subscript,
-        inner: &[Position],
-    ) -> Option<Operand> {
-        let (window, Slider { view, pitch }, row) =
+    /// What the load `value` gives, if a window serves it.
+    pub fn load_from_window(&mut self, value: Value, inner: &[Position]) -> Option<Operand> {
+        let (window, Slider { view, pitch }, at) =
             self.variant.windows.iter().zip(&self.sliders).find_map(|(window, slider)| {
-                let (_, row) = window.loads.iter().find(|(load, _)| *load == value)?;
-                Some((window, slider.clone(), row))
+                let (_, at) = window.loads.iter().find(|(load, _)| *load == value)?;
+                Some((window, slider.clone(), at))
             })?;
-        let Subscript::Range { start, step, len } = along.clone() else { return None };
-        let along = Subscript::Range { start: start - &window.track.start, step, len };
-        let mut index = self.subscripts(&[Subscript::Point(row.clone()), along], inner);
+        let mut index = self.subscripts(at, inner);
         if self.is_batched() {
             index[0] = index[0].plus(&Position::rows_from(int(0)).times(&int(window.track.step)));
         }

@@ -58,6 +58,8 @@ impl Generator {
             ("pairs[r, N:]", "pairs[:, N:]", true, true),
             ("maximum(tall[r], tall[r + 2])", "maximum(tall[:-2], tall[2:])", true, true),
             ("x[maximum(r - 1, 0)]", "minimum(tall[1:-1], tall[2:])", true, true),
+            ("u[r - 1]", "tall[1:-1]", true, true),
+            ("maximum(cells[r, 0], cells[r, 2])", "cells[:, 1:2]", true, false),
             ("wide[r, 3:]", "wide[:, 3:]", true, true),
             ("table[index[r], :]", "gather(table, index, axis=0)", true, true),
             ("w", "w[None, :]", false, true),
@@ -252,6 +254,7 @@ impl Generator {
             format!("z{cell} = max({x} + {other}{axis})"),
             format!("places{cell} = argmax({x} + {exact}{axis})"),
             format!("state{row} += {other}"),
+            format!("corners{part} 1] = min({x}{axis}){indent}corners{part} 0] = wide{part} 1]"),
             format!("joined{part} :N] = {other}{indent}joined{part} N:] = wide{part} :3]"),
         ];
         self.lines.extend(extra.into_iter().filter(|_| self.random.u8(..4) == 0));
@@ -271,6 +274,8 @@ impl Generator {
             "u: U[R, N]",
             "pairs: T[R, 2 * N]",
             "tall: U[R + 2, N]",
+            "cells: U[R, 3]",
+            "corners: Out[T[R, 2]]",
             "wide: T[R, N + 3]",
             "table: T[A, N]",
             "index: J[R]",

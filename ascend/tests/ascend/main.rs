@@ -11,6 +11,7 @@ mod language;
 mod library;
 mod modes;
 mod mutation;
+mod neighbours;
 mod plans;
 mod project;
 mod random;

@@ -1,7 +1,7 @@
 //! Checks the variants of a phase for an NPU. The launcher checks their sizes, against the code.
 
 use super::{CheckError, Checked, check_schedule, require};
-use crate::npu::{Grouped, Kind, Order, Variant, Variants, Window, own_subscripts};
+use crate::npu::{Grouped, Kind, Order, Record, Variant, Variants, Window, own_subscripts};
 use crate::schedule::{Place, Sink, Step};
 use crate::{Analysed, Phase};
 use tilex_abi::Role;
@@ -18,7 +18,7 @@ pub fn check(problem: &Analysed, phase: &Phase, variants: &Variants) -> Result<(
 }
 
 fn variant(problem: &Analysed, phase: &Phase, variants: &Variants, variant: &Variant) -> Checked {
-    let (kernel, schedule) = (problem.kernel, &variant.schedule);
+    let (kernel, facts, schedule) = (problem.kernel, &problem.facts, &variant.schedule);
     let is_batched = variant.kind == Kind::Batched;
     let is_split = variant.can_split && variant.kind == Kind::Streamed;
     check_schedule(problem, phase, schedule, is_batched)?;
@@ -44,9 +44,22 @@ fn variant(problem: &Analysed, phase: &Phase, variants: &Variants, variant: &Var
     for Window { track, halo, loads, .. } in &variant.windows {
         let slides = variant.order == Order::RowMajor && !variant.spans_runs && !is_split;
         let rows = &(track.step + halo).into();
-        let holds = loads.iter().all(|(_, row)| problem.facts.is_in_range(row, rows));
+        let holds = loads.iter().all(|(_, [taken, _])| match taken {
+            Subscript::Point(row) => facts.is_nonnegative(row) && facts.is_less(row, rows),
+            Subscript::Range { start, step, len } => {
+                step.is(1) && facts.is_nonnegative(start) && facts.is_at_most(&(start + len), rows)
+            }
+        });
         require(slides && holds && kernel.is_constant(track.tensor), || {
             format!("the window on `{}` may not hold what is read", kernel[track.tensor].name)
+        })?;
+    }
+
+    for Record { key, parts, joining, .. } in &variant.records {
+        // A store that waits must not pass another.
+        let passes = |op: &Op| matches!(op, Op::Store { tensor, at, .. } if *tensor == key.tensor && parts.iter().all(|it| it.at != *at));
+        require(is_batched && !(joining.is_some() && kernel.contains(phase.body, passes)), || {
+            format!("the records of `{}` miss a store", kernel[key.tensor].name)
         })?;
     }
 

@@ -41,36 +41,53 @@ impl Bands {
         Subscript::Range { start, step: 1.into(), len }
     }
 
-    /// Whether one band of `width` for each core keeps them all busy.
+    /// Whether bands of `width` give the cores even shares.
     pub fn fill<F: Formulas>(&self, formulas: &F, width: &F::Int, cores: &F::Int) -> F::Int {
         let [len, outer] = [&self.len, &self.outer].map(|each| formulas.length(each));
-        let needed = width.times(cores).times(UNITS_FOR_BALANCE - 1);
-        let is_one_each = cores.at_least(outer.times(len.div_up(width)));
-        is_one_each.and(outer.times(len).times(UNITS_FOR_BALANCE).at_least(needed))
+        let turns = outer.times(len.div_up(width)).div_up(cores);
+        let needed = width.times(cores).times(turns).times(UNITS_FOR_BALANCE - 1);
+        outer.times(len).times(UNITS_FOR_BALANCE).at_least(needed)
     }
 
     /// The width that suits this phase.
     fn wish<F: Formulas>(
         &self,
-        formulas: &F,
+        formulas: &mut F,
         (problem, phase, variants): (&Analysed, &Phase, &Variants),
         (machine, cores): (&Machine, &F::Int),
     ) -> F::Int {
-        let [len, outer] = [&self.len, &self.outer].map(|each| formulas.length(each));
-        let (column, usual) = (column_bytes(formulas, problem, variants), USUAL_WIDTH);
-        // A band that would stay in UB must still do so.
-        let never_fits = column.times(usual).at_least(machine.ub_bytes);
-        let room = F::Int::from(machine.ub_bytes / 4 * 3);
-        let fits = |width: &F::Int| never_fits.most(room.at_least(column.times(width)));
+        let [len, outer] = [&self.len, &self.outer].map(|each| formulas.length(each).most(1));
+        let (bytes, depth) = narrowest_and_deepest(formulas, problem, phase);
+        let unit = F::Int::from(machine.transfer_bytes / bytes).div_up(&depth);
+        let unit = formulas.define("unit", unit);
+        let share = |turns: &F::Int| {
+            len.div_up(cores.times(turns).over(&outer).most(1)).div_up(&unit).times(&unit)
+        };
+        // These rows are too few to share, so the cores share the columns, however short that makes the pieces.
+        if joins_partials(problem, phase) {
+            return share(&1.into());
+        }
 
-        let bytes = narrowest_element(problem, phase);
-        let (unit, for_each) = (machine.transfer_bytes / bytes, cores.over(outer.most(1)).most(1));
-        let even = len.div_up(for_each).div_up(unit).times(unit).most(usual);
-        let is_even = self.fill(formulas, &even, cores).and(fits(&even));
+        // A band stays in UB if it can, and leaves a quarter for the registers.
+        let column = column_bytes(formulas, problem, variants).most(1);
+        let fitting = F::Int::from(machine.ub_bytes / 4 * 3).over(column).over(&unit).times(&unit);
+        let widest = formulas.define("widest", fitting.at_least(1).select(&fitting, &len));
+        let usual = F::Int::from(USUAL_WIDTH).div_up(&depth).least(&widest);
+        let even = share(&outer.times(&len).div_up(cores.times(&widest))).least(&widest);
+        let even = formulas.define("even", even.most(&usual));
+
         let are_many = outer.at_least(cores.times(UNITS_FOR_BALANCE));
-        let is_whole = are_many.most(repays_joining(machine, &len, bytes)).and(fits(&len));
-        is_whole.select(len.most(usual), is_even.select(even, usual))
+        let wants_whole = are_many.most(repays_joining(machine, &len.times(&depth), bytes));
+        let banded = self.fill(formulas, &even, cores).select(&even, usual);
+        wants_whole.and(widest.at_least(&len)).select(&len, banded)
     }
+}
+
+fn joins_partials(problem: &Analysed, phase: &Phase) -> bool {
+    let partials = LaunchDims::of(problem.kernel).partials;
+    problem.kernel.contains(phase.body, |op| {
+        matches!(op, Op::Load { at, .. } if Subscript::shape(at).iter().any(|len| len.dims().contains(&partials)))
+    })
 }
 
 /// What a resident program keeps of each column of its band.
@@ -92,17 +109,25 @@ fn column_bytes<F: Formulas>(formulas: &F, problem: &Analysed, variants: &Varian
     bytes
 }
 
-fn narrowest_element(problem: &Analysed, phase: &Phase) -> i64 {
-    let (kernel, mut bytes) = (problem.kernel, 4);
+/// Of the tensors that are taken in bands: the fewest bytes of an element, and the most elements in a row for each
+/// column. That is more than one in `x[:, band, :]`.
+fn narrowest_and_deepest<F: Formulas>(
+    formulas: &F,
+    problem: &Analysed,
+    phase: &Phase,
+) -> (i64, F::Int) {
+    let (kernel, mut bytes, mut depth) = (problem.kernel, 4, F::Int::from(1));
+    let is_band = |subscript: &Subscript| matches!(subscript, Subscript::Range { start, .. } if depends_on_width(problem, start));
     kernel.walk(phase.body, &mut |inst| {
         if let Op::Load { tensor, at } | Op::Store { tensor, at, .. } = &kernel[inst].op
-            && let Some(Subscript::Range { start, .. }) = at.last()
-            && depends_on_width(problem, start)
+            && let Some(axis) = at.iter().position(is_band)
         {
-            bytes = bytes.min(kernel[*tensor].ty.dtype.size() as i64);
+            let ty = &kernel[*tensor].ty;
+            bytes = bytes.min(ty.dtype.size() as i64);
+            depth = depth.most(formulas.length(&Sym::product(&ty.shape[axis + 1..])));
         }
     });
-    bytes
+    (bytes, depth)
 }
 
 /// The width for all phases. `variants` are those of each.
@@ -121,8 +146,10 @@ pub fn band_width<F: Formulas>(
     }
     let widest = wishes.iter().map(|(wish, _)| wish.clone()).reduce(|a, b| a.most(b));
     let Some(widest) = widest else { return USUAL_WIDTH.into() };
-    // It is all the same to a phase that wants whole rows.
-    let agree =
-        |all: F::Int, (wish, len): &(F::Int, F::Int)| all.and(wish.at_least(widest.least(len)));
-    wishes.iter().fold(1.into(), agree).select(&widest, USUAL_WIDTH)
+    // A phase that wants whole rows is content with any wider band. Otherwise the narrowest wish fits all.
+    let narrow = |least: F::Int, (wish, len): &(F::Int, F::Int)| {
+        wish.at_least(len).select(&least, least.least(wish))
+    };
+    let named = |least, each| formulas.define("least", narrow(least, each));
+    wishes.iter().fold(widest, named)
 }

@@ -11,6 +11,7 @@ mod groups;
 mod invariants;
 mod machine;
 mod prepare;
+mod records;
 mod reuse;
 mod rows;
 mod sharing;
@@ -24,6 +25,7 @@ pub use folds::Fold;
 pub use groups::{Grouped, own_subscripts};
 pub use machine::{ASCEND_910B, Machine};
 pub use prepare::prepare;
+pub use records::{Joining, Record};
 pub use reuse::{Order, is_shared_row};
 pub use tile::{
     Footprint, Formulas, Integer, Piece, Tile, cores, even_part, extents, group_size, keeps_table,

@@ -4,11 +4,12 @@ use super::coalesce::coalesce;
 use super::folds::{Fold, phases_with_folds};
 use super::rows::read_rows_once;
 use crate::partition;
+use rustc_hash::FxHashMap;
 use tilex_abi::DType;
 use tilex_xir::Diagnostic;
-use tilex_xir::ir::{Dim, Kernel, Op, Site};
+use tilex_xir::ir::{Dim, Kernel, Op, OperandMut, Site};
 use tilex_xir::sym::{PairOp, Sym};
-use tilex_xir::transform::remove_dead_code;
+use tilex_xir::transform::{remove_dead_code, simplify};
 
 /// A core's instruction cache holds far less. The limit keeps the derivation of flags quick.
 const MOST_OPERATIONS: usize = 1000;
@@ -39,7 +40,7 @@ impl LaunchDims {
 pub fn prepare(source: &Kernel) -> Result<(Kernel, Vec<Fold>), Diagnostic> {
     let source = remove_dead_code(source);
     refuse(&source)?;
-    let mut source = coalesce(&source);
+    let mut source = coalesce(&trust_lengths(&source));
     check_dims_early(&mut source);
     source.dims.extend(["partials".into(), "band".into()]);
     let (kernel, folds) = phases_with_folds(&source).unwrap_or_else(|| (cut(&source), Vec::new()));
@@ -97,6 +98,20 @@ fn refuse(kernel: &Kernel) -> Result<(), Diagnostic> {
         return refusal(data.site, what, why);
     }
     Ok(())
+}
+
+/// The launcher refuses a negative length, so the `max(0, R - 1)` of a slice is the `R - 1` of a tensor that has it.
+fn trust_lengths(kernel: &Kernel) -> Kernel {
+    let lengths = kernel.params.values().flat_map(|param| &param.ty.shape);
+    let clamped = lengths.map(|len| (Sym::pair(PairOp::Max, len.clone(), 0.into()), len.clone()));
+    let (clamped, mut trusted): (FxHashMap<_, _>, _) = (clamped.collect(), kernel.clone());
+    let operands = trusted.insts.values_mut().flat_map(|data| data.op.operands_mut());
+    let syms =
+        operands.filter_map(|it| if let OperandMut::Sym(sym) = it { Some(sym) } else { None });
+    for sym in syms.chain(trusted.values.values_mut().flat_map(|value| &mut value.ty.shape)) {
+        *sym = sym.substitute(&mut |atom| clamped.get(&atom.clone().into()).cloned());
+    }
+    simplify(&trusted)
 }
 
 /// Moves each check of the dims up to the check before it, so that it keeps no statements from fusing.

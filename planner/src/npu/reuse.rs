@@ -32,15 +32,19 @@ pub fn order(problem: &Analysed, phase: &Phase) -> Order {
 
 /// Whether `op` loads a row that the next program, or batch, is likely to want too.
 pub fn is_shared_row(problem: &Analysed, phase: &Phase, order: Order, op: &Op) -> bool {
-    let Op::Load { tensor, at } = op else { return false };
     let Some(last) = problem.kernel[phase.body].params.last() else { return false };
     let stays = |value: Value| match order {
         Order::RowMajor => !phase.varying.value(value),
         Order::LastOutermost => value == *last,
     };
-    matches!(at.last(), Some(Subscript::Range { step, .. }) if step.is(1))
-        && problem.kernel.is_constant(*tensor)
-        && op.uses().into_iter().all(stays)
+    constant_rows(problem, op).is_some() && op.uses().into_iter().all(stays)
+}
+
+/// If `op` loads dense rows of a tensor that nothing writes: that tensor, and how many axes the tile has.
+fn constant_rows(problem: &Analysed, op: &Op) -> Option<(Param, usize)> {
+    let Op::Load { tensor, at } = op else { return None };
+    let is_dense = matches!(at.last(), Some(Subscript::Range { step, .. }) if step.is(1));
+    (is_dense && problem.kernel.is_constant(*tensor)).then(|| (*tensor, Subscript::shape(at).len()))
 }
 
 /// The tensors whose rows programs come back to in a way that `order` does not serve, as in `table[ids[r]]`.
@@ -54,16 +58,15 @@ pub fn tables(
     let kernel = problem.kernel;
     let Some(first) = kernel[phase.body].params.first() else { return Vec::new() };
     let comes_back = |table: Param, op: &Op| {
-        let Op::Load { tensor, at } = op else { return false };
-        *tensor == table
-            && matches!(at.last(), Some(Subscript::Range { step, .. }) if step.is(1))
+        let Some((tensor, axes)) = constant_rows(problem, op) else { return false };
+        // A lone row that is the same for all programs is kept anyway.
+        tensor == table
             && !op.uses().contains(first)
-            && op.uses().iter().any(|used| !invariants.contains(used))
+            && (axes > 1 || op.uses().iter().any(|used| !invariants.contains(used)))
             && !(order == Order::LastOutermost && is_shared_row(problem, phase, order, op))
     };
     let is_table = |&tensor: &Param| {
-        kernel.is_constant(tensor)
-            && kernel[tensor].ty.dtype != DType::Bool
+        kernel[tensor].ty.dtype != DType::Bool
             && kernel.contains(phase.body, |op| comes_back(tensor, op))
     };
     kernel.params.keys().filter(is_table).collect()

@@ -3,6 +3,7 @@
 use super::folds::Fold;
 use super::groups::{Grouped, grouped};
 use super::invariants::{Invariants, invariants};
+use super::records::{Record, records};
 use super::reuse::{Order, is_shared_row, order, tables};
 use super::sharing::share_temporaries;
 use super::windows::{Window, windows};
@@ -51,6 +52,7 @@ pub struct Variant {
     /// The tensors that a core keeps whole in UB, where the dims make that worth while.
     pub tables: Vec<Param>,
     pub windows: Vec<Window>,
+    pub records: Vec<Record>,
     pub folds: Vec<Fold>,
     /// In a resident variant that is packed: the tensors that move a group of rows at a time.
     pub grouped: Vec<Grouped>,
@@ -174,6 +176,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
         hoisted: Vec::new(),
         tables: Vec::new(),
         windows: Vec::new(),
+        records: Vec::new(),
         folds: folds.clone(),
         grouped: Vec::new(),
         can_split: why_whole.is_none(),
@@ -198,6 +201,10 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
             hoisted: rows.clone(),
             tables: tables(problem, phase, order, &all),
             windows: windows.clone(),
+            records: match kind {
+                Kind::Batched => records(problem, &kept, layout),
+                _ => Vec::new(),
+            },
             folds: folds.clone(),
             grouped: Vec::new(),
             can_split: streamed.can_split,

@@ -3,6 +3,8 @@
 
 use super::rows::is_nearly_whole;
 use crate::{Analysed, Phase};
+use tilex_xir::analysis::Facts;
+use tilex_xir::elementwise::Elementwise;
 use tilex_xir::ir::{Op, Param, Subscript, Value};
 use tilex_xir::sym::{Atom, Sym};
 
@@ -30,41 +32,64 @@ pub struct Window {
     pub first: i64,
     /// How many of a program's rows the next one has too.
     pub halo: i64,
-    /// The loads that it serves, each with the row that it takes of the program's.
-    pub loads: Vec<(Value, Sym)>,
+    /// Whether rows past one end of the axis are those at the other. Otherwise nothing reads them.
+    pub wraps: bool,
+    /// The loads that it serves, each with what it takes of the program's rows.
+    pub loads: Vec<(Value, [Subscript; 2])>,
 }
 
-/// A load of a row that moves with the last coordinate.
+/// A load of rows that move with the last coordinate.
 struct Tap {
     value: Value,
     track: Track,
+    /// Whether a window of its own columns would do.
     is_dense: bool,
-    /// Of the row from `step` times that coordinate, with its least and its most.
-    offset: Sym,
+    wraps: bool,
+    /// Rows are counted from `step` times that coordinate, and lie within `ends`.
+    at: [Subscript; 2],
     ends: [i64; 2],
+    /// About how many rows it takes for each program.
+    weight: i64,
+}
+
+/// The `i` of a position that is `i` modulo `len`, as a negative subscript is.
+fn unwrapped(problem: &Analysed, position: &Sym, len: &Sym) -> Option<Sym> {
+    let (kernel, exact) = (problem.kernel, |value| problem.facts.exact(value));
+    let Some(&Atom::Value(value)) = position.as_atom() else { return None };
+    match kernel.definition(value)? {
+        Op::Map(Elementwise::Mod, args) if exact(args[1]) == *len => Some(exact(args[0])),
+        Op::Map(Elementwise::Select, args) if exact(args[1]) == exact(args[2]) + len => {
+            Some(exact(args[2]))
+        }
+        _ => None,
+    }
 }
 
 fn tap(problem: &Analysed, phase: &Phase, value: Value) -> Option<Tap> {
     let (kernel, facts) = (problem.kernel, &problem.facts);
     let Op::Load { tensor, at } = kernel.definition(value)? else { return None };
-    let [outer @ .., Subscript::Point(row), Subscript::Range { start, step: along, len }] = &at[..]
-    else {
+    let [outer @ .., rows, columns @ Subscript::Range { start, step: along, len }] = &at[..] else {
         return None;
     };
     let (ty, (&last, others)) = (&kernel[*tensor].ty, kernel[phase.body].params.split_last()?);
-    // A window fills before any check, so all but its rows must be in range. It clamps those.
+    // A window fills before any check, so all but its rows must be in range.
     let position = |(subscript, len): (&Subscript, &Sym)| {
         let Subscript::Point(position) = subscript else { return None };
         let position = facts.expand(position);
-        (facts.is_in_range(&position, len) && !position.any_value(|it| !others.contains(&it)))
+        (is_within(facts, &position, len) && !position.any_value(|it| !others.contains(&it)))
             .then_some(position)
     };
     let outer = outer.iter().zip(&ty.shape).map(position).collect::<Option<Vec<_>>>()?;
+    let (row, count) = match rows {
+        Subscript::Point(row) => (row, 1),
+        Subscript::Range { start, step, len } => (start, len.as_constant().filter(|_| step.is(1))?),
+    };
+    let wrapped = unwrapped(problem, row, &ty.shape[outer.len()]).filter(|_| count == 1);
+    let row = wrapped.clone().unwrap_or_else(|| facts.expand(row));
     // Rows that do not change with every coordinate are shared in other ways.
     let is_used = |&counter: &Value| outer.iter().any(|each| each.any_value(|it| it == counter));
     let is_plain = kernel.is_constant(*tensor) && matches!(ty.dtype.size(), 2 | 4);
-    let row = facts.expand(row);
-    if !is_plain || !others.iter().all(is_used) || row.any_value(|it| it != last) {
+    if !is_plain || !others.iter().all(is_used) || !row.any_value(|it| it == last) {
         return None;
     }
     let step = row.split(&Atom::Value(last)).0.as_constant()?.clamp(1, LONGEST_STEP);
@@ -72,8 +97,9 @@ fn tap(problem: &Analysed, phase: &Phase, value: Value) -> Option<Tap> {
     let near = || -FARTHEST..=FARTHEST;
     let ends = [
         near().rev().find(|&end| facts.is_at_most(&end.into(), &offset))?,
-        near().find(|&end| facts.is_at_most(&offset, &end.into()))?,
+        near().find(|&end| facts.is_at_most(&(&offset + (count - 1)), &end.into()))?,
     ];
+    let weight = if offset.any_value(|it| it != last) { ends[1] + 1 - ends[0] } else { count };
     let is_dense = along.is(1)
         && start.is_static()
         && len.is_static()
@@ -81,7 +107,19 @@ fn tap(problem: &Analysed, phase: &Phase, value: Value) -> Option<Tap> {
         && facts.is_at_most(&(start + len), ty.shape.last()?);
     let outer = outer.into_iter().map(Subscript::Point).collect();
     let track = Track { tensor: *tensor, outer, step, start: start.clone(), len: len.clone() };
-    Some(Tap { value, track, is_dense, offset, ends })
+    let at = [starting_at(rows, |_| offset), columns.clone()];
+    Some(Tap { value, track, is_dense, wraps: wrapped.is_some(), at, ends, weight })
+}
+
+fn starting_at(subscript: &Subscript, change: impl FnOnce(&Sym) -> Sym) -> Subscript {
+    let mut moved = subscript.clone();
+    let (Subscript::Point(start) | Subscript::Range { start, .. }) = &mut moved;
+    *start = change(start);
+    moved
+}
+
+pub fn is_within(facts: &Facts, position: &Sym, len: &Sym) -> bool {
+    facts.is_nonnegative(position) && facts.is_less(position, len)
 }
 
 pub fn windows(problem: &Analysed, phase: &Phase) -> Vec<Window> {
@@ -108,10 +146,14 @@ pub fn windows(problem: &Analysed, phase: &Phase) -> Vec<Window> {
     let window = |(track, taps): (Track, Vec<&Tap>)| {
         let first = taps.iter().map(|tap| tap.ends[0]).min()?;
         let halo = taps.iter().map(|tap| tap.ends[1]).max()? + 1 - first - track.step;
-        // A window loads every row on its way, so it must have more loads than that to spare.
-        let is_worthwhile = halo > 0 && taps.len() as i64 > track.step;
-        let loads = taps.iter().map(|tap| (tap.value, &tap.offset - first)).collect();
-        is_worthwhile.then_some(Window { track, first, halo, loads })
+        // A window loads every row on its way, so the loads must take more than that.
+        let is_worthwhile = halo > 0 && taps.iter().map(|tap| tap.weight).sum::<i64>() > track.step;
+        let load = |tap: &&Tap| {
+            let rows = starting_at(&tap.at[0], |row| row - first);
+            (tap.value, [rows, starting_at(&tap.at[1], |column| column - &track.start)])
+        };
+        let (loads, wraps) = (taps.iter().map(load).collect(), taps.iter().any(|tap| tap.wraps));
+        is_worthwhile.then_some(Window { track, first, halo, wraps, loads })
     };
     tracks.into_iter().filter_map(window).collect()
 }

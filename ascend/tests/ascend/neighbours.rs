@@ -1,0 +1,96 @@
+//! Rows that neighbouring programs share, records that are taken in parts, and the width of bands.
+
+use crate::axes::everyday;
+use crate::support::{Subject, is_full};
+
+const PARAMETERS: [&str; 9] = [
+    "x: T[B, S, N]",
+    "tall: T[B, 2 * S + 3, N]",
+    "wide: T[B, S, N + 5]",
+    "cells: T[B, S, 3]",
+    "state: InOut[T[B, S, N + 5]]",
+    "halves: InOut[T[B, S, 2 * N]]",
+    "y: Out[T[B, S, N]]",
+    "two: Out[T[B, S, 2, N]]",
+    "joined: Out[T[B, S, N + 6]]",
+];
+
+/// Runs `statements` for each `b, s`, and gives the variant that each shape takes.
+fn variants(statements: &str, dtype: &str) -> Vec<String> {
+    let body = format!("for b, s in parallel(B, S):\n    {}", statements.replace('\n', "\n    "));
+    let subject = Subject::of_body(&PARAMETERS, &body, &format!("T={dtype}"));
+    let shapes = [
+        ("B=2 S=601 N=5", 3),
+        ("B=3 S=19 N=1024", 2),
+        ("B=2 S=7 N=2500", 3),
+        ("B=9 S=2 N=33", 1),
+        ("B=5 S=1 N=8", 2),
+        ("B=1 S=3 N=70001", 1),
+    ];
+    let variant = |(shape, cores)| {
+        let call = subject.call(&format!("{shape} odd=0"));
+        subject.agree(&call, cores).unwrap();
+        subject.plan(&call, cores).phases.pop().unwrap().taken.unwrap().variant
+    };
+    shapes.map(variant).into()
+}
+
+/// Each statement has one dtype, or all of them in a full run.
+fn with_dtypes<const N: usize>(all: [&str; N]) -> impl Iterator<Item = (&str, &str)> {
+    let dtypes = ["f32", "bf16"].into_iter().cycle();
+    let each = if is_full() { 2 } else { 1 };
+    all.into_iter().flat_map(move |statements| std::iter::repeat_n(statements, each)).zip(dtypes)
+}
+
+#[test]
+fn a_window_holds_the_rows_at_both_ends_of_a_run() {
+    for (statements, dtype) in with_dtypes([
+        "y[b, s] = x[b, maximum(s - 2, 0)] - x[b, minimum(s + 1, S - 1)]",
+        "y[b, s] = x[b, s - 1] - x[b, (s + 3) % S]",
+        "y[b, s] = tall[b, 2 * s] - tall[b, 2 * s + 1] * tall[b, 2 * s + 4]",
+        "y[b, s] = wide[b, s, 5:] - wide[b, s - 1, :N] * wide[b, s, 4::-1][0]",
+    ]) {
+        let taken = variants(statements, dtype);
+        assert_eq!(taken[..3], ["batched and packed", "batched", "sliding"], "{statements}");
+    }
+}
+
+#[test]
+fn and_serves_loops_and_branches() {
+    for (statements, dtype) in with_dtypes([
+        "v = f32(x[b, s])\nif s > 0:\n    v = v - x[b, s - 1]\ny[b, s] = v",
+        "v = f32(tall[b, s])\nfor k in range(3):\n    v = maximum(v, tall[b, s + k + 1])\ny[b, s] = v",
+    ]) {
+        assert_eq!(variants(statements, dtype)[..2], ["grouped", "sliding"], "{statements}");
+    }
+}
+
+#[test]
+fn the_parts_of_a_record_keep_their_order() {
+    for (statements, dtype) in with_dtypes([
+        "joined[b, s, 6:] = x[b, s]\njoined[b, s, 5] = cells[b, s, 2]\njoined[b, s, :5] = wide[b, s, N:]",
+        "two[b, s, 1] = wide[b, s, :N]\ntwo[b, s, 0] = x[b, s] * cells[b, s, 0]",
+        // The second statement reads what the first has stored.
+        "state[b, s, :5] *= 2\nstate[b, s, 5:] += max(state[b, s, :5])",
+        "state[b, s, :5] *= 2\nstate[b, s, 5:] += 1\nstate[b, s, 1] = 7",
+        "row = f32(halves[b, s]) * 2\nhalves[b, s, :N] = row[N:]\nhalves[b, s, N:] = row[:N]",
+    ]) {
+        assert!(variants(statements, dtype)[0].starts_with("batched"), "{statements}");
+    }
+}
+
+#[test]
+fn a_band_is_a_whole_row_or_an_even_share_if_ub_holds_that() {
+    let subject = everyday("channel_softmax", "T=f32");
+    for (shape, cores, band) in [
+        ("B=2 S=9 N=153", 1, 153),
+        ("B=1 S=9 N=4000", 4, 1024),
+        ("B=1 S=200 N=1000", 3, 128),
+        ("B=1 S=700 N=200", 2, 32),
+    ] {
+        let call = subject.call(&format!("{shape} odd=0"));
+        subject.agree(&call, cores).unwrap();
+        let taken = subject.plan(&call, cores).phases.remove(0).taken.unwrap();
+        assert_eq!((taken.band, &*taken.variant), (Some(band), "resident"), "{shape}");
+    }
+}
