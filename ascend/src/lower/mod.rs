@@ -13,6 +13,7 @@ mod moves;
 mod operand;
 mod packed;
 mod phases;
+mod plans;
 mod programs;
 mod ranges;
 mod records;
@@ -26,7 +27,7 @@ mod unit;
 mod values;
 mod windows;
 
-pub use phases::{PhasePlan, VariantPlan};
+pub use plans::{PhasePlan, VariantPlan};
 
 use crate::describe::{Elem, int};
 use crate::interface::{Faults, Interface, Operand, ScalarArgument};
