@@ -54,16 +54,17 @@ impl Plan {
 
 fn write_phase(f: &mut Formatter<'_>, phase: &PhaseReport) -> fmt::Result {
     writeln!(f, "\nphase at {}", phase.at)?;
+    let width = phase.variants.iter().map(|it| it.name.len()).fold(19, usize::max);
     for variant in &phase.variants {
         let (name, taken) = (&variant.name, phase.taken.as_ref());
         match (taken.filter(|taken| taken.variant == *name), variant.passed_over) {
             (Some(taken), _) => {
-                writeln!(f, "* {name:19}  {}", variant.summary)?;
+                writeln!(f, "* {name:width$}  {}", variant.summary)?;
                 write_factors(f, taken)?;
                 break;
             }
-            (None, Some(why)) => writeln!(f, "  {name:19}  passed over, since {why}")?,
-            (None, None) => writeln!(f, "  {name:19}  {}", variant.summary)?,
+            (None, Some(why)) => writeln!(f, "  {name:width$}  passed over, since {why}")?,
+            (None, None) => writeln!(f, "  {name:width$}  {}", variant.summary)?,
         }
     }
     phase.notes.iter().try_for_each(|note| writeln!(f, "  note: {note}"))

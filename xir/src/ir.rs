@@ -145,6 +145,18 @@ pub enum Subscript {
 }
 
 impl Subscript {
+    /// In a dense tensor of this `shape`: the element at which `at` starts, and the step of its last range, or 1.
+    pub fn flatten(at: &[Self], shape: &[Sym]) -> (Sym, Sym) {
+        let (mut first, mut apart) = (Sym::default(), Sym::from(1));
+        for (subscript, len) in at.iter().zip(shape) {
+            let (Self::Point(start) | Self::Range { start, .. }) = subscript;
+            first = first * len + start;
+            apart =
+                if let Self::Range { step, .. } = subscript { step.clone() } else { apart * len };
+        }
+        (first, if Self::shape(at).is_empty() { 1.into() } else { apart })
+    }
+
     /// The first `len` positions.
     pub fn prefix(len: Sym) -> Self {
         Self::Range { start: 0.into(), step: 1.into(), len }

@@ -301,9 +301,12 @@ impl Expr {
         }
     }
 
+    /// Whether the host can evaluate it.
     fn is_known(&self) -> bool {
-        !self.any(&|node| {
-            matches!(node, Node::Variable(_) | Node::Local(_) | Node::Global(_) | Node::Entry(..))
+        !self.any(&|node| match node {
+            Node::Int(_) | Node::Known(_) | Node::Binary(..) | Node::Select(..) => false,
+            Node::Call(function, _) => function.apply(1, 1).is_none(),
+            _ => true,
         })
     }
 

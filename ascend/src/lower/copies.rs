@@ -21,7 +21,8 @@ pub struct Copies {
     pub merged: Vec<Piece<Expr>>,
     /// Those that this trip has loaded, by where they start and how many siblings they reach.
     spans: Vec<((Tensor, Position, i64), View)>,
-    /// The records that are in UB for their parts to be taken, and those that wait for parts.
+    /// The records that are in UB for their parts to be taken, and those that wait for parts. A batch has no
+    /// branch, so they stay for all its steps.
     pub(super) whole: Vec<(Region, View)>,
     pub(super) unfinished: Vec<Unfinished>,
 }

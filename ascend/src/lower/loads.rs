@@ -3,7 +3,7 @@
 use super::memory::{Home, Memory};
 use super::moves::Offsets;
 use super::operand::{Lanes, Operand, Position, Spread};
-use super::records::Part;
+use super::records::Member;
 use super::region::Region;
 use super::siblings;
 use super::state::{Lowering, TOO_MANY, saturating_product};
@@ -56,7 +56,7 @@ impl<'a> Lowering<'a> {
         }
         let memory = self.tensor(tensor);
         let is_as_stored = inner.iter().all(|each| *each == Position::lanes_from(int(0)));
-        let part = self.part(tensor, at, false).filter(|_| is_as_stored);
+        let part = self.member(tensor, at, false).filter(|_| is_as_stored);
         let index = self.place(&memory, at, inner);
         let load = self.kernel.definition(value).expect("it is a load");
         let is_one_for_a_run = memory.address(&index).spread() == Spread::Block
@@ -130,11 +130,11 @@ impl<'a> Lowering<'a> {
         value: Value,
         (tensor, memory): (Param, &Memory),
         index: &[Position],
-        part: Option<Part<'a>>,
+        part: Option<Member<'a>>,
     ) -> Operand {
         let at = memory.address(index);
         let is_shared = matches!(memory.home, Home::Global { .. }) && self.is_shared(value, &at);
-        if let Some(records) = part.and_then(|part| self.records(part, memory, index)) {
+        if let Some(records) = part.and_then(|part| self.frame_records(part, memory, index)) {
             return self.copies.load_part(&mut self.unit, &records, is_shared);
         }
         let from_tensor = |this: &mut Self| match is_shared {

@@ -11,7 +11,7 @@ use super::state::{Fields, Lowering, Shared, Slab, tensor_of};
 use crate::describe::{Expr, Function, int};
 use crate::limits::{MOST_ELEMENTS, require_check, require_elements};
 use crate::tiling::{Launch, Tiler};
-use tilex_planner::npu::{self, ASCEND_910B, Fold, Kind, Variant, Variants};
+use tilex_planner::npu::{self, ASCEND_910B, Description, Fold, Kind, Variant, Variants};
 use tilex_planner::{Analysed, Forced, Phase};
 use tilex_xir::Diagnostic;
 use tilex_xir::ir::{Inst, Op, ParamKind, ReduceKind};
@@ -150,8 +150,8 @@ impl<'a> Planner<'a> {
         offers: &mut Offers,
     ) -> Result<bool, Diagnostic> {
         let (shared, programs) = (self.shared, &offers.plan.programs);
-        let word = variant.description()[0].rsplit(' ').next().expect("it has a word");
-        let name = format!("{word}{}", offers.number);
+        let Description { name: title, symbol, .. } = variant.description();
+        let name = format!("{symbol}{}", offers.number);
         let [size, buffers, parts, segments] =
             ["size", "buffers", "parts", "segments"].map(|it| t.field(&format!("{name}_{it}")));
         let segments = if variant.folds.is_empty() { int(1) } else { segments };
@@ -168,7 +168,7 @@ impl<'a> Planner<'a> {
             return Err(Diagnostic::new(t.site, message)
                 .with_help("a kernel has 64 buffers in UB; split this one"));
         } else if slots > MOST_BUFFERS {
-            let note = format!("no variant is {variant}, since it would need more than 64 buffers");
+            let note = format!("no variant is {title}, since it would need more than 64 buffers");
             offers.plan.notes.push(note);
             return Ok(false);
         }

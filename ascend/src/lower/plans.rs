@@ -58,8 +58,8 @@ impl VariantPlan {
         let schedule = &variant.schedule;
         let is_used = |(temp, _): &(_, _)| schedule.buffers.values().any(|each| each == temp);
         Self {
-            name: variant.to_string(),
-            summary: variant.description()[1],
+            name: variant.description().name,
+            summary: variant.description().summary,
             spans_runs: variant.spans_runs,
             kind: variant.kind,
             layout: variant.layout,

@@ -7,24 +7,25 @@ use super::operand::{Lanes, Operand, Position, Spread};
 use super::region::Region;
 use super::state::Lowering;
 use super::unit::{LANES, Unit};
-use crate::describe::{Expr, Pattern, Pieces, View, int};
+use crate::describe::{Elem, Expr, Pattern, Pieces, View, int};
 use tilex_planner::npu::{Joining, Piece, Record};
 use tilex_xir::ir::{Param, Subscript};
 
 /// Which part of which record an access is.
 #[derive(Clone, Copy)]
-pub struct Part<'a> {
+pub struct Member<'a> {
     pub record: &'a Record,
     number: usize,
 }
 
 /// The records of the present frame.
 pub struct Records<'a> {
-    part: Part<'a>,
+    part: Member<'a>,
     region: Region,
-    /// Of a record, of each of its parts, and before this one.
+    /// The length of a record, and of each of its parts.
     len: Expr,
     lens: Vec<Expr>,
+    /// Where this part starts in it.
     start: Expr,
 }
 
@@ -36,17 +37,17 @@ pub struct Unfinished {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn part(&self, tensor: Param, at: &[Subscript], is_store: bool) -> Option<Part<'a>> {
+    pub fn member(&self, tensor: Param, at: &[Subscript], is_store: bool) -> Option<Member<'a>> {
         let is_alike = |it: &&Record| (it.key.tensor, it.joining.is_some()) == (tensor, is_store);
         self.variant.records.iter().filter(is_alike).find_map(|record| {
-            Some(Part { record, number: record.parts.iter().position(|part| part.at == at)? })
+            Some(Member { record, number: record.parts.iter().position(|part| part.at == at)? })
         })
     }
 
     /// The records of which the frame takes `part` at `index`, if they follow each other in `memory`.
-    pub fn records(
+    pub fn frame_records(
         &self,
-        part: Part<'a>,
+        part: Member<'a>,
         memory: &Memory,
         index: &[Position],
     ) -> Option<Records<'a>> {
@@ -71,14 +72,14 @@ impl Records<'_> {
         let spread = if record.has_only_scalars() { Spread::Column } else { Spread::Block };
         let (room, block) = (unit.capacity(spread), self.region.elem.per_block());
         let apart = if record.has_only_scalars() { room.round_up(block) } else { room.clone() };
-        [apart, (room + LANES) * record.width()]
+        [apart, (room + LANES) * record.room_factor()]
     }
 }
 
 impl Copies {
     /// Takes a part from the records, which come in once for all their parts, and stay if they are shared.
     pub fn load_part(&mut self, unit: &mut Unit, records: &Records, is_shared: bool) -> Operand {
-        let Records { part: Part { record, number }, region, len, lens, start } = records;
+        let Records { part: Member { record, number }, region, len, lens, start } = records;
         let known = self.whole.iter().find(|(its, _)| its.shift_from(region) == Some(0));
         let whole = known.map(|(_, whole)| whole.clone()).unwrap_or_else(|| {
             let [_, room] = records.rooms(unit);
@@ -151,10 +152,11 @@ impl Copies {
     }
 
     fn transfer(&mut self, unit: &mut Unit, is_load: bool, records: &Records, local: &View) {
-        let Records { part: Part { record, .. }, region, len, lens, .. } = records;
+        let Records { part: Member { record, .. }, region, len, lens, .. } = records;
         // Beside rows, a batch is too small for its scalars to fill a piece.
         if !record.has_only_scalars() || unit.capacities.row.literal() == Some(0) {
-            unit.copied_bytes = unit.copied_bytes.max(record.width() * 4);
+            // A `Gather` takes as many elements as a piece has floats.
+            unit.copied_bytes = unit.copied_bytes.max(record.room_factor() * Elem::F32.size());
         }
         if !record.has_only_scalars() {
             self.merged.push(Piece {

@@ -3,7 +3,7 @@
 use super::copies::Store;
 use super::memory::{Home, Memory};
 use super::operand::{Frame, Lanes, Operand, Position, Spread};
-use super::records::Part;
+use super::records::Member;
 use super::reduce::{Partial, Reduction};
 use super::region::Region;
 use super::state::Lowering;
@@ -38,7 +38,7 @@ pub struct Write<'a> {
     pub at: Option<&'a [Subscript]>,
     /// Whether its rows end where those of the destination do.
     pub fills_rows: bool,
-    pub part: Option<Part<'a>>,
+    pub part: Option<Member<'a>>,
 }
 
 impl Write<'_> {
@@ -264,7 +264,7 @@ impl<'a> Lowering<'a> {
                 Home::Local(view) => local.push((write, view, index, value)),
                 Home::Global { .. } => {
                     let lanes = self.stored(&write.to, &value, spread);
-                    match write.part.and_then(|part| self.records(part, &write.to, &index)) {
+                    match write.part.and_then(|part| self.frame_records(part, &write.to, &index)) {
                         Some(records) => self.copies.store_part(&mut self.unit, &records, &lanes),
                         None => {
                             stores.push(Store { region: Region::new(&write.to, &index), lanes })

@@ -135,7 +135,7 @@ impl<'a> Lowering<'a> {
                         Op::Store { tensor, at, value } => {
                             let write = Write {
                                 at: Some(at),
-                                part: self.part(*tensor, at, true),
+                                part: self.member(*tensor, at, true),
                                 ..whole(Source::Value(*value), self.tensor(*tensor))
                             };
                             work.writes.push(self.folded_store(*tensor, *value).unwrap_or(write));

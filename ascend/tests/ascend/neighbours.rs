@@ -22,7 +22,7 @@ fn variants(statements: &str, dtype: &str) -> Vec<String> {
     let shapes = [
         ("B=2 S=601 N=5", 3),
         ("B=3 S=19 N=1024", 2),
-        ("B=2 S=7 N=2500", 3),
+        ("B=2 S=14 N=2500", 3),
         ("B=9 S=2 N=33", 1),
         ("B=5 S=1 N=8", 2),
         ("B=1 S=3 N=70001", 1),
@@ -51,7 +51,8 @@ fn a_window_holds_the_rows_at_both_ends_of_a_run() {
         "y[b, s] = wide[b, s, 5:] - wide[b, s - 1, :N] * wide[b, s, 4::-1][0]",
     ]) {
         let taken = variants(statements, dtype);
-        assert_eq!(taken[..3], ["batched and packed", "batched", "sliding"], "{statements}");
+        let expected = ["batched and packed, sliding", "batched, sliding", "resident, sliding"];
+        assert_eq!(taken[..3], expected, "{statements}");
     }
 }
 
@@ -61,7 +62,27 @@ fn and_serves_loops_and_branches() {
         "v = f32(x[b, s])\nif s > 0:\n    v = v - x[b, s - 1]\ny[b, s] = v",
         "v = f32(tall[b, s])\nfor k in range(3):\n    v = maximum(v, tall[b, s + k + 1])\ny[b, s] = v",
     ]) {
-        assert_eq!(variants(statements, dtype)[..2], ["grouped", "sliding"], "{statements}");
+        let taken = variants(statements, dtype);
+        assert_eq!(taken[..2], ["grouped, sliding", "resident, sliding"], "{statements}");
+    }
+}
+
+#[test]
+fn a_long_halo_is_kept_only_where_it_is_repaid() {
+    let subject = Subject::of_body(
+        &["x: f32[B, S + 16, N]", "y: Out[f32[B, S, N]]"],
+        "y[...] = x[:, 16:] - x[:, :-16]",
+        "",
+    );
+    for (shape, variant, rows_in) in [
+        ("B=40 S=2 N=1024", "batched", 160),
+        ("B=2 S=200 N=256", "batched, sliding", 432),
+        ("B=1 S=100 N=4096", "streamed", 200),
+    ] {
+        let call = subject.call(&format!("{shape} odd=0"));
+        let moved = subject.agree(&call, 2).unwrap().bytes_moved() as usize - call.bytes[1].len();
+        let taken = subject.plan(&call, 2).phases.remove(0).taken.unwrap().variant;
+        assert_eq!((&*taken, moved as i64 / 4 / call.dims[2]), (variant, rows_in), "{shape}");
     }
 }
 

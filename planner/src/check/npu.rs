@@ -45,7 +45,7 @@ fn variant(problem: &Analysed, phase: &Phase, variants: &Variants, variant: &Var
         let slides = variant.order == Order::RowMajor && !variant.spans_runs && !is_split;
         let rows = &(track.step + halo).into();
         let holds = loads.iter().all(|(_, [taken, _])| match taken {
-            Subscript::Point(row) => facts.is_nonnegative(row) && facts.is_less(row, rows),
+            Subscript::Point(row) => facts.is_below(row, rows),
             Subscript::Range { start, step, len } => {
                 step.is(1) && facts.is_nonnegative(start) && facts.is_at_most(&(start + len), rows)
             }

@@ -16,6 +16,7 @@ mod reuse;
 mod rows;
 mod sharing;
 mod tile;
+mod variant;
 mod variants;
 mod windows;
 
@@ -31,7 +32,8 @@ pub use tile::{
     Footprint, Formulas, Integer, Piece, Tile, cores, even_part, extents, group_size, keeps_table,
     may_suit, repays_joining, tile,
 };
-pub use variants::{Kind, Layout, Variant, Variants, variants};
+pub use variant::{Description, Kind, Layout, Variant};
+pub use variants::{Variants, variants};
 pub use windows::{Track, Window};
 
 /// Chunks of rows are whole multiples of this, so that each starts on a multiple of 256 B.

@@ -7,7 +7,7 @@ use crate::partition;
 use rustc_hash::FxHashMap;
 use tilex_abi::DType;
 use tilex_xir::Diagnostic;
-use tilex_xir::ir::{Dim, Kernel, Op, OperandMut, Site};
+use tilex_xir::ir::{Dim, Kernel, Op, OperandMut, ParamKind, Site};
 use tilex_xir::sym::{PairOp, Sym};
 use tilex_xir::transform::{remove_dead_code, simplify};
 
@@ -102,7 +102,8 @@ fn refuse(kernel: &Kernel) -> Result<(), Diagnostic> {
 
 /// The launcher refuses a negative length, so the `max(0, R - 1)` of a slice is the `R - 1` of a tensor that has it.
 fn trust_lengths(kernel: &Kernel) -> Kernel {
-    let lengths = kernel.params.values().flat_map(|param| &param.ty.shape);
+    let arguments = kernel.params.values().filter(|param| param.kind != ParamKind::Scratch);
+    let lengths = arguments.flat_map(|param| &param.ty.shape);
     let clamped = lengths.map(|len| (Sym::pair(PairOp::Max, len.clone(), 0.into()), len.clone()));
     let (clamped, mut trusted): (FxHashMap<_, _>, _) = (clamped.collect(), kernel.clone());
     let operands = trusted.insts.values_mut().flat_map(|data| data.op.operands_mut());

@@ -3,7 +3,6 @@
 //! apart or joins them in UB.
 
 use super::Layout;
-use super::windows::is_within;
 use crate::Analysed;
 use crate::schedule::{Access, Place, Schedule, Sink, Step};
 use tilex_xir::analysis::Facts;
@@ -58,7 +57,7 @@ impl Record {
     }
 
     /// At most how many times as long it is as a batch's longest row, or as one element if it has only scalars.
-    pub fn width(&self) -> i64 {
+    pub fn room_factor(&self) -> i64 {
         let skipped = (&self.key.len - &covered(self.parts.iter())).as_constant();
         let skipped = skipped.map_or(MOST_SKIPPED, |skipped| skipped.max(0));
         self.parts.len() as i64 + if self.has_only_scalars() { skipped } else { skipped.min(1) }
@@ -94,23 +93,17 @@ fn part(problem: &Analysed, tensor: Param, at: &[Subscript], shape: &[Sym]) -> O
     let row = if rows == 1 { 0 } else { rest.as_constant()?.rem_euclid(rows) };
     let first = position - row;
     // The first part to be loaded brings the others' rows, before their checks.
-    let is_inside = |row| is_within(facts, &(&first + row), &ty.shape[axis]);
+    let is_inside = |row| facts.is_below(&(&first + row), &ty.shape[axis]);
     if rows > 1 && !(is_inside(0) && is_inside(rows - 1)) {
         return None;
     }
 
-    let stride = |axis: usize| Sym::product(&ty.shape[axis + 1..]);
-    let (mut start, mut step) = (stride(axis) * row, 1);
-    for (inner, subscript) in at.iter().enumerate().skip(axis + 1) {
-        let (Subscript::Point(position) | Subscript::Range { start: position, .. }) = subscript;
-        start = start + &(position * &stride(inner));
-        if let Subscript::Range { step: own, .. } = subscript {
-            step = (own * &stride(inner)).as_constant().filter(|&step| step > 0)?;
-        }
-    }
+    let stride = Sym::product(&ty.shape[axis + 1..]);
+    let (start, step) = Subscript::flatten(&at[axis + 1..], &ty.shape[axis + 1..]);
+    let (start, step) = (start + &(&stride * row), step.as_constant().filter(|&step| step > 0)?);
     let prefix = [&at[..axis], &[Subscript::Point(first)]].concat();
     let len = own.first().cloned().unwrap_or(1.into());
-    let key = Key { tensor, prefix, rows, len: stride(axis) * rows };
+    let key = Key { tensor, prefix, rows, len: stride * rows };
     Some((key, Part { at: at.to_vec(), row, start, step, len, is_scalar }))
 }
 
@@ -166,6 +159,20 @@ fn touches(problem: &Analysed, schedule: &Schedule) -> Vec<Touch> {
     touches
 }
 
+/// Whether each of the `touches` is of one of the `parts` that none before it has stored. The stores can then wait.
+fn touch_only_unstored(touches: &[&Touch], key: &Key, parts: &[Part]) -> bool {
+    let mut unstored = Vec::from_iter(parts);
+    for touch in touches {
+        match &touch.part {
+            Some((its, part)) if its == key && unstored.contains(&part) => {
+                unstored.retain(|each| !touch.is_store || *each != part)
+            }
+            _ => return false,
+        }
+    }
+    true
+}
+
 /// Those of a schedule that can be batched. Where rows are padded, only scalars make records.
 pub fn records(problem: &Analysed, schedule: &Schedule, layout: Layout) -> Vec<Record> {
     let (facts, touches) = (&problem.facts, touches(problem, schedule));
@@ -188,17 +195,11 @@ pub fn records(problem: &Analysed, schedule: &Schedule, layout: Layout) -> Vec<R
             let is_wanted = facts.is_at_most(&(&key.len - MOST_SKIPPED), &covered(parts.iter()));
             return is_wanted.then(|| Record { key: key.clone(), parts, joining: None });
         };
-        // A copy in UB serves a part until that is stored, and a store can wait if nothing reads it back.
         let (joining, parts) = in_order(facts, &parts, &key.len)?;
-        let mut left = parts.clone();
-        let mut is_left = |touch: &&Touch| {
-            let at = touch.part.as_ref().filter(|(its, _)| its == key);
-            let at = at.and_then(|(_, part)| left.iter().position(|each| each == part));
-            at.map(|at| touch.is_store.then(|| left.remove(at))).is_some()
-        };
+        // A copy in UB serves until something is stored, or after that for the parts that have not been.
         let later = &own[first_store..];
-        let is_safe =
-            !is_store && later.iter().all(|it| it.is_store) || later.iter().all(&mut is_left);
+        let is_safe = !is_store && later.iter().all(|it| it.is_store)
+            || touch_only_unstored(later, key, &parts);
         is_safe.then(|| Record { key: key.clone(), parts, joining: is_store.then_some(joining) })
     };
     let suits = |record: &Record| layout == Layout::Packed || record.has_only_scalars();

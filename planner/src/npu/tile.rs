@@ -15,6 +15,9 @@ const WORTH_A_LAUNCH: i64 = 1 << 14;
 /// Shorter chunks than this spend their time on starting instructions, so the row is streamed.
 const SHORTEST_CHUNK: i64 = 512;
 
+/// The most rows of a window that move within UB for each program. More take as long as loading a row again.
+const MOST_MOVES: i64 = 8;
+
 /// Rows are packed where a piece for each would add more than one part in so many to their bytes.
 const BYTES_FOR_EACH_WASTED: i64 = 11;
 
@@ -130,8 +133,9 @@ struct Sizer<'a, N> {
     cores: N,
     /// Of the largest stage, as it lies in UB.
     elements: N,
-    /// Where programs take bands: how many a row has, and whether they keep all cores busy as they are.
-    bands: Option<[N; 2]>,
+    /// How many a row has, and whether they keep all cores busy as they are.
+    bands: Option<N>,
+    bands_fill: N,
 }
 
 /// Whether the bound dims leave a variant a chance, so that it is worth lowering.
@@ -190,17 +194,25 @@ pub fn tile<F: Formulas>(
     let cores = cores(phase, forced, &formulas.cores());
     let programs = if variant.is_collapsed() { 1.into() } else { programs.most(1) };
     let elements = formulas.define("elements", elements.least(1 << 40));
-    let bands = Bands::of(problem, phase).map(|bands| {
-        let fill = bands.fill(formulas, &formulas.length(&bands.width), &cores);
-        [extents[extents.len() - 1].clone(), fill]
-    });
-    let sizer = Sizer { machine, forced, footprint, programs, cores, elements, bands };
-    let tile = match variant.kind {
+    let own = Bands::of(problem, phase);
+    let fill = |bands: &Bands| bands.fill(formulas, &formulas.length(&bands.width), &cores);
+    let (bands_fill, bands) =
+        (own.as_ref().map_or(0.into(), fill), own.and(extents.last().cloned()));
+    let sizer = Sizer { machine, forced, footprint, programs, cores, elements, bands, bands_fill };
+    let mut tile = match variant.kind {
         Kind::Batched => sizer.batch(formulas, variant, &lengths, &extents),
         Kind::Resident | Kind::Streamed => sizer.chunk(formulas, variant, variant.passes(problem)),
     };
+    let at_once = if variant.kind == Kind::Batched { tile.size.most(1) } else { 1.into() };
+    for window in variant.windows.iter().filter(|window| !window.is_dense()) {
+        // The halo comes in anew for each core and each run, and moves down after each batch.
+        let run = sizer.programs.div_up(&tile.blocks).least(&extents[extents.len() - 1]);
+        let loaded = run.times(window.track.step).plus(window.halo).times(11);
+        let is_repaid = run.times(10 * window.taken).at_least(loaded);
+        let is_short = at_once.times(MOST_MOVES).at_least(window.halo);
+        tile.conditions.push((is_repaid.and(is_short), "a window would spare too little"));
+    }
     if !variant.folds.is_empty() {
-        let at_once = if variant.kind == Kind::Batched { tile.size.most(1) } else { 1.into() };
         let segments = sizer.programs.div_up(&tile.blocks).div_up(at_once.times(LONGEST_CHAIN));
         formulas.define("segments", tile.parts.at_least(2).select(1, segments));
     }
@@ -302,7 +314,7 @@ impl<N: Integer> Sizer<'_, N> {
             (pieces.fold(N::from(1), |all, (len, _)| all.and(len.at_least(1))), "a row is empty"),
             (size.at_least(2), "a group would have one row"),
         ];
-        if let Some([count, _]) = &self.bands {
+        if let Some(count) = &self.bands {
             conditions.push((N::from(1).at_least(count), "a row has several bands"));
         }
         if self.forced.npu.layout.is_none() {
@@ -317,7 +329,7 @@ impl<N: Integer> Sizer<'_, N> {
         // A further launch, and the partial results, are repaid only by whole copies.
         let grain = if passes > 1 { machine.efficient_copy_bytes / 4 } else { 4 * machine.grain };
         let wanted = cores.times(UNITS_FOR_BALANCE).div_up(programs).least(cores);
-        let wanted = self.bands.iter().fold(wanted, |wanted, [_, fill]| fill.select(1, wanted));
+        let wanted = self.bands_fill.select(1, wanted);
         let even = wanted.least(self.elements.over(grain)).most(1);
         let chosen = self
             .is_too_long(passes)

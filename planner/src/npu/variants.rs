@@ -1,64 +1,20 @@
 //! The ways to run a phase that its structure allows.
 
 use super::folds::Fold;
-use super::groups::{Grouped, grouped};
+use super::groups::grouped;
 use super::invariants::{Invariants, invariants};
-use super::records::{Record, records};
+use super::records::records;
 use super::reuse::{Order, is_shared_row, order, tables};
 use super::sharing::share_temporaries;
 use super::windows::{Window, windows};
+use super::{Kind, Layout, Variant};
 use crate::legality::{can_collapse, why_one_program, why_ordered};
 use crate::materialise::{choose, materialise_from};
 use crate::schedule::{Place, Schedule, Sink, Step};
 use crate::{Analysed, Distribution, Forced, Phase, Policy};
 use rustc_hash::FxHashSet;
-use std::fmt;
-use tilex_xir::ir::{Check, Inst, Op, Param, Value};
+use tilex_xir::ir::{Check, Inst, Op, Value};
 use tilex_xir::sym::Sym;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// A batch of programs lies in UB, and each instruction takes a row of every one.
-    Batched,
-    /// One program at a time, with its temporaries in UB. Instructions take a chunk of a row.
-    Resident,
-    /// As `Resident`, but rows are read again in each pass, and any temporaries lie in GM.
-    Streamed,
-}
-
-/// How rows of three elements lie in UB after a copy, with `|` at the start of each block:
-///
-/// ```text
-/// padded: |a a a . . . . . |b b b . . . . .        packed: |a a a b b b c c |c
-/// ```
-///
-/// A packed batch is one piece of a copy, but broadcasts and reductions take more instructions on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Layout {
-    Padded,
-    Packed,
-}
-
-#[derive(Clone, Debug)]
-pub struct Variant {
-    pub kind: Kind,
-    pub layout: Layout,
-    /// Whether a batch has several whole runs of the last coordinate, and not a part of one.
-    pub spans_runs: bool,
-    pub order: Order,
-    pub schedule: Schedule,
-    /// The rows that a core computes once, and keeps in UB.
-    pub hoisted: Vec<Value>,
-    /// The tensors that a core keeps whole in UB, where the dims make that worth while.
-    pub tables: Vec<Param>,
-    pub windows: Vec<Window>,
-    pub records: Vec<Record>,
-    pub folds: Vec<Fold>,
-    /// In a resident variant that is packed: the tensors that move a group of rows at a time.
-    pub grouped: Vec<Grouped>,
-    /// Whether several cores may share a streamed program. Each stage is then a launch of its own.
-    pub can_split: bool,
-}
 
 pub struct Variants {
     /// A launch takes the first that suits it. The last suits any.
@@ -69,74 +25,6 @@ pub struct Variants {
     pub host_checks: Vec<Inst>,
     /// Why some option is missing, or why a forced factor does not apply.
     pub notes: Vec<String>,
-}
-
-impl Variant {
-    /// Whether all programs together are one long row.
-    pub fn is_collapsed(&self) -> bool {
-        (self.kind, self.layout) == (Kind::Streamed, Layout::Packed)
-    }
-
-    /// Those of its stages, and of a row of each window.
-    pub fn shapes(&self) -> Vec<&[Sym]> {
-        let rows = self.windows.iter().map(|window| std::slice::from_ref(&window.track.len));
-        self.schedule.stages().into_iter().map(|stage| &stage.shape[..]).chain(rows).collect()
-    }
-
-    /// Its name, and what that means.
-    pub fn description(&self) -> [&'static str; 2] {
-        match (self.kind, self.layout) {
-            _ if self.spans_runs => [
-                "batched across runs",
-                "as a packed batch, of several whole runs of the last coordinate",
-            ],
-            (Kind::Batched, Layout::Packed) => {
-                ["batched and packed", "as a batch, whose rows come and go in one piece"]
-            }
-            (Kind::Batched, Layout::Padded) => [
-                "batched",
-                "a batch of programs lies in UB, and each instruction takes all their rows",
-            ],
-            (Kind::Resident, Layout::Packed) => {
-                ["grouped", "one program at a time, but a group of them shares each copy"]
-            }
-            (Kind::Resident, Layout::Padded) if !self.windows.is_empty() => {
-                ["sliding", "one program at a time, whose rows stay in UB for the next"]
-            }
-            (Kind::Resident, Layout::Padded) => {
-                ["resident", "one program at a time, whose rows are read once and stay in UB"]
-            }
-            (Kind::Streamed, Layout::Packed) => [
-                "collapsed",
-                "the work is element-wise, so all rows are one, which is cut anywhere",
-            ],
-            (Kind::Streamed, Layout::Padded) => {
-                ["streamed", "rows pass through UB in chunks, once for each loop that needs them"]
-            }
-        }
-    }
-
-    /// How many stages walk all the axes. The others, such as a store of column sums, are small.
-    pub fn sweeps(&self) -> i64 {
-        let ranks = || self.schedule.outermost_stages().map(|stage| stage.shape.len());
-        let most = ranks().max();
-        ranks().filter(|&rank| Some(rank) == most).count().max(1) as i64
-    }
-
-    /// The launches of a split program: one for each stage, and one to join partial rows.
-    pub fn passes(&self, problem: &Analysed) -> i64 {
-        let passes = |stage: &crate::schedule::Stage| {
-            let splits_a_reduction = stage.walk(problem.kernel).is_some_and(|walk| walk.axis == 0);
-            1 + i64::from(splits_a_reduction && stage.shape.len() > 1)
-        };
-        self.schedule.outermost_stages().map(passes).sum::<i64>().max(1)
-    }
-}
-
-impl fmt::Display for Variant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.description()[0])
-    }
 }
 
 /// `folds` are those of the whole kernel.
@@ -191,7 +79,6 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
     let mut options = Vec::new();
     if !collapses && forced.materialise != Some(Policy::Inline) {
         let rows: Vec<_> = rows.into_iter().filter(|row| !kept.buffers.contains_key(row)).collect();
-        let windows = windows(problem, phase);
         let ordered = |kind, layout, order| Variant {
             kind,
             layout,
@@ -200,7 +87,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
             schedule: kept.clone(),
             hoisted: rows.clone(),
             tables: tables(problem, phase, order, &all),
-            windows: windows.clone(),
+            windows: Vec::new(),
             records: match kind {
                 Kind::Batched => records(problem, &kept, layout),
                 _ => Vec::new(),
@@ -209,8 +96,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
             grouped: Vec::new(),
             can_split: streamed.can_split,
         };
-        let order = if windows.is_empty() { order(problem, phase) } else { Order::RowMajor };
-        let variant = |kind, layout| ordered(kind, layout, order);
+        let variant = |kind, layout| ordered(kind, layout, order(problem, phase));
         // These take the programs as their rows lie in GM.
         let flat = |kind| ordered(kind, Layout::Packed, Order::RowMajor);
         match why_unbatched(problem, phase, &kept) {
@@ -226,8 +112,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
             None => {
                 let has_rows = kept.outermost_stages().any(|stage| stage.shape.len() == 1);
                 if has_rows && layout != Some(Layout::Padded) {
-                    let has_runs = phase.extents.len() > 1 && has_static_extents(problem, phase);
-                    if has_runs && windows.is_empty() {
+                    if phase.extents.len() > 1 && has_static_extents(problem, phase) {
                         options.push(Variant { spans_runs: true, ..flat(Kind::Batched) });
                     }
                     options.push(variant(Kind::Batched, Layout::Packed));
@@ -238,13 +123,24 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
             }
         }
         let resident = variant(Kind::Resident, Layout::Padded);
-        options.extend((!windows.is_empty()).then(|| resident.clone()));
-        let resident = Variant { windows: Vec::new(), ..resident };
         let is_shared = |op: &Op| is_shared_row(problem, phase, resident.order, op);
         let shares = problem.kernel.contains(phase.body, is_shared) || !resident.tables.is_empty();
-        if !(kept.temps.is_empty() && rows.is_empty() && folds.is_empty()) || shares {
-            options.push(resident);
+        let keeps = shares || !(kept.temps.is_empty() && rows.is_empty() && folds.is_empty());
+
+        // Each way has a form with windows too, and those come first.
+        let windows = windows(problem, phase);
+        let can_slide = |each: &&Variant| !windows.is_empty() && !each.spans_runs;
+        let ways = options.iter().chain((!wants_rows).then_some(&resident)).filter(can_slide);
+        let sliding = Vec::from_iter(ways.map(|each| Variant {
+            windows: windows.clone(),
+            grouped: each.grouped.clone(),
+            ..ordered(each.kind, each.layout, Order::RowMajor)
+        }));
+        if !windows.is_empty() && !wants_rows && windows.iter().all(Window::is_dense) {
+            options.clear();
         }
+        options.splice(..0, sliding);
+        options.extend(keeps.then_some(resident));
     }
     options.push(streamed);
     notes.extend(idle_factors(&options, forced));

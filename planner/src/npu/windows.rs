@@ -3,7 +3,6 @@
 
 use super::rows::is_nearly_whole;
 use crate::{Analysed, Phase};
-use tilex_xir::analysis::Facts;
 use tilex_xir::elementwise::Elementwise;
 use tilex_xir::ir::{Op, Param, Subscript, Value};
 use tilex_xir::sym::{Atom, Sym};
@@ -32,10 +31,19 @@ pub struct Window {
     pub first: i64,
     /// How many of a program's rows the next one has too.
     pub halo: i64,
+    /// About how many rows a program would load without it.
+    pub taken: i64,
     /// Whether rows past one end of the axis are those at the other. Otherwise nothing reads them.
     pub wraps: bool,
     /// The loads that it serves, each with what it takes of the program's rows.
     pub loads: Vec<(Value, [Subscript; 2])>,
+}
+
+impl Window {
+    /// Whether a program takes all its rows, so that it never loads more than the programs would.
+    pub fn is_dense(&self) -> bool {
+        self.halo + self.track.step <= self.taken
+    }
 }
 
 /// A load of rows that move with the last coordinate.
@@ -43,7 +51,7 @@ struct Tap {
     value: Value,
     track: Track,
     /// Whether a window of its own columns would do.
-    is_dense: bool,
+    is_contiguous: bool,
     wraps: bool,
     /// Rows are counted from `step` times that coordinate, and lie within `ends`.
     at: [Subscript; 2],
@@ -76,7 +84,7 @@ fn tap(problem: &Analysed, phase: &Phase, value: Value) -> Option<Tap> {
     let position = |(subscript, len): (&Subscript, &Sym)| {
         let Subscript::Point(position) = subscript else { return None };
         let position = facts.expand(position);
-        (is_within(facts, &position, len) && !position.any_value(|it| !others.contains(&it)))
+        (facts.is_below(&position, len) && !position.any_value(|it| !others.contains(&it)))
             .then_some(position)
     };
     let outer = outer.iter().zip(&ty.shape).map(position).collect::<Option<Vec<_>>>()?;
@@ -99,8 +107,10 @@ fn tap(problem: &Analysed, phase: &Phase, value: Value) -> Option<Tap> {
         near().rev().find(|&end| facts.is_at_most(&end.into(), &offset))?,
         near().find(|&end| facts.is_at_most(&(&offset + (count - 1)), &end.into()))?,
     ];
-    let weight = if offset.any_value(|it| it != last) { ends[1] + 1 - ends[0] } else { count };
-    let is_dense = along.is(1)
+    let is_in_a_loop = offset
+        .any_value(|it| kernel[it].inst.is_none() && !kernel[phase.body].params.contains(&it));
+    let weight = if is_in_a_loop { ends[1] + 1 - ends[0] } else { count };
+    let is_contiguous = along.is(1)
         && start.is_static()
         && len.is_static()
         && facts.is_nonnegative(start)
@@ -108,7 +118,7 @@ fn tap(problem: &Analysed, phase: &Phase, value: Value) -> Option<Tap> {
     let outer = outer.into_iter().map(Subscript::Point).collect();
     let track = Track { tensor: *tensor, outer, step, start: start.clone(), len: len.clone() };
     let at = [starting_at(rows, |_| offset), columns.clone()];
-    Some(Tap { value, track, is_dense, wraps: wrapped.is_some(), at, ends, weight })
+    Some(Tap { value, track, is_contiguous, wraps: wrapped.is_some(), at, ends, weight })
 }
 
 fn starting_at(subscript: &Subscript, change: impl FnOnce(&Sym) -> Sym) -> Subscript {
@@ -116,10 +126,6 @@ fn starting_at(subscript: &Subscript, change: impl FnOnce(&Sym) -> Sym) -> Subsc
     let (Subscript::Point(start) | Subscript::Range { start, .. }) = &mut moved;
     *start = change(start);
     moved
-}
-
-pub fn is_within(facts: &Facts, position: &Sym, len: &Sym) -> bool {
-    facts.is_nonnegative(position) && facts.is_less(position, len)
 }
 
 pub fn windows(problem: &Analysed, phase: &Phase) -> Vec<Window> {
@@ -140,20 +146,21 @@ pub fn windows(problem: &Analysed, phase: &Phase) -> Vec<Window> {
         let track = if is_widened { whole(&tap.track) } else { tap.track.clone() };
         match tracks.iter_mut().find(|(known, _)| *known == track) {
             Some((_, taps)) => taps.push(tap),
-            None => tracks.extend((is_widened || tap.is_dense).then(|| (track, vec![tap]))),
+            None => tracks.extend((is_widened || tap.is_contiguous).then(|| (track, vec![tap]))),
         }
     }
     let window = |(track, taps): (Track, Vec<&Tap>)| {
         let first = taps.iter().map(|tap| tap.ends[0]).min()?;
         let halo = taps.iter().map(|tap| tap.ends[1]).max()? + 1 - first - track.step;
+        let taken = taps.iter().map(|tap| tap.weight).sum();
         // A window loads every row on its way, so the loads must take more than that.
-        let is_worthwhile = halo > 0 && taps.iter().map(|tap| tap.weight).sum::<i64>() > track.step;
+        let is_worthwhile = halo > 0 && taken > track.step;
         let load = |tap: &&Tap| {
             let rows = starting_at(&tap.at[0], |row| row - first);
             (tap.value, [rows, starting_at(&tap.at[1], |column| column - &track.start)])
         };
         let (loads, wraps) = (taps.iter().map(load).collect(), taps.iter().any(|tap| tap.wraps));
-        is_worthwhile.then_some(Window { track, first, halo, wraps, loads })
+        is_worthwhile.then_some(Window { track, first, halo, taken, wraps, loads })
     };
     tracks.into_iter().filter_map(window).collect()
 }

@@ -33,6 +33,11 @@ impl Facts {
         self.is_nonnegative(&(b - a - 1))
     }
 
+    /// Whether `0 <= a < b`.
+    pub fn is_below(&self, a: &Sym, b: &Sym) -> bool {
+        self.is_nonnegative(a) && self.is_less(a, b)
+    }
+
     pub fn is_equal(&self, a: &Sym, b: &Sym) -> bool {
         a == b || self.is_at_most(a, b) && self.is_at_most(b, a)
     }
