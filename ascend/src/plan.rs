@@ -34,7 +34,7 @@ pub struct Plan {
     pub phases: Vec<PhaseReport>,
     /// The dims that would have to be set for there to be a `tiling`.
     pub(crate) open_dims: Vec<String>,
-    /// Also `None` where an index operation's result is empty.
+    /// Also `None` where the results are empty.
     pub tiling: Option<Tiled>,
 }
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+IS_FULL = os.environ.get("TILEX_TEST_FULL", "0") != "0"
 
 # The tests must neither touch your cache nor pass because of what is in it.
 os.environ.update(TILEX_CACHE_DIR="off", TILEX_CALIBRATION="off", TILEX_SPECIALISE_AFTER="off")

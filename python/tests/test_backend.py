@@ -1,13 +1,13 @@
 """`torch.compile(backend="tilex")` means what eager means."""
 
 import io
-import os
 import random
 import sys
 
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import IS_FULL
 from torch import nn
 
 import tilex
@@ -399,7 +399,7 @@ def odd_operand(draw, shape):
     return torch.empty_permuted(shape, draw.sample(range(len(shape)), len(shape))).to(ones).fill_(1)
 
 
-@pytest.mark.parametrize("seed", range(60 if os.environ.get("TILEX_TEST_FULL", "0") != "0" else 3))
+@pytest.mark.parametrize("seed", range(60 if IS_FULL else 3))
 def test_elementwise_results_have_eagers_strides_whatever_their_operands(seed):
     """Only the tracing is of interest, so ATen runs the traced graph."""
     from tilex._graph import decompositions

@@ -1,17 +1,17 @@
 """Pretrained models compile whole, and a sequence's bits depend on nothing around it."""
 
-import os
 import subprocess
 import sys
 
 import pytest
 import torch
 import transformers
+from conftest import IS_FULL
 
 import tilex
 
 # Tracing takes most of the time, and the layers are all alike.
-LAYERS = {} if os.environ.get("TILEX_TEST_FULL", "0") != "0" else {"num_hidden_layers": 2}
+LAYERS = {} if IS_FULL else {"num_hidden_layers": 2}
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -48,7 +48,7 @@ def test_minilm():
     assert torch.equal(fast(tokens[1:2, :13], mask[1:2, :13]).last_hidden_state[0], batch[1, :13])
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16][: 1 + IS_FULL])
 def test_smollm2(dtype):
     model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=dtype, **LAYERS)
     fast, tokens = strictly(model), torch.randint(1000, 20000, (3, 20))

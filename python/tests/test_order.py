@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from conftest import IS_FULL
 
 import tilex
 from tilex import ops
@@ -25,8 +26,16 @@ def same(found, expected):
     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("descending", [False, True])
+# Unless the run is full, the dtypes take turns at the two directions.
+SORTS = [
+    (dtype, descending)
+    for turn, dtype in enumerate(DTYPES)
+    for descending in (False, True)
+    if IS_FULL or descending == turn % 2
+]
+
+
+@pytest.mark.parametrize(("dtype", "descending"), SORTS, ids=str)
 def test_sorting_is_stable(dtype, descending):
     for shape, dim in SHAPES:
         x = with_ties(shape, dtype)

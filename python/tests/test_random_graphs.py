@@ -1,16 +1,16 @@
 """Random programs of torch's operators, with views, mutation and mixed dtypes, against eager."""
 
-import os
 import random
 
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import IS_FULL
 
 import tilex
 
 BATCH = 10
-COUNT = 5000 if os.environ.get("TILEX_TEST_FULL", "0") != "0" else 80
+COUNT = 5000 if IS_FULL else 40
 DTYPES = [
     "float32",
     "float32",

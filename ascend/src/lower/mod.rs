@@ -37,7 +37,7 @@ use phases::{BAND, PARTIALS, Planner};
 use ranges::Ranges;
 use reduce::elem_of;
 use state::{Shared, tensor_of};
-use tilex_abi::{Addressing, Bindings, Signature};
+use tilex_abi::{Addressing, Bindings, Role, Signature};
 use tilex_planner::{Analysed, Forced, npu};
 use tilex_xir::Diagnostic;
 use tilex_xir::ir::{Kernel, ParamKind};
@@ -55,7 +55,9 @@ pub fn lower(
     let mut tiler = Tiler::new(kernel.params.values().next().map(|it| it.site).unwrap_or_default());
     let t = &mut tiler;
     let given: Vec<_> = dims.iter().map(|name| Some(t.argument(name.as_ref()?))).collect();
-    require_sizes(t, &interface.tensors, &given);
+    let sizes = interface.tensors.iter().zip(require_sizes(t, &interface.tensors, &given));
+    let outputs = sizes.filter(|(tensor, _)| tensor.role != Role::In);
+    t.stop_if(outputs.fold(int(1), |all, (_, elements)| all.and(elements.equals(0))));
     let mut dims: Vec<_> =
         dims.iter().zip(given).map(|(name, dim)| Some(t.define(name.as_ref()?, dim?))).collect();
     dims.extend([PARTIALS, BAND].map(|name| Some(t.field(name))));

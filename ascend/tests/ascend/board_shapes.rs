@@ -127,10 +127,11 @@ fn the_hit_table_spares_a_scan_for_each_slab() {
 #[test]
 fn hits_past_the_table_are_not_sought_again_for_each_slab() {
     let subject = usual(Family::IndexAdd);
-    let (indices, cores) = (80_000, 8);
+    let cores = if is_full() { 8 } else { 2 };
+    let (rows, indices) = (1000 * cores, 10_000 * cores);
     let counters =
-        subject.agree(&subject.call(&format!("A=8000 I=128 K={indices}")), cores).unwrap();
-    let slabs = 8000 / cores / counters["t.slab"];
+        subject.agree(&subject.call(&format!("A={rows} I=128 K={indices}")), cores).unwrap();
+    let slabs = rows / cores / counters["t.slab"];
     assert!(slabs >= 6 && indices / cores > 2 * 4096, "{counters}");
     // Compacting an index takes three steps, and a slab takes two for each hit that it passes.
     assert!(counters["scalarSteps"] <= indices * (3 * cores + 2 * (slabs + 1) + 8), "{counters}");

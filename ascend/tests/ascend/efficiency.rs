@@ -168,7 +168,7 @@ fn so_do_those_of_a_users_kernels() {
         ("grey", "R", 8000, &[""]),
         ("channel_means", "C", 8, &["B=64 N=49", "B=32 N=784"]),
     ];
-    for (name, dim, each, rest) in cases {
+    for (name, dim, each, rest) in cases.into_iter().step_by(if is_full() { 1 } else { 2 }) {
         for dtype in ["f32", "bf16"].into_iter().take(1 + usize::from(is_full())) {
             let rest = if is_full() { rest } else { &rest[..1] };
             let shapes = rest.iter().map(|rest| format!("{dim}={} {rest}", each * cores()));

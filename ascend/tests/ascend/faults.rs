@@ -144,3 +144,10 @@ fn narrow_floats_accumulate_in_f32() {
         assert_eq!(subject.simulate(&call, Options::default()).1[4], all(300.0, inner));
     }
 }
+
+#[test]
+fn nothing_fails_where_all_outputs_are_empty() {
+    let body = "for r in parallel(R):\n    y[r] = x[0] * x[1, r // N]";
+    let subject = Subject::of_body(&["x: f32[N, N]", "y: Out[f32[R, N]]"], body, "");
+    assert_eq!(subject.agree(&subject.call("R=16 N=0"), 2).unwrap()["launches"], 0);
+}

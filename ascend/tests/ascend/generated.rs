@@ -3,9 +3,8 @@
 //! Each value carries a bound on its size and on its rounding error, and an operation is drawn only
 //! if the error stays within the stated tolerance. So a failure is never bad conditioning.
 
-use crate::support::{Subject, is_full};
+use crate::support::{Subject, each_seed, is_full};
 use fastrand::Rng;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 const TOLERANCE: f64 = 1e-5;
 /// One rounding on each side, relative to the value.
@@ -349,14 +348,5 @@ fn try_seed(seed: u64) {
 
 #[test]
 fn generated_kernels_are_within_the_tolerance() {
-    let (next, count) = (AtomicU64::new(0), if is_full() { 2000 } else { 16 });
-    let seeds = || {
-        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-            .take_while(|&seed| seed < count)
-    };
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| seeds().for_each(try_seed));
-        }
-    });
+    each_seed(if is_full() { 2000 } else { 12 }, try_seed);
 }

@@ -3,6 +3,7 @@
 mod axes;
 mod board_shapes;
 mod cases;
+mod drawn;
 mod efficiency;
 mod faults;
 mod generated;

@@ -1,7 +1,7 @@
 //! Every mode of every pattern gives the interpreter's bits.
 
 use crate::cases::{Family, VARIANTS, compiled, shapes, usual};
-use crate::support::{Subject, subject};
+use crate::support::{Subject, is_full, subject};
 use std::collections::BTreeSet;
 
 fn assert_mode(subject: &Subject, mode: i64, shape: &str, cores: i64) {
@@ -10,7 +10,8 @@ fn assert_mode(subject: &Subject, mode: i64, shape: &str, cores: i64) {
 }
 
 fn every_mode(family: Family) {
-    for &variant in VARIANTS.iter().filter(|variant| variant.0 == family) {
+    let variants = VARIANTS.iter().filter(|variant| variant.0 == family);
+    for &variant in variants.step_by(if is_full() { 1 } else { 2 }) {
         let subject = compiled(variant);
         let offered =
             subject.simulator.program.plan(&vec![None; subject.kernel.dims.len()], 40).unwrap();

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use tilex_abi::{Bindings, DType, Role, Scalar};
 use tilex_ascend::model::{self, Counters, EngineCache, Options, Simulator, Toolchain};
@@ -67,6 +68,20 @@ fn pairs(text: &str) -> HashMap<&str, &str> {
 
 pub fn is_full() -> bool {
     std::env::var_os("TILEX_TEST_FULL").is_some_and(|value| value != "0")
+}
+
+/// Runs `test` on the first `count` seeds, on all cores.
+pub fn each_seed(count: u64, test: impl Fn(u64) + Sync) {
+    let next = AtomicU64::new(0);
+    let seeds = || {
+        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|&seed| seed < count)
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| seeds().for_each(&test));
+        }
+    });
 }
 
 pub struct Subject {

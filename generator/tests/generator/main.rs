@@ -12,7 +12,7 @@ fn program() -> &'static Path {
 #[test]
 fn random_kernels_agree_with_the_interpreter() {
     let is_full = std::env::var_os("TILEX_TEST_FULL").is_some_and(|value| value != "0");
-    let kernels = if is_full { 400 } else { 160 };
+    let kernels = if is_full { 400 } else { 100 };
     let jobs = thread::available_parallelism().map_or(1, usize::from);
     let campaign = Campaign { program: program(), seeds: 0..kernels, jobs, shrink: true };
     let tally = campaign.run(|finding, _| {

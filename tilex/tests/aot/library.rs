@@ -12,14 +12,17 @@ const PAIRS: [&str; 4] = [
     "distribution=local,layout=soa",
 ];
 
-/// Unless the run is full, the two back ends take turns at the pairs, so each kernel has each pair in one of them.
+fn is_full() -> bool {
+    std::env::var_os("TILEX_TEST_FULL").is_some_and(|value| value != "0")
+}
+
+/// Unless the run is full, the kernels take turns at the pairs, and each has one distribution in each back end.
 fn under_every_pair(backend: Backend) {
-    let is_full = std::env::var_os("TILEX_TEST_FULL").is_some_and(|value| value != "0");
     let mut driver = Driver::new(System::Arm64);
-    for (turn, name) in (usize::from(backend == Backend::Llvm)..).zip(tilex::library()) {
+    for (turn, name) in (2 * usize::from(backend == Backend::Llvm)..).zip(tilex::library()) {
         let subject = Subject::library(&name, F32);
         let cases = subject.cases();
-        for pair in if is_full { &PAIRS[..] } else { &PAIRS[turn % 2 * 2..][..2] } {
+        for pair in if is_full() { &PAIRS[..] } else { &PAIRS[turn % 4..][..1] } {
             // With nothing in a temporary, the layouts would not differ.
             let plan = format!("{pair},materialise=snapshot");
             driver.add(&subject, &cases, System::Arm64.options(backend).plan(plan));
@@ -42,7 +45,7 @@ fn arm64_through_cranelift_under_every_distribution_and_layout() {
 #[test]
 fn the_default_plan_in_every_float_dtype_with_open_and_bound_dims() {
     let [mut arm64, mut host] = [System::Arm64, System::Host].map(Driver::new);
-    for (turn, name) in tilex::library().iter().enumerate() {
+    for (turn, name) in tilex::library().iter().step_by(if is_full() { 1 } else { 2 }).enumerate() {
         let subject = Subject::library(name, [BF16, F16, F32, F64][turn % 4]);
         let (cases, cpu) = (subject.cases(), ["apple-m1", "neoverse-v2", "generic"][turn % 3]);
         let [first, second] = [0, 1].map(|step| BACKENDS[(turn / 4 + step) % 2]);

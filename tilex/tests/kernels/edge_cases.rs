@@ -1,7 +1,7 @@
 //! Inputs that have tripped other kernel compilers, with the special value in every position.
 
 use crate::support::{Arguments, Array, Variant, compare, contrasting_variants, for_each};
-use crate::support::{holds_after_fork, interpreter, launch, library, text};
+use crate::support::{holds_after_fork, interpreter, is_full_run, launch, library, text};
 use std::process::Command;
 use tilex::DType::{self, BF16, Bool, F16, F32, F64, I32, I64};
 use tilex::{ErrorKind, Kernel, Options, Source, View};
@@ -394,7 +394,8 @@ def select_each(x: u8[R, N], k: i32[M], y: Out[u8[M, N]]):
     for (name, k) in rows {
         let source = text(CODE).select(name);
         let kernels = contrasting_variants().into_iter().map(|variant| variant.kernel(&source));
-        for kernel in kernels.chain([interpreter(&source)]) {
+        // The interpreter touches them all.
+        for kernel in kernels.chain(is_full_run().then(|| interpreter(&source))) {
             let y = kernel.call().arg(table).named("k", k).run().unwrap();
             let y = y[0].as_slice::<u8>().unwrap();
             assert!(y.len() >= LEN && y.iter().all(|&byte| byte == 7));

@@ -10,7 +10,7 @@ pub use array::Array;
 pub use launch::{Arguments, Outcome, Placement, Spacing, compare, launch, launch_placed};
 pub use subject::{Draw, Subject, Types};
 pub use system::{Edge, holds_after_fork};
-pub use variants::{Variant, contrasting_variants, every_variant, for_each};
+pub use variants::{Variant, contrasting_variants, every_variant, for_each, is_full_run};
 
 use tilex::{Backend, Kernel, Options, Source};
 
