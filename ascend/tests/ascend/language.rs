@@ -126,6 +126,7 @@ fn slices_and_shapes() {
     agree(&[
         "y[:, ::-1] = x * w[::-1] + pairs[:, 1::3] - pairs[:, 2 * N :]",
         "turned[...] = x.T + 1",
+        "y[1:-1, 2:] = x[2:, :-2] - x[:-2, 2:]",
         "for r in parallel(R):\n    z[r] = sum(x[r, : N % 7]) + sum(u[r, : i64(f32(N) ** 0.5) >> 1])",
         "woven[:, 0::3], woven[:, 1::3], woven[:, 2::3] = woven[:, 2::3], x, woven[:, 0::3] * 2",
         "woven[:, 1::3] += x\nstate[...] = state * alpha + u",

@@ -91,6 +91,7 @@ fn the_parts_of_a_record_keep_their_order() {
     for (statements, dtype) in with_dtypes([
         "joined[b, s, 6:] = x[b, s]\njoined[b, s, 5] = cells[b, s, 2]\njoined[b, s, :5] = wide[b, s, N:]",
         "two[b, s, 1] = wide[b, s, :N]\ntwo[b, s, 0] = x[b, s] * cells[b, s, 0]",
+        "y[b, s, :4] = x[b, s, :4] * 2\ny[b, s, 4:] = x[b, s, 4:] * 3",
         // The second statement reads what the first has stored.
         "state[b, s, :5] *= 2\nstate[b, s, 5:] += max(state[b, s, :5])",
         "state[b, s, :5] *= 2\nstate[b, s, 5:] += 1\nstate[b, s, 1] = 7",

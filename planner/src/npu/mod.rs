@@ -10,6 +10,7 @@ mod folds;
 mod groups;
 mod invariants;
 mod machine;
+mod margins;
 mod prepare;
 mod records;
 mod reuse;

@@ -2,6 +2,7 @@
 
 use super::coalesce::coalesce;
 use super::folds::{Fold, phases_with_folds};
+use super::margins::zero_margins;
 use super::rows::read_rows_once;
 use crate::partition;
 use rustc_hash::FxHashMap;
@@ -40,7 +41,7 @@ impl LaunchDims {
 pub fn prepare(source: &Kernel) -> Result<(Kernel, Vec<Fold>), Diagnostic> {
     let source = remove_dead_code(source);
     refuse(&source)?;
-    let mut source = coalesce(&trust_lengths(&source));
+    let mut source = zero_margins(coalesce(&trust_lengths(&source)));
     check_dims_early(&mut source);
     source.dims.extend(["partials".into(), "band".into()]);
     let (kernel, folds) = phases_with_folds(&source).unwrap_or_else(|| (cut(&source), Vec::new()));

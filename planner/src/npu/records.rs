@@ -7,7 +7,7 @@ use crate::Analysed;
 use crate::schedule::{Access, Place, Schedule, Sink, Step};
 use tilex_xir::analysis::Facts;
 use tilex_xir::ir::{Op, Param, Subscript};
-use tilex_xir::sym::{Atom, Sym};
+use tilex_xir::sym::{Atom, PairOp, Sym};
 
 const MOST_PARTS: usize = 16;
 /// A record is loaded whole though so few of its elements are not wanted. Rounding up a piece costs more.
@@ -107,6 +107,23 @@ fn part(problem: &Analysed, tensor: Param, at: &[Subscript], shape: &[Sym]) -> O
     Some((key, Part { at: at.to_vec(), row, start, step, len, is_scalar }))
 }
 
+/// `sym` without the clamps that do nothing where no part is empty, as none in a batch is. With an open `N`, `x[64:]` has
+/// `max(0, N - 64)` elements. If that is 1 or more, `x[:64]` has 64.
+fn unclamped(facts: &Facts, parts: &[Part], sym: &Sym) -> Sym {
+    let inner = |part: &Part| match part.len.as_atom() {
+        Some(Atom::Pair(PairOp::Max, pair)) if pair[0].is(0) => Some(pair[1].clone()),
+        _ => None,
+    };
+    let positive = Vec::from_iter(parts.iter().filter_map(inner));
+    let is_at_most =
+        |a: &Sym, b: &Sym| positive.iter().any(|len| facts.is_at_most(&(a + len - 1), b));
+    sym.substitute(&mut |atom| {
+        let Atom::Pair(op @ (PairOp::Min | PairOp::Max), pair) = atom else { return None };
+        let least = (0..2).find(|&at| is_at_most(&pair[at], &pair[1 - at]))?;
+        Some(pair[least ^ usize::from(*op == PairOp::Max)].clone())
+    })
+}
+
 /// The `parts` in order, if they fill a record of `len` and do not overlap.
 fn in_order(facts: &Facts, parts: &[Part], len: &Sym) -> Option<(Joining, Vec<Part>)> {
     let takes_turns = |part: &Part| (part.step, &part.len) == (parts.len() as i64, &parts[0].len);
@@ -114,15 +131,17 @@ fn in_order(facts: &Facts, parts: &[Part], len: &Sym) -> Option<(Joining, Vec<Pa
         true => Joining::SideBySide,
         false => parts.iter().all(takes_turns).then_some(Joining::TakingTurns)?,
     };
+    let is_equal =
+        |a: &Sym, b: &Sym| facts.is_equal(&unclamped(facts, parts, a), &unclamped(facts, parts, b));
     let (mut left, mut ordered) = (parts.to_vec(), Vec::new());
     while !left.is_empty() {
         let next = match joining {
             Joining::SideBySide => covered(ordered.iter()),
             Joining::TakingTurns => (ordered.len() as i64).into(),
         };
-        ordered.push(left.remove(left.iter().position(|part| facts.is_equal(&part.start, &next))?));
+        ordered.push(left.remove(left.iter().position(|part| is_equal(&part.start, &next))?));
     }
-    facts.is_equal(&covered(ordered.iter()), len).then_some((joining, ordered))
+    is_equal(&covered(ordered.iter()), len).then_some((joining, ordered))
 }
 
 /// One access of a tensor by a program.
@@ -192,7 +211,8 @@ pub fn records(problem: &Analysed, schedule: &Schedule, layout: Layout) -> Vec<R
         }
         let own = Vec::from_iter(touches.iter().filter(|touch| touch.tensor == key.tensor));
         let Some(first_store) = own.iter().position(|touch| touch.is_store) else {
-            let is_wanted = facts.is_at_most(&(&key.len - MOST_SKIPPED), &covered(parts.iter()));
+            let skipped = unclamped(facts, &parts, &(&key.len - &covered(parts.iter())));
+            let is_wanted = facts.is_at_most(&skipped, &MOST_SKIPPED.into());
             return is_wanted.then(|| Record { key: key.clone(), parts, joining: None });
         };
         let (joining, parts) = in_order(facts, &parts, &key.len)?;

@@ -2,14 +2,15 @@
 
 use cranelift_entity::EntitySet;
 use rustc_hash::{FxHashMap, FxHashSet};
+use tilex_xir::analysis::Facts;
 use tilex_xir::ir::{Inst, Kernel, Op, Param, ParamKind, Subscript, Value};
 use tilex_xir::sym::Sym;
 use tilex_xir::transform::{Copier, Rewrite};
 
 /// Whether a slice of `len` is as good as all of its `row`.
-pub fn is_nearly_whole(len: &Sym, row: &Sym) -> bool {
+pub fn is_nearly_whole(facts: &Facts, len: &Sym, row: &Sym) -> bool {
     const MOST_MISSING: i64 = 32;
-    (row - len).as_constant().is_some_and(|missing| missing <= MOST_MISSING)
+    facts.is_at_most(&(row - MOST_MISSING), len)
 }
 
 /// A tensor, and a position on each axis but its last.
@@ -43,14 +44,14 @@ fn all_of(kernel: &Kernel, (tensor, outer): &Row) -> Subscript {
 
 /// The first load of each row of an input that has several slices taken, one of them nearly whole.
 fn overlapped(kernel: &Kernel) -> FxHashSet<Inst> {
-    let mut firsts = FxHashSet::default();
+    let (facts, mut firsts) = (Facts::of(kernel), FxHashSet::default());
     for block in kernel.blocks.values() {
         let mut slices: FxHashMap<Row, Vec<_>> = FxHashMap::default();
         for &inst in &block.insts {
             if let Some((row, Subscript::Range { len, .. })) = row_of(&kernel[inst].op)
                 && kernel.is_constant(row.0)
             {
-                let is_wide = is_nearly_whole(len, &kernel[row.0].ty.shape[row.1.len()]);
+                let is_wide = is_nearly_whole(&facts, len, &kernel[row.0].ty.shape[row.1.len()]);
                 slices.entry(row).or_default().push((inst, is_wide));
             }
         }

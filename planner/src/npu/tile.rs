@@ -330,7 +330,15 @@ impl<N: Integer> Sizer<'_, N> {
         let grain = if passes > 1 { machine.efficient_copy_bytes / 4 } else { 4 * machine.grain };
         let wanted = cores.times(UNITS_FOR_BALANCE).div_up(programs).least(cores);
         let wanted = self.bands_fill.select(1, wanted);
-        let even = wanted.least(self.elements.over(grain)).most(1);
+        // Where there cannot be so many, each core gets the same few.
+        let most = self.elements.over(grain).least(cores).most(1);
+        let units = programs.times(&most).over(cores).most(1).times(cores);
+        let few = units.over(programs).least(&most);
+        let is_even = few
+            .times(programs)
+            .times(UNITS_FOR_BALANCE)
+            .at_least(units.times(UNITS_FOR_BALANCE - 1));
+        let even = most.at_least(&wanted).select(wanted, is_even.select(few, &most)).most(1);
         let chosen = self
             .is_too_long(passes)
             .select(even.most(self.shortest_cut().div_up(cores).times(cores)), even);

@@ -138,7 +138,8 @@ pub fn windows(problem: &Analysed, phase: &Phase) -> Vec<Window> {
         let shape = &kernel[track.tensor].ty.shape;
         Track { start: 0.into(), len: shape[shape.len() - 1].clone(), ..track.clone() }
     };
-    let is_wide = |tap: &&Tap| is_nearly_whole(&tap.track.len, &whole(&tap.track).len);
+    let is_wide =
+        |tap: &&Tap| is_nearly_whole(&problem.facts, &tap.track.len, &whole(&tap.track).len);
     let mut tracks: Vec<(Track, Vec<&Tap>)> = Vec::new();
     for tap in &taps {
         let is_widened =
