@@ -96,12 +96,22 @@ impl<'a> Lowering<'a> {
         inner: &[Position],
     ) -> Vec<Position> {
         let mut index = self.subscripts(at, inner);
-        if let Some(runs) = &self.runs
-            && let Some(axis) = index.windows(2).position(|pair| pair == runs.coordinates())
-            && memory.shape[axis + 1] == runs.len
+        let Some(runs) = &self.runs else { return index };
+        let [outer, inner] = runs.coordinates();
+        if let Some(axis) = index.iter().position(|each| *each == outer)
+            && let Some(along) = index.get(axis + 1)
+            && let Some(step) = along.per_row.literal()
         {
-            (index[axis], index[axis + 1]) =
-                (runs.first.clone().into(), Position::rows_from(int(0)));
+            // A program may have several rows, as in `x[b, 2 * s + 1]`.
+            let moved = |from: Position| from.times(&int(step)).plus(&along.constant.into());
+            let extent =
+                self.shared.problem.facts.expand(&self.phase.extents[self.phase.extents.len() - 1]);
+            if *along == moved(inner)
+                && memory.shape[axis + 1] == self.shared.length(&(extent * step))
+            {
+                (index[axis], index[axis + 1]) =
+                    (runs.first.clone().into(), moved(Position::rows_from(int(0))));
+            }
         }
         index
     }

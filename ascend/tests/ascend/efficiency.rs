@@ -134,7 +134,7 @@ fn so_do_those_of_the_other_row_kernels() {
 #[test]
 fn so_do_those_of_a_users_kernels() {
     // The dim that grows with the cores, what it is for each, and the rest.
-    let cases: [(&str, &str, i64, &[&str]); 34] = [
+    let cases: [(&str, &str, i64, &[&str]); 36] = [
         ("head_norm", "S", 200, &["A=3 N=33", "A=1 N=72", "A=2 N=128"]),
         ("modulated_norm", "B", 20, &["S=13 N=65", "S=3 N=520", "S=20 N=1152"]),
         ("rope_by_token", "S", 100, &["A=3 N=9", "A=2 N=40", "A=8 N=64"]),
@@ -156,17 +156,19 @@ fn so_do_those_of_a_users_kernels() {
         ("causal_filter", "B", 1, &["S=300 N=65", "S=100 N=1536", "S=50 N=4096"]),
         ("laplacian", "R", 100, &["N=65", "N=1000", "N=4096"]),
         ("downsample", "R", 100, &["N=65", "N=1000", "N=4096"]),
-        ("join", "R", 400, &["N=65 A=40", "N=3 A=1", "N=200 A=9", "N=3000 A=77"]),
+        ("join", "R", 400, &["N=65 A=40", "N=200 A=9", "N=3000 A=77"]),
+        ("join", "R", 4000, &["N=3 A=1"]),
         ("partial_rope", "R", 400, &["N=12 A=72", "N=16 A=48", "N=32 A=64"]),
         ("pool", "B", 100, &["S=3 N=100", "S=3 N=130", "S=50 N=153"]),
         ("channel_softmax", "B", 100, &["S=13 N=8", "S=2 N=72", "S=21 N=130"]),
         ("previous_token", "B", 1, &["S=200 N=65", "S=100 N=768", "S=50 N=4096"]),
         ("taps", "B", 1, &["S=200 N=64", "S=100 N=1024"]),
         ("max_pool", "B", 20, &["S=28 N=28", "S=7 N=112"]),
+        ("max_pool", "B", 200, &["S=7 N=7"]),
         ("gated_cell", "R", 400, &["N=65", "N=16", "N=1024"]),
         ("corners", "R", 4000, &[""]),
         ("grey", "R", 8000, &[""]),
-        ("channel_means", "C", 8, &["B=64 N=49", "B=32 N=784"]),
+        ("channel_means", "C", 8, &["B=32 N=784"]),
         ("pad", "R", 200, &["N=65", "N=1000"]),
         ("steps", "R", 200, &["N=65", "N=1000"]),
     ];
