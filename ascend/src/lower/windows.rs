@@ -50,7 +50,8 @@ impl Lowering<'_> {
         let at_once = if self.is_batched() { self.fields.size.clone() } else { int(1) };
         let room = (&at_once * track.step + *halo) * pitch.least(TOO_MANY);
         let view = self.unit.at_start(|unit| unit.buffer(tensor.elem(), &room));
-        let local = Memory::new(Home::Local(view.clone()), tensor.dtype, &[pitch.clone()]);
+        let local =
+            Memory::new(Home::Local(view.clone()), tensor.dtype, std::slice::from_ref(&pitch));
 
         let (top, height) = (first * track.step + window.first, &tensor.shape[track.outer.len()]);
         let (mut begin, mut end) = (&top + has_halo * *halo, &top + count * track.step + *halo);

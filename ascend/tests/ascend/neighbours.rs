@@ -1,7 +1,8 @@
 //! Rows that neighbouring programs share, records that are taken in parts, and the width of bands.
 
 use crate::axes::everyday;
-use crate::support::{Subject, is_full};
+use crate::support::{Subject, is_full, program};
+use tilex_ascend::Refusal;
 
 const PARAMETERS: [&str; 9] = [
     "x: T[B, S, N]",
@@ -99,6 +100,14 @@ fn the_parts_of_a_record_keep_their_order() {
     ]) {
         assert!(variants(statements, dtype)[0].starts_with("batched"), "{statements}");
     }
+}
+
+#[test]
+fn too_many_bands_are_refused() {
+    let text = "def k(a: f32[A], b: f32[B], x: f32[R, N], y: Out[f32]):\n    y[...] = max(sum(a[:, None, None, None] * b[:, None, None] * x, axis=2))\n";
+    let dims = [1 << 40, 1 << 40, 2, 1 << 39].map(Some);
+    let refusal = program(text, "").unwrap().0.plan(&dims, 40).unwrap_err();
+    assert!(matches!(refusal, Refusal::Limit(_, why) if why.contains("2^40")), "{refusal:?}");
 }
 
 #[test]

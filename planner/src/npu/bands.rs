@@ -2,7 +2,7 @@
 
 use super::prepare::LaunchDims;
 use super::tile::{Formulas, Integer, UNITS_FOR_BALANCE, cores, extents, repays_joining};
-use super::{Kind, Machine, Variants};
+use super::{Kind, Machine, Variant, Variants};
 use crate::{Analysed, Forced, Phase};
 use tilex_xir::ir::{Op, Subscript};
 use tilex_xir::sym::{Atom, PairOp, Sym};
@@ -15,8 +15,8 @@ pub struct Bands {
     /// The columns that they cover.
     pub len: Sym,
     pub width: Sym,
-    /// The product of the other extents.
-    pub outer: Sym,
+    /// The other extents.
+    outer: Vec<Sym>,
 }
 
 fn depends_on_width(problem: &Analysed, sym: &Sym) -> bool {
@@ -30,7 +30,7 @@ impl Bands {
         let (last, outer) = extents.split_last()?;
         let Some(Atom::Pair(PairOp::Div, pair)) = last.as_atom() else { return None };
         let len = &pair[0] - &width + 1;
-        (pair[1] == width).then(|| Self { len, width, outer: Sym::product(outer) })
+        (pair[1] == width).then(|| Self { len, width, outer: outer.to_vec() })
     }
 
     /// What a program takes of a row that the bands cover.
@@ -41,9 +41,16 @@ impl Bands {
         Subscript::Range { start, step: 1.into(), len }
     }
 
+    /// The columns, and the programs of each band. More of those than a million change nothing, and could overflow.
+    fn counts<F: Formulas>(&self, formulas: &F) -> [F::Int; 2] {
+        let outer =
+            self.outer.iter().fold(F::Int::from(1), |all, it| all.times(formulas.length(it)));
+        [formulas.length(&self.len).most(1), outer.least(1 << 20).most(1)]
+    }
+
     /// Whether bands of `width` give the cores even shares.
     pub fn fill<F: Formulas>(&self, formulas: &F, width: &F::Int, cores: &F::Int) -> F::Int {
-        let [len, outer] = [&self.len, &self.outer].map(|each| formulas.length(each));
+        let [len, outer] = self.counts(formulas);
         let turns = outer.times(len.div_up(width)).div_up(cores);
         let needed = width.times(cores).times(turns).times(UNITS_FOR_BALANCE - 1);
         outer.times(len).times(UNITS_FOR_BALANCE).at_least(needed)
@@ -56,7 +63,7 @@ impl Bands {
         (problem, phase, variants): (&Analysed, &Phase, &Variants),
         (machine, cores): (&Machine, &F::Int),
     ) -> F::Int {
-        let [len, outer] = [&self.len, &self.outer].map(|each| formulas.length(each).most(1));
+        let [len, outer] = self.counts(formulas);
         let (bytes, depth) = narrowest_and_deepest(formulas, problem, phase);
         let unit = F::Int::from(machine.transfer_bytes / bytes).div_up(&depth);
         let unit = formulas.define("unit", unit);
@@ -86,7 +93,8 @@ impl Bands {
 fn joins_partials(problem: &Analysed, phase: &Phase) -> bool {
     let partials = LaunchDims::of(problem.kernel).partials;
     problem.kernel.contains(phase.body, |op| {
-        matches!(op, Op::Load { at, .. } if Subscript::shape(at).iter().any(|len| len.dims().contains(&partials)))
+        let Op::Load { at, .. } = op else { return false };
+        Subscript::shape(at).iter().any(|len| len.dims().contains(&partials))
     })
 }
 
@@ -94,7 +102,7 @@ fn joins_partials(problem: &Analysed, phase: &Phase) -> bool {
 fn column_bytes<F: Formulas>(formulas: &F, problem: &Analysed, variants: &Variants) -> F::Int {
     let resident = variants.options.iter().find(|variant| variant.kind == Kind::Resident);
     let mut bytes = F::Int::from(0);
-    for schedule in resident.map(|variant| &variant.schedule).iter() {
+    if let Some(Variant { schedule, .. }) = resident {
         for (temp, data) in &schedule.temps {
             if let [outer @ .., last] = &data.capacity[..]
                 && depends_on_width(problem, last)
@@ -117,7 +125,10 @@ fn narrowest_and_deepest<F: Formulas>(
     phase: &Phase,
 ) -> (i64, F::Int) {
     let (kernel, mut bytes, mut depth) = (problem.kernel, 4, F::Int::from(1));
-    let is_band = |subscript: &Subscript| matches!(subscript, Subscript::Range { start, .. } if depends_on_width(problem, start));
+    let is_band = |subscript: &Subscript| match subscript {
+        Subscript::Range { start, .. } => depends_on_width(problem, start),
+        Subscript::Point(_) => false,
+    };
     kernel.walk(phase.body, &mut |inst| {
         if let Op::Load { tensor, at } | Op::Store { tensor, at, .. } = &kernel[inst].op
             && let Some(axis) = at.iter().position(is_band)
