@@ -69,7 +69,8 @@ impl Lowering<'_> {
             .cloned()
             .unwrap_or_else(|| self.row_of(tensor, &self.fold_row.0));
         let from = Source::Joined(value, reduction(fold), to.clone());
-        Some(Write::whole(from, to))
+        // A short batch must leave the partial results after its own alone, and packed rows have no padding to spare.
+        Some(Write { fills_rows: !self.is_packed(), ..Write::whole(from, to) })
     }
 
     /// The partial results so far.

@@ -159,10 +159,17 @@ impl Unit {
         fills_rows: bool,
     ) {
         let (at, elem) = (memory.address(index), view.elem);
-        let is_aligned = fills_rows && spread.by_lane() && self.is_aligned(memory, index);
-        if is_aligned && at.spread() == spread && self.is_a_register(&at, index) {
-            return self
-                .assign(&Lanes { view: view.from(at.first()), spread, is_mask: false }, value);
+        let starts_a_block = spread.by_lane() && self.is_aligned(memory, index);
+        let is_aligned = fills_rows && starts_a_block;
+        if starts_a_block && at.spread() == spread && self.is_a_register(&at, index) {
+            let to = view.from(at.first());
+            if fills_rows {
+                return self.assign(&Lanes { view: to, spread, is_mask: false }, value);
+            } else if self.frame.is_packed() && elem == Elem::F32 {
+                // A copy would run on to the end of a block, and the next row starts there.
+                let from = self.lanes(value, elem, spread).view;
+                return self.k.binary(Vector::Max, &to, [&from, &from], &self.frame.count(spread));
+            }
         }
         if let Operand::Scalar(value, own) = value
             && (*own == elem || elem == Elem::I32)

@@ -106,6 +106,27 @@ fn columns_are_reduced_along_with_the_rows() {
 }
 
 #[test]
+fn a_short_batch_leaves_the_other_rows_of_a_fold_alone() {
+    let parameters = ["x: f32[R, N]", "z: Out[f32[R]]", "c: Out[f32[N]]", "d: Out[f32[1]]"];
+    for body in [
+        "d[...] = max(mean(erf(x), axis=1, keepdims=True) ** 2, axis=0)",
+        "c[...] = mean(erf(x) * min(x, axis=1, keepdims=True), axis=0)",
+    ] {
+        let subject =
+            Subject::of_body(&parameters, &format!("{body}\nz[...] = min(x, axis=1)"), "");
+        for (shape, cores) in [("R=31 N=67", 9), ("R=301 N=3", 1), ("R=503 N=5", 2)] {
+            let call = subject.call(&format!("{shape} odd=0"));
+            subject.agree(&call, cores).unwrap();
+            let taken = subject.plan(&call, cores).phases.remove(0).taken.unwrap();
+            assert!(
+                taken.layout == "packed" && taken.hoisted[0].starts_with("partial"),
+                "{taken:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_table_stays_in_ub_if_it_is_small_and_its_rows_recur() {
     let subject = everyday("add_segments", "T=f32");
     for (shape, is_kept) in
