@@ -5,8 +5,9 @@ use super::moves::Rows;
 use super::operand::Operand;
 use super::reduce::elem_of;
 use super::state::{Lowering, TOO_MANY, saturating_product, tensor_of};
+use super::windows::Stretch;
 use crate::describe::{Control, Expr, Global, Pieces, View, int};
-use tilex_planner::npu::{ASCEND_910B, Grouped, Piece, group_size, own_subscripts};
+use tilex_planner::npu::{ASCEND_910B, Grouped, Piece, group_size, own_subscripts, strip_size};
 
 /// What one program has of a grouped tensor: `rows` of `len`, which lie `pitch` apart in UB.
 struct Portion {
@@ -30,9 +31,16 @@ impl Lowering<'_> {
             bytes = bytes + (rows * pitch).least(TOO_MANY) * size;
             self.copies.merged.push(Piece::whole(rows * len, size));
         }
-        let size = &group_size(&ASCEND_910B, &bytes);
-        let [begin, end] = &self.share(Expr::product(extents));
-        self.chunks(["first", "count"], [begin, end, size], |this, first, count| {
+        let (windows, line) = (self.window_bytes(), &extents[extents.len() - 1]);
+        let size = &match self.variant.has_strips() {
+            true => strip_size(&ASCEND_910B, [&bytes, &windows], [&self.fields.each, line]),
+            false => group_size(&ASCEND_910B, &(bytes + windows)),
+        };
+        // A window starts anew with each run, so there a group has no more than one.
+        let all = [Expr::product(extents)];
+        let runs = if self.variant.windows.is_empty() { &all } else { extents };
+        self.each_batch(runs, size, |this, first, count| {
+            let (first, count) = (&first, &count);
             let mut stores = Vec::new();
             for (each, portion) in grouped.iter().zip(&portions) {
                 let (memory, padded) = (this.tensor(each.tensor), &portion.rows * &portion.pitch);
@@ -54,16 +62,19 @@ impl Lowering<'_> {
                 let origin = (int(0) - first * padded).into();
                 this.grouped.insert(each.tensor, Memory { origin, ..local });
             }
-            this.each("program", first, first + count, |this, program| {
-                this.enter(extents, program.clone());
-                this.run_program(None);
+            if !this.variant.windows.is_empty() {
+                this.locate(extents, first.clone());
+            }
+            this.with_windows(&Stretch { count: count.clone(), most: size.clone() }, |this| {
+                this.each("program", first, first + count, |this, program| {
+                    this.enter(extents, program.clone());
+                    this.run_steps(&this.variant.schedule.steps, None);
+                });
             });
             for (global, view, pitch, rows) in stores {
                 this.copy_group(false, global, (&view, pitch), &rows);
             }
         });
-        self.unit.k.may_be_empty();
-        self.unit.k.alternate();
         size.clone()
     }
 
@@ -76,7 +87,13 @@ impl Lowering<'_> {
         Portion { rows: saturating_product(outer), len: len.clone(), pitch }
     }
 
-    fn copy_group(&mut self, is_load: bool, global: Global, local: (&View, &Expr), rows: &Rows) {
+    pub fn copy_group(
+        &mut self,
+        is_load: bool,
+        global: Global,
+        local: (&View, &Expr),
+        rows: &Rows,
+    ) {
         let is_dense = if rows.len == *local.1 { int(1) } else { rows.len.equals(local.1) };
         let all = Pieces::one(&rows.count * &rows.len);
         self.unit.either(

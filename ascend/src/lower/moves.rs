@@ -124,6 +124,27 @@ impl Unit {
         self.gather_by([to, from], offsets, &int(0), &(&rows.count * new));
     }
 
+    /// A packed block with its rows and its lanes in these directions.
+    pub fn mirrored(&mut self, from: &View, steps @ [by_row, by_lane]: [i64; 2]) -> Lanes {
+        let (len, count) = (self.frame.lanes.clone(), self.frame.count(Spread::Block));
+        let offsets =
+            Offsets::of_rows(self.capacities.block.clone(), &len, [&len * by_row, int(by_lane)]);
+        let size = from.elem.size();
+        // A `Gather` takes no negative offset, so their start cannot be its base.
+        let (table, moved) =
+            (self.offsets_in_ub(offsets, size), self.register(Elem::I32, Spread::Block).view);
+        self.k.with_scalar(
+            Vector::Adds,
+            &moved,
+            &table,
+            self.frame.mirrored_start(steps) * size,
+            &count,
+        );
+        let to = self.register(from.elem, Spread::Block);
+        self.k.gather(&to.view, [from, &moved], int(0), &count);
+        to
+    }
+
     /// A value of the frame `old`, as the frame `new` lays it out.
     fn relaid(&mut self, lanes: &Lanes, [new, old]: [&Frame; 2]) -> Lanes {
         if new.pitch == old.pitch {

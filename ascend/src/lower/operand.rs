@@ -97,6 +97,12 @@ impl Frame {
         }
     }
 
+    /// Where a packed block's first element lies if its rows and its lanes go in these directions.
+    pub fn mirrored_start(&self, [by_row, by_lane]: [i64; 2]) -> Expr {
+        (&self.rows - 1) * &self.lanes * i64::from(by_row < 0)
+            + (&self.lanes - 1) * i64::from(by_lane < 0)
+    }
+
     /// That of a value that changes along the whole frame.
     pub fn spread(&self) -> Spread {
         if self.has_rows() { Spread::Block } else { Spread::Row }

@@ -51,9 +51,13 @@ impl VariantPlan {
             .iter()
             .map(|fold| (format!("partial results of {}", name(fold.tensor)), int(1)));
         let windows = variant.windows.iter().map(|window| {
-            let rows =
-                if window.halo == 1 { "row".into() } else { format!("{} rows", window.halo) };
-            (format!("the last {rows} of `{}`", name(window.track.tensor)), int(1))
+            let unit = if window.lines().is_some() { "line" } else { "row" };
+            let kept = match window.reaches[0].halo() {
+                0 => "a strip".into(),
+                1 => format!("the last {unit}"),
+                count => format!("the last {count} {unit}s"),
+            };
+            (format!("{kept} of `{}`", name(window.track.tensor)), int(1))
         });
         let schedule = &variant.schedule;
         let is_used = |(temp, _): &(_, _)| schedule.buffers.values().any(|each| each == temp);

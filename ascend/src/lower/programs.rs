@@ -8,6 +8,7 @@ use super::stage::{Source, Write};
 use super::state::{Fields, Lowering, Shared, tensor_of};
 use super::steps::RECORD;
 use super::unit::{Capacities, Unit};
+use super::windows::Stretch;
 use crate::describe::{Builder, Control, Elem, Expr, Node, Statement, Tensor, int};
 use tilex_abi::DType;
 use tilex_planner::npu::{ASCEND_910B, Kind, Layout, Order, Variant, Variants};
@@ -175,8 +176,8 @@ impl<'a> Lowering<'a> {
         self.unit.k.share_of(self.segment.clone(), total, 1)
     }
 
-    /// Sets the coordinates from the number of a program, and starts it.
-    pub fn enter(&mut self, extents: &[Expr], mut number: Expr) {
+    /// Sets the coordinates from the number of a program.
+    pub fn locate(&mut self, extents: &[Expr], mut number: Expr) {
         let counters = &self.kernel[self.phase.body].params;
         for (axis, (&counter, extent)) in counters.iter().zip(extents).enumerate().rev() {
             let coordinate = self
@@ -189,15 +190,24 @@ impl<'a> Lowering<'a> {
             self.scalars.insert(counter, coordinate);
             number = number / extent;
         }
+    }
+
+    /// Starts the program with this number.
+    pub fn enter(&mut self, extents: &[Expr], number: Expr) {
+        self.locate(extents, number);
         if !self.phase.is_ordered() {
             self.unit.k.push(Statement::Apart(self.written_tensors()));
         }
         self.allocate_temporaries();
     }
 
-    /// `pass` is as in [`Self::run_steps`].
-    pub fn run_program(&mut self, pass: Option<i64>) {
-        self.with_windows(|this| this.run_steps(&this.variant.schedule.steps, pass));
+    /// Runs a program or a batch. `pass` is as in [`Self::run_steps`].
+    fn run_program(&mut self, pass: Option<i64>) {
+        let stretch = match self.is_batched() {
+            true => Stretch { count: self.unit.frame.rows.clone(), most: self.fields.size.clone() },
+            false => Stretch { count: int(1), most: int(1) },
+        };
+        self.with_windows(&stretch, |this| this.run_steps(&this.variant.schedule.steps, pass));
         assert!(self.copies.has_stored_all(), "a part of a row is still waiting for the others");
     }
 
@@ -208,6 +218,7 @@ impl<'a> Lowering<'a> {
             return self.each_batch(extents, &size, |this, first, rows| {
                 this.unit.frame.rows = rows;
                 this.enter(extents, first);
+                this.run_program(None);
             });
         }
         let len = self.shared.length(&self.shared.problem.facts.expand(&self.phase.extents[last]));
@@ -226,16 +237,17 @@ impl<'a> Lowering<'a> {
             this.scalars
                 .extend(counters.iter().copied().zip(runs.coordinates().map(Operand::from)));
             this.runs = Some(runs);
+            this.run_program(None);
         });
     }
 
-    /// Runs this core's batches of up to `size` along the last of `extents`. `start` is given the number of the
+    /// Runs this core's batches of up to `size` along the last of `extents`. `batch` is given the number of the
     /// first point of each, and how many it has.
-    fn each_batch(
+    pub fn each_batch(
         &mut self,
         extents: &[Expr],
         size: &Expr,
-        start: impl FnOnce(&mut Self, Expr, Expr),
+        batch: impl FnOnce(&mut Self, Expr, Expr),
     ) {
         let (line, outer) = extents.split_last().expect("a batch has programs");
         let [mut begin, mut end] = self.share(Expr::product(extents));
@@ -267,8 +279,7 @@ impl<'a> Lowering<'a> {
                 };
                 (next.clone(), this.unit.k.define("batch", size.least(left)))
             };
-            start(this, first, count.clone());
-            this.run_program(None);
+            batch(this, first, count.clone());
             this.unit.k.assign(next, next + count);
         });
         self.unit.k.may_be_empty();

@@ -162,7 +162,7 @@ impl Copies {
             self.merged.push(Piece {
                 parts: lens.clone(),
                 bytes: region.elem.size(),
-                is_whole: false,
+                is_plain: false,
             });
         }
         unit.k.transfer(is_load, local, region.first(), Pieces::one(&unit.frame.rows * len));

@@ -2,7 +2,7 @@
 
 use super::memory::{Home, Memory};
 use super::moves::Rows;
-use super::operand::{Lanes, Position, Spread};
+use super::operand::{Frame, Lanes, Position, Spread};
 use super::unit::{LANES, Unit};
 use crate::describe::{Control, Elem, Expr, Global, Pieces, Tensor, View, int};
 use tilex_planner::npu::{ASCEND_910B, repays_joining};
@@ -16,8 +16,8 @@ pub struct Region {
     pub elem: Elem,
     pub is_constant: bool,
     pub at: Position,
-    /// Whether each row starts after the one before has ended.
-    are_rows_apart: bool,
+    /// Where rows lie on an axis of their own, and so cannot overlap: whether they go backwards, and how far apart they are.
+    spacing: Option<(bool, Expr)>,
 }
 
 impl Region {
@@ -26,13 +26,20 @@ impl Region {
             unreachable!("a region is of GM")
         };
         let (at, by_row) = (memory.address(index), |each: &Position| each.spread().by_row());
-        let are_rows_apart = index.iter().position(by_row).is_some_and(|axis| {
-            index[axis].per_row.literal().is_some_and(|step| step > 0)
+        let spacing = index.iter().position(by_row).and_then(|axis| {
+            let step = index[axis].per_row.literal().filter(|&step| step != 0)?;
+            let is_own = at.listed.is_empty()
                 && !index[..=axis].iter().any(|each| each.spread().by_lane())
-                && !index[axis + 1..].iter().any(by_row)
+                && !index[axis + 1..].iter().any(by_row);
+            let apart = int(step.checked_abs()?) * Expr::product(&memory.shape[axis + 1..]);
+            is_own.then_some((step < 0, apart))
         });
-        let are_rows_apart = are_rows_apart && at.listed.is_empty();
-        Self { tensor, elem, is_constant, at, are_rows_apart }
+        Self { tensor, elem, is_constant, at, spacing }
+    }
+
+    /// Whether each row starts after the one before has ended.
+    fn are_rows_apart(&self) -> bool {
+        matches!(self.spacing, Some((false, _)))
     }
 
     /// Whether it differs from `other` only by a shift, and by how many elements.
@@ -44,11 +51,24 @@ impl Region {
 
     /// Whether rows of `len` follow each other with no gap.
     pub fn is_flat(&self, len: &Expr) -> bool {
-        self.are_rows_apart && self.at.step(Spread::Block) == Some(1) && self.at.per_row == *len
+        self.are_rows_apart() && self.at.step(Spread::Block) == Some(1) && self.at.per_row == *len
+    }
+
+    /// If the rows of a packed `frame` leave no gaps, but they or their lanes go backwards: the flat region of the same
+    /// elements, and the directions of the two.
+    pub fn mirrored(&self, frame: &Frame) -> Option<(Self, [i64; 2])> {
+        let (is_backwards, apart) = self.spacing.clone()?;
+        let steps = [if is_backwards { -1 } else { 1 }, self.at.step(Spread::Block)?];
+        let suits = frame.is_packed() && self.elem.is_movable() && apart == frame.lanes;
+        (suits && steps[1].unsigned_abs() == 1 && steps != [1, 1]).then(|| {
+            let first = self.at.first() - frame.mirrored_start(steps);
+            let at = Position { per_row: apart.clone(), ..Position::lanes_from(first) };
+            (Self { at, spacing: Some((false, apart)), ..*self }, steps)
+        })
     }
 
     pub fn shifted(&self, by: impl Into<Expr>) -> Self {
-        Self { at: self.at.plus(&by.into().into()), ..*self }
+        Self { at: self.at.plus(&by.into().into()), ..self.clone() }
     }
 
     /// The same elements from the other end, for a step of -1.
@@ -127,7 +147,7 @@ impl Unit {
             unit.k.transfer(is_load, &local.from(r * &pitch), global, pieces);
         };
         match spread {
-            Spread::Block if region.are_rows_apart => {
+            Spread::Block if region.are_rows_apart() => {
                 copy(self, &int(0), Pieces::rows(&frame.rows, &len, &at.per_row).pitched(&pitch));
             }
             Spread::Block => self.disjoint(|unit| {

@@ -1,105 +1,221 @@
 //! The [windows](tilex_planner::npu::Window) in which a core keeps the rows that its next programs read too.
 //!
-//! A window has the halo, and then the new rows of a batch or of one program. Afterwards the last rows become the halo.
+//! A window has the halo, and then the new rows of a batch, a group or one program. Afterwards the last rows become the
+//! halo. One with lines does the same with those, and each line has all the rows of a strip.
 
 use super::memory::{Home, Memory};
+use super::moves::Rows;
 use super::operand::{Operand, Position};
+use super::region::Region;
 use super::stage::{Source, Write};
 use super::state::{Lowering, TOO_MANY};
-use crate::describe::{Control, Expr, View, int};
-use tilex_planner::npu::Window;
+use crate::describe::{Control, Expr, Pieces, View, int};
+use tilex_planner::npu::{ASCEND_910B, Piece, Reach, Window};
 use tilex_xir::ir::Value;
 
 /// A window's rows in UB.
 #[derive(Clone)]
 pub struct Slider {
     view: View,
+    /// The rows of a line, and the elements from each to the next.
+    rows: Expr,
     pitch: Expr,
+    /// The last coordinate of the first program that it serves.
+    first: Expr,
+}
+
+/// The programs that a window serves at a time.
+pub struct Stretch {
+    pub count: Expr,
+    pub most: Expr,
+}
+
+/// `position`, or where the axis of `len` wraps, what that stands for.
+fn wrapped(reach: &Reach, position: &Expr, len: &Expr) -> Expr {
+    if reach.wraps { (position % len + len) % len } else { position.clone() }
 }
 
 impl Lowering<'_> {
-    /// Builds a `program` or a batch, with the windows moved to it.
-    pub fn with_windows(&mut self, program: impl FnOnce(&mut Self)) {
+    /// Builds `programs`, with the windows moved to the `stretch` that starts at the present coordinates.
+    pub fn with_windows(&mut self, stretch: &Stretch, programs: impl FnOnce(&mut Self)) {
         let windows = &self.variant.windows;
-        let Some(counter) =
-            self.kernel[self.phase.body].params.last().filter(|_| !windows.is_empty())
-        else {
-            return program(self);
+        let Some(rank) = windows.first().map(|window| window.reaches.len()) else {
+            return programs(self);
         };
-        let first = self.scalars[counter].position().first();
-        let count = if self.is_batched() { self.unit.frame.rows.clone() } else { int(1) };
-        // A core's programs follow each other, and each run of the last coordinate starts anew.
+        let [first, along] = [1, rank].map(|back| self.coordinate(back).first());
+        // A core's programs follow each other, and each run of the coordinate starts anew.
         let has_slid = self.unit.at_start(|unit| unit.k.variable("hasSlid", 0));
-        let has_halo = self.unit.k.define("hasHalo", has_slid.and(first.greater(0)));
-        self.sliders =
-            windows.iter().map(|it| self.fill(it, [&first, &count], &has_halo)).collect();
-        program(self);
-        for (window, Slider { view, pitch }) in windows.iter().zip(self.sliders.clone()) {
-            let by = &count * window.track.step;
-            self.unit.each("r", 0, window.halo, |unit, r| {
-                unit.k.copy(&view.from(r * &pitch), &view.from((r + by) * &pitch), &pitch);
+        let has_halo = self.unit.k.define("hasHalo", has_slid.and(along.greater(0)));
+        self.sliders = Vec::from_iter(windows.iter().map(|it| self.slider(it, &first, stretch)));
+        for (window, slider) in windows.iter().zip(self.sliders.clone()) {
+            let outer = self.subscripts(&window.track.outer, &[]);
+            let kept = &has_halo * window.reaches[0].halo();
+            match window.lines() {
+                Some(lines) => {
+                    self.fill_lines((window, lines), &slider, stretch, outer, [&along, &kept])
+                }
+                None => self.fill(window, &slider, stretch, outer, &kept),
+            }
+        }
+        programs(self);
+        for (window, Slider { view, rows, pitch, .. }) in windows.iter().zip(self.sliders.clone()) {
+            let (by, len) = match window.lines() {
+                Some(lines) => (int(lines.step), rows * pitch),
+                None => (&stretch.count * window.rows().step, pitch),
+            };
+            self.unit.each("r", 0, window.reaches[0].halo(), |unit, r| {
+                unit.k.copy(&view.from(r * &len), &view.from((r + by) * &len), &len);
             });
         }
         self.unit.k.assign(&has_slid, 1);
     }
 
-    /// Loads the rows that `count` programs from the `first` lack.
-    fn fill(&mut self, window: &Window, [first, count]: [&Expr; 2], has_halo: &Expr) -> Slider {
-        let (Window { track, halo, .. }, tensor) = (window, self.tensor(window.track.tensor));
-        let pitch = self.length(&track.len).round_up(self.row_unit);
-        let at_once = if self.is_batched() { self.fields.size.clone() } else { int(1) };
-        let room = (&at_once * track.step + *halo) * pitch.least(TOO_MANY);
-        let view = self.unit.at_start(|unit| unit.buffer(tensor.elem(), &room));
-        let local =
-            Memory::new(Home::Local(view.clone()), tensor.dtype, std::slice::from_ref(&pitch));
+    /// The last if `back` is 1.
+    fn coordinate(&self, back: usize) -> Position {
+        let counters = &self.kernel[self.phase.body].params;
+        self.scalars[&counters[counters.len() - back]].position()
+    }
 
-        let (top, height) = (first * track.step + window.first, &tensor.shape[track.outer.len()]);
-        let (mut begin, mut end) = (&top + has_halo * *halo, &top + count * track.step + *halo);
-        if window.wraps {
+    fn pitch_of(&self, window: &Window) -> Expr {
+        self.shared.length(&window.track.len).round_up(self.row_unit)
+    }
+
+    /// What the windows take of UB for each program of a stretch, with a line on its way in.
+    pub fn window_bytes(&self) -> Expr {
+        let bytes = |window: &Window| {
+            let rows = window.rows().step * window.lines().map_or(1, |lines| lines.span + 1);
+            let size = self.tensor(window.track.tensor).elem().size();
+            self.pitch_of(window).least(TOO_MANY) * (rows * size)
+        };
+        self.variant.windows.iter().map(bytes).fold(int(0), |all, each| all + each)
+    }
+
+    fn slider(&mut self, window: &Window, first: &Expr, stretch: &Stretch) -> Slider {
+        let (elem, pitch) = (self.tensor(window.track.tensor).elem(), self.pitch_of(window));
+        let rows = &stretch.most * window.rows().step + window.rows().halo();
+        let room = &rows * pitch.least(TOO_MANY) * window.lines().map_or(1, |lines| lines.span);
+        let view = self.unit.at_start(|unit| unit.buffer(elem, &room));
+        Slider { view, rows, pitch, first: first.clone() }
+    }
+
+    /// Loads the lines of the programs at `along`, but for the `kept` first.
+    fn fill_lines(
+        &mut self,
+        (window, lines): (&Window, &Reach),
+        slider: &Slider,
+        stretch: &Stretch,
+        outer: Vec<Position>,
+        [along, kept]: [&Expr; 2],
+    ) {
+        let height = &self.tensor(window.track.tensor).shape[outer.len()];
+        let [number, line] = ["number", "line"].map(|stem| self.unit.name(stem));
+        self.steps(&number, [kept, &int(lines.span), &int(1)], |this, number| {
+            let own = wrapped(lines, &(along * lines.step + lines.first + number), &height.most(1));
+            let line = this.unit.k.define(&line, own);
+            let view = slider.view.from(number * &slider.rows * &slider.pitch);
+            this.when(line.at_least(0).and(line.less(height)), |this| {
+                let outer = [outer, vec![line.into()]].concat();
+                this.fill(window, &Slider { view, ..slider.clone() }, stretch, outer, &int(0));
+            });
+        });
+    }
+
+    /// Loads the rows that the `stretch` takes of the line at `outer`, but for the `kept` first.
+    fn fill(
+        &mut self,
+        window: &Window,
+        slider: &Slider,
+        stretch: &Stretch,
+        outer: Vec<Position>,
+        kept: &Expr,
+    ) {
+        let (reach, tensor) = (window.rows(), self.tensor(window.track.tensor));
+        let (top, height) = (&slider.first * reach.step + reach.first, &tensor.shape[outer.len()]);
+        let mut begin = &top + kept;
+        let mut end = &top + &stretch.count * reach.step + (reach.span - reach.step);
+        if reach.wraps {
             end = height.greater(0).select(end, &begin);
         } else {
             (begin, end) = (begin.most(0), end.least(height));
         }
-        let (outer, frame) = (self.subscripts(&track.outer, &[]), self.unit.frame.clone());
-        let [next, row, rows] = ["next", "row", "rows"].map(|stem| self.unit.name(stem));
+        let most = match self.variant.grouped.is_empty() {
+            true => stretch.most.clone(),
+            false => {
+                slider.rows.least(int(ASCEND_910B.gather_count) / slider.pitch.most(1)).most(1)
+            }
+        };
+        let [next, row, count] = ["next", "row", "rows"].map(|stem| self.unit.name(stem));
         let next = &self.unit.k.variable(&next, begin);
         self.repeat_while(next.less(&end), |this| {
-            let row = match window.wraps {
-                true => this.unit.k.define(&row, (next % height + height) % height),
-                false => next.clone(),
-            };
-            let mut place: fn(Expr) -> Position = Position::from;
-            if this.is_batched() {
-                let count = at_once.least((&end - next).least(height - &row));
-                (this.unit.frame.rows, place) =
-                    (this.unit.k.define(&rows, count), Position::rows_from);
+            let row = this.unit.k.define(&row, wrapped(reach, next, height));
+            let count = this.unit.k.define(&count, most.least((&end - next).least(height - &row)));
+            let first = [outer, vec![row.into(), this.length(&window.track.start).into()]].concat();
+            let to = (slider, next - &top);
+            match this.variant.grouped.is_empty() {
+                true => this.load_as_a_stage(window, first, to, &count),
+                false => this.load_as_a_group(window, &first, to, [&count, &most]),
             }
-            let to = Memory { origin: place(next - &top).times(&pitch), ..local };
-            let corner = [outer, vec![place(row), this.length(&track.start).into()]].concat();
-            let mut work = this.over(std::slice::from_ref(&track.len));
-            work.writes.push(Write::whole(Source::Rows(tensor.clone(), corner), to));
-            this.run(&work, &mut |_, _, _, _| {});
-            let step = if this.is_batched() { this.unit.frame.rows.clone() } else { int(1) };
-            this.unit.k.assign(next, next + step);
+            this.unit.k.assign(next, next + count);
         });
         self.unit.k.may_be_empty();
+    }
+
+    /// Brings `count` rows from the element `first` to a row of a slider: a batch of them, or one in chunks.
+    fn load_as_a_stage(
+        &mut self,
+        window: &Window,
+        mut first: Vec<Position>,
+        (Slider { view, pitch, .. }, row): (&Slider, Expr),
+        count: &Expr,
+    ) {
+        let (tensor, frame) = (self.tensor(window.track.tensor), self.unit.frame.clone());
+        let mut row = Position::from(row);
+        if self.is_batched() {
+            self.unit.frame.rows = count.clone();
+            (row.per_row, first[tensor.shape.len() - 2].per_row) = (int(1), int(1));
+        }
+        let to = Memory::new(Home::Local(view.clone()), tensor.dtype, std::slice::from_ref(pitch));
+        let to = Memory { origin: row.times(pitch), ..to };
+        let mut work = self.over(std::slice::from_ref(&window.track.len));
+        work.writes.push(Write::whole(Source::Rows(tensor, first), to));
+        self.run(&work, &mut |_, _, _, _| {});
         self.unit.frame = frame;
-        Slider { view, pitch }
+    }
+
+    /// The same in one copy, of at `most` so many rows.
+    fn load_as_a_group(
+        &mut self,
+        window: &Window,
+        first: &[Position],
+        (Slider { view, pitch, .. }, row): (&Slider, Expr),
+        [count, most]: [&Expr; 2],
+    ) {
+        let (tensor, len) = (self.tensor(window.track.tensor), self.length(&window.track.len));
+        let (from, to) = (Region::new(&tensor, first).first(), view.from(row * pitch));
+        let stride = &tensor.shape[first.len() - 1];
+        if *stride != len {
+            return self.unit.k.load(&to, from, Pieces::rows(count, &len, stride).pitched(pitch));
+        }
+        self.copies.merged.push(Piece::whole(len.clone(), view.elem.size()));
+        let rows = Rows { count: count.clone(), len, room: most * pitch.least(TOO_MANY) };
+        self.copy_group(true, from, (&to, pitch), &rows);
     }
 
     /// What the load `value` gives, if a window serves it.
     pub fn load_from_window(&mut self, value: Value, inner: &[Position]) -> Option<Operand> {
-        let (window, Slider { view, pitch }, at) =
+        let (window, Slider { view, rows, pitch, first }, at) =
             self.variant.windows.iter().zip(&self.sliders).find_map(|(window, slider)| {
                 let (_, at) = window.loads.iter().find(|(load, _)| *load == value)?;
                 Some((window, slider.clone(), at))
             })?;
-        let mut index = self.subscripts(at, inner);
-        if self.is_batched() {
-            index[0] = index[0].plus(&Position::rows_from(int(0)).times(&int(window.track.step)));
-        }
-        let dtype = self.kernel.ty(value).dtype;
-        let rows = Memory::new(Home::Local(view), dtype, &[int(TOO_MANY), pitch]);
-        Some(self.read(&rows, &index, &[0]))
+        let (mut index, axis) = (self.subscripts(at, inner), at.len() - 2);
+        let program = match self.variant.grouped.is_empty() {
+            true => Position { per_row: int(self.is_batched().into()), ..0.into() },
+            false => (self.coordinate(1).first() - first).into(),
+        };
+        index[axis] = index[axis].plus(&program.times(&int(window.rows().step)));
+        let shape = &[int(TOO_MANY), rows, pitch][1 - axis..];
+        let memory = Memory::new(Home::Local(view), self.kernel.ty(value).dtype, shape);
+        Some(self.read(&memory, &index, &[0]))
     }
 }

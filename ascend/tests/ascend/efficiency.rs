@@ -134,7 +134,7 @@ fn so_do_those_of_the_other_row_kernels() {
 #[test]
 fn so_do_those_of_a_users_kernels() {
     // The dim that grows with the cores, what it is for each, and the rest.
-    let cases: [(&str, &str, i64, &[&str]); 36] = [
+    let cases: [(&str, &str, i64, &[&str]); 40] = [
         ("head_norm", "S", 200, &["A=3 N=33", "A=1 N=72", "A=2 N=128"]),
         ("modulated_norm", "B", 20, &["S=13 N=65", "S=3 N=520", "S=20 N=1152"]),
         ("rope_by_token", "S", 100, &["A=3 N=9", "A=2 N=40", "A=8 N=64"]),
@@ -171,6 +171,10 @@ fn so_do_those_of_a_users_kernels() {
         ("channel_means", "C", 8, &["B=32 N=784"]),
         ("pad", "R", 200, &["N=65", "N=1000"]),
         ("steps", "R", 200, &["N=65", "N=1000"]),
+        ("cross", "B", 1, &["H=28 W=28 N=64", "H=56 W=56 N=33", "H=112 W=112 N=3"]),
+        ("depthwise", "B", 1, &["H=28 W=28 N=65", "H=14 W=14 N=256"]),
+        ("guarded_step", "B", 1, &["S=200 N=65", "S=100 N=768"]),
+        ("flip", "R", 2000, &["N=65", "N=8", "N=3"]),
     ];
     for (name, dim, each, rest) in cases.into_iter().step_by(if is_full() { 1 } else { 2 }) {
         for dtype in ["f32", "bf16"].into_iter().take(1 + usize::from(is_full())) {

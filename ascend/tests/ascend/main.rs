@@ -18,4 +18,5 @@ mod project;
 mod random;
 mod refusals;
 mod rules;
+mod stencils;
 mod support;

@@ -103,6 +103,16 @@ fn the_parts_of_a_record_keep_their_order() {
 }
 
 #[test]
+fn short_rows_move_as_one_piece_in_either_direction() {
+    for (statements, dtype) in with_dtypes([
+        "y[b, s] = x[b, S - 1 - s] - x[b, s, ::-1] * x[b, S - 1 - s, ::-1]",
+        "y[b, S - 1 - s, ::-1] = x[b, s]\nhalves[b, S - 1 - s] *= 2",
+    ]) {
+        assert_eq!(variants(statements, dtype)[0], "batched and packed", "{statements}");
+    }
+}
+
+#[test]
 fn too_many_bands_are_refused() {
     let text = "def k(a: f32[A], b: f32[B], x: f32[R, N], y: Out[f32]):\n    y[...] = max(sum(a[:, None, None, None] * b[:, None, None] * x, axis=2))\n";
     let dims = [1 << 40, 1 << 40, 2, 1 << 39].map(Some);

@@ -1,7 +1,7 @@
 //! Checks the variants of a phase for an NPU. The launcher checks their sizes, against the code.
 
 use super::{CheckError, Checked, check_schedule, require};
-use crate::npu::{Grouped, Kind, Order, Record, Variant, Variants, Window, own_subscripts};
+use crate::npu::{Grouped, Kind, Order, Reach, Record, Variant, Variants, Window, own_subscripts};
 use crate::schedule::{Place, Sink, Step};
 use crate::{Analysed, Phase};
 use tilex_abi::Role;
@@ -41,15 +41,18 @@ fn variant(problem: &Analysed, phase: &Phase, variants: &Variants, variant: &Var
         "a core keeps a copy of a tensor that the kernel writes".into()
     })?;
 
-    for Window { track, halo, loads, .. } in &variant.windows {
-        let slides = variant.order == Order::RowMajor && !variant.spans_runs && !is_split;
-        let rows = &(track.step + halo).into();
-        let holds = loads.iter().all(|(_, [taken, _])| match taken {
-            Subscript::Point(row) => facts.is_below(row, rows),
+    for Window { track, reaches, loads, .. } in &variant.windows {
+        let order = if reaches.len() == 1 { Order::RowMajor } else { Order::LastOutermost };
+        let slides = variant.order == order && !variant.spans_runs && !is_split;
+        let is_inside = |(taken, reach): (&Subscript, &Reach)| match taken {
+            Subscript::Point(row) => facts.is_below(row, &reach.span.into()),
             Subscript::Range { start, step, len } => {
-                step.is(1) && facts.is_nonnegative(start) && facts.is_at_most(&(start + len), rows)
+                step.is(1)
+                    && facts.is_nonnegative(start)
+                    && facts.is_at_most(&(start + len), &reach.span.into())
             }
-        });
+        };
+        let holds = loads.iter().all(|(_, at)| at.iter().zip(reaches).all(is_inside));
         require(slides && holds && kernel.is_constant(track.tensor), || {
             format!("the window on `{}` may not hold what is read", kernel[track.tensor].name)
         })?;
@@ -73,7 +76,8 @@ fn variant(problem: &Analysed, phase: &Phase, variants: &Variants, variant: &Var
             }
             _ => false,
         };
-        require(variant.order == Order::RowMajor && !kernel.contains(phase.body, strays), || {
+        let are_neighbours = variant.order == Order::RowMajor || variant.has_strips();
+        require(are_neighbours && !kernel.contains(phase.body, strays), || {
             format!("a group's copies of `{}` miss an access", kernel[tensor].name)
         })?;
     }

@@ -1,6 +1,7 @@
 //! Joins neighbouring axes that a kernel never tells apart. Tensors on an NPU are dense, so `x[B, C, 7, 7] * g[C]` can
 //! have rows of 49, and a loop over `t, head` that only takes `x[t, head]` can have one counter.
 
+use super::prepare::substituted;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilex_xir::analysis::{User, Uses};
 use tilex_xir::ir::{Block, Inst, Kernel, Op, OperandMut, Param, ReduceKind, Subscript, Value};
@@ -257,18 +258,10 @@ impl Joined {
                 runs.iter().flat_map(|run| &run[..run.len() - 1]).map(|&it| Atom::Value(it)),
             );
         }
-        let zeroed =
-            |sym: &Sym| sym.substitute(&mut |atom| dropped.contains(atom).then(Sym::default));
-        for value in kernel.values.values_mut() {
-            value.ty.shape = value.ty.shape.iter().map(zeroed).collect();
-        }
+        let zeroed = |atom: &Atom| dropped.contains(atom).then(Sym::default);
+        let (source, mut kernel) = (&substituted(source, zeroed), substituted(&kernel, zeroed));
         source.walk(source.body, &mut |inst| {
-            let mut op = self.op(&kernel, source, inst);
-            for operand in op.operands_mut() {
-                if let OperandMut::Sym(sym) = operand {
-                    *sym = zeroed(sym);
-                }
-            }
+            let op = self.op(&kernel, source, inst);
             if let ([result], []) = (&source[inst].results[..], &op.blocks()[..]) {
                 kernel.values[*result].ty = kernel.result_types(&op).remove(0);
             }

@@ -31,11 +31,11 @@ pub use records::{Joining, Record};
 pub use reuse::{Order, is_shared_row};
 pub use tile::{
     Footprint, Formulas, Integer, Piece, Tile, cores, even_part, extents, group_size, keeps_table,
-    may_suit, repays_joining, tile,
+    may_suit, repays_joining, strip_size, tile,
 };
 pub use variant::{Description, Kind, Layout, Variant};
 pub use variants::{Variants, variants};
-pub use windows::{Track, Window};
+pub use windows::{Reach, Track, Window};
 
 /// Chunks of rows are whole multiples of this, so that each starts on a multiple of 256 B.
 pub const CHUNK_UNIT: i64 = 128;

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use tilex_abi::DType;
 use tilex_xir::Diagnostic;
 use tilex_xir::ir::{Dim, Kernel, Op, OperandMut, ParamKind, Site};
-use tilex_xir::sym::{PairOp, Sym};
+use tilex_xir::sym::{Atom, PairOp, Sym};
 use tilex_xir::transform::{remove_dead_code, simplify};
 
 /// A core's instruction cache holds far less. The limit keeps the derivation of flags quick.
@@ -106,14 +106,23 @@ fn trust_lengths(kernel: &Kernel) -> Kernel {
     let arguments = kernel.params.values().filter(|param| param.kind != ParamKind::Scratch);
     let lengths = arguments.flat_map(|param| &param.ty.shape);
     let clamped = lengths.map(|len| (Sym::pair(PairOp::Max, len.clone(), 0.into()), len.clone()));
-    let (clamped, mut trusted): (FxHashMap<_, _>, _) = (clamped.collect(), kernel.clone());
-    let operands = trusted.insts.values_mut().flat_map(|data| data.op.operands_mut());
+    let clamped: FxHashMap<_, _> = clamped.collect();
+    simplify(&substituted(kernel, |atom| clamped.get(&atom.clone().into()).cloned()))
+}
+
+/// With atoms replaced in all subscripts and in the lengths of all tiles.
+pub(super) fn substituted(
+    kernel: &Kernel,
+    mut replace: impl FnMut(&Atom) -> Option<Sym>,
+) -> Kernel {
+    let mut kernel = kernel.clone();
+    let operands = kernel.insts.values_mut().flat_map(|data| data.op.operands_mut());
     let syms =
         operands.filter_map(|it| if let OperandMut::Sym(sym) = it { Some(sym) } else { None });
-    for sym in syms.chain(trusted.values.values_mut().flat_map(|value| &mut value.ty.shape)) {
-        *sym = sym.substitute(&mut |atom| clamped.get(&atom.clone().into()).cloned());
+    for sym in syms.chain(kernel.values.values_mut().flat_map(|value| &mut value.ty.shape)) {
+        *sym = sym.substitute(&mut replace);
     }
-    simplify(&trusted)
+    kernel
 }
 
 /// Moves each check of the dims up to the check before it, so that it keeps no statements from fusing.

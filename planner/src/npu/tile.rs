@@ -1,6 +1,6 @@
 //! The formulas by which a launch picks a variant and sizes it.
 
-use super::{Bands, CHUNK_UNIT, Kind, Layout, Machine, Order, Variant};
+use super::{Bands, CHUNK_UNIT, Kind, Layout, Machine, Order, Reach, Variant, Window};
 use crate::{Analysed, Distribution, Forced, Phase, Policy};
 use tilex_xir::sym::Sym;
 
@@ -65,13 +65,13 @@ pub struct Footprint<N> {
 pub struct Piece<N> {
     pub parts: Vec<N>,
     pub bytes: i64,
-    /// Whether there is one part, and it is the whole row.
-    pub is_whole: bool,
+    /// Whether there is one part, which is the whole row, and rows follow each other forwards.
+    pub is_plain: bool,
 }
 
 impl<N> Piece<N> {
     pub fn whole(len: N, bytes: i64) -> Self {
-        Self { parts: vec![len], bytes, is_whole: true }
+        Self { parts: vec![len], bytes, is_plain: true }
     }
 }
 
@@ -83,6 +83,20 @@ fn each_part<N>(pieces: &[Piece<N>]) -> impl Iterator<Item = (&N, &Piece<N>)> {
 /// The programs of a group: enough for efficient copies, if each has so many `bytes` in UB.
 pub fn group_size<N: Integer>(machine: &Machine, bytes: &N) -> N {
     N::from(machine.efficient_copy_bytes).over(bytes.most(1)).least(machine.most_rows()).most(1)
+}
+
+/// The programs of a group that is a strip of a `line`. A wide strip has little halo, so it may take most of UB. There
+/// a program has so many bytes in groups and in windows, and a core has `each` programs.
+pub fn strip_size<N: Integer>(
+    machine: &Machine,
+    [grouped, windows]: [&N; 2],
+    [each, line]: [&N; 2],
+) -> N {
+    // A group's rows have two buffers, and a third in which they are joined.
+    let fitting = N::from(machine.ub_bytes / 4 * 3).over(grouped.times(3).plus(windows).most(1));
+    let gathered = N::from(machine.gather_count * 2).over(grouped.most(1));
+    let most = fitting.least(gathered).least(machine.most_rows());
+    even_part(line, most.least(each.over(BATCHES_FOR_SHARING).most(2)), 1)
 }
 
 /// What a piece of `len` elements of so many `bytes` moves for nothing.
@@ -204,19 +218,35 @@ pub fn tile<F: Formulas>(
         Kind::Resident | Kind::Streamed => sizer.chunk(formulas, variant, variant.passes(problem)),
     };
     let at_once = if variant.kind == Kind::Batched { tile.size.most(1) } else { 1.into() };
+    let (together, each) =
+        (footprint.group.as_ref().unwrap_or(&at_once), sizer.programs.div_up(&tile.blocks));
     for window in variant.windows.iter().filter(|window| !window.is_dense()) {
-        // The halo comes in anew for each core and each run, and moves down after each batch.
-        let run = sizer.programs.div_up(&tile.blocks).least(&extents[extents.len() - 1]);
-        let loaded = run.times(window.track.step).plus(window.halo).times(11);
-        let is_repaid = run.times(10 * window.taken).at_least(loaded);
-        let is_short = at_once.times(MOST_MOVES).at_least(window.halo);
-        tile.conditions.push((is_repaid.and(is_short), "a window would spare too little"));
+        let is_repaid = is_repaid(window, &extents, [&together.most(1), &each]);
+        tile.conditions.push((is_repaid, "a window would spare too little"));
     }
     if !variant.folds.is_empty() {
-        let segments = sizer.programs.div_up(&tile.blocks).div_up(at_once.times(LONGEST_CHAIN));
+        let segments = each.div_up(at_once.times(LONGEST_CHAIN));
         formulas.define("segments", tile.parts.at_least(2).select(1, segments));
     }
     tile
+}
+
+/// Whether `window` spares a tenth of the loads, where a core has `each` programs and moves so many `together`.
+fn is_repaid<N: Integer>(window: &Window, extents: &[N], [together, each]: [&N; 2]) -> N {
+    // The halo comes in anew for each core and each run, and moves down after each batch.
+    let (along, halo) = (&extents[extents.len() - window.reaches.len()], window.reaches[0].halo());
+    let (runs, is_short) = match window.lines() {
+        Some(_) => (
+            vec![each.over(together).least(along), together.clone()],
+            N::from(MOST_MOVES).at_least(halo),
+        ),
+        None => (vec![each.least(along)], together.times(MOST_MOVES).at_least(halo)),
+    };
+    let (mut taken, mut loaded) = (N::from(10 * window.taken), N::from(11));
+    for (run, Reach { step, span, .. }) in runs.iter().zip(&window.reaches) {
+        (taken, loaded) = (taken.times(run), loaded.times(run.times(*step).plus(span - step)));
+    }
+    taken.at_least(loaded).and(is_short)
 }
 
 impl<N: Integer> Sizer<'_, N> {
@@ -302,13 +332,13 @@ impl<N: Integer> Sizer<'_, N> {
             let waste = waste(self.machine, len, piece.bytes);
             // Whole rows that need no padding are one piece in any batch.
             let has_no_padding = len.at_least(len.div_up(*unit).times(*unit));
-            if is_batch && piece.is_whole { has_no_padding.select(0, waste) } else { waste }
+            if is_batch && piece.is_plain { has_no_padding.select(0, waste) } else { waste }
         };
         let wasted = each_part(merged).fold(N::from(0), |all, part| all.plus(waste(part)));
         wasted.times(BYTES_FOR_EACH_WASTED).at_least(row_bytes(merged).plus(1))
     }
 
-    fn conditions_of_groups(&self, size: &N) -> Vec<(N, &'static str)> {
+    fn conditions_of_groups(&self, variant: &Variant, size: &N) -> Vec<(N, &'static str)> {
         let pieces = each_part(&self.footprint.merged);
         let mut conditions = vec![
             (pieces.fold(N::from(1), |all, (len, _)| all.and(len.at_least(1))), "a row is empty"),
@@ -317,7 +347,7 @@ impl<N: Integer> Sizer<'_, N> {
         if let Some(count) = &self.bands {
             conditions.push((N::from(1).at_least(count), "a row has several bands"));
         }
-        if self.forced.npu.layout.is_none() {
+        if self.forced.npu.layout.is_none() && !variant.has_strips() {
             conditions.push((self.repays_packing(false), "a piece for each row wastes little"));
         }
         conditions
@@ -389,7 +419,8 @@ impl<N: Integer> Sizer<'_, N> {
         let size = formulas.define("size", forced.npu.chunk.map_or(size, N::from));
 
         let group = self.footprint.group.as_ref();
-        let mut conditions = group.map(|size| self.conditions_of_groups(size)).unwrap_or_default();
+        let mut conditions =
+            group.map(|size| self.conditions_of_groups(variant, size)).unwrap_or_default();
         if variant.kind == Kind::Resident {
             let least = forced.npu.chunk.map_or(share.least(SHORTEST_CHUNK), N::from);
             conditions.push((fitting.at_least(least), "UB cannot hold the rows"));

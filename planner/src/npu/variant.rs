@@ -63,6 +63,11 @@ impl Variant {
         (self.kind, self.layout) == (Kind::Streamed, Layout::Packed)
     }
 
+    /// Whether its windows have lines.
+    pub fn has_strips(&self) -> bool {
+        self.windows.iter().any(|window| window.lines().is_some())
+    }
+
     /// Those of its stages, and of a row of each window.
     pub fn shapes(&self) -> Vec<&[Sym]> {
         let rows = self.windows.iter().map(|window| std::slice::from_ref(&window.track.len));
@@ -97,8 +102,11 @@ impl Variant {
             }
         };
         let word = name.rsplit(' ').next().expect("it has a word");
-        let (phrase, suffix) =
-            if self.windows.is_empty() { ("", "") } else { (", sliding", "Sliding") };
+        let (phrase, suffix) = match self.windows.is_empty() {
+            true => ("", ""),
+            false if self.has_strips() => (", sliding in strips", "Strips"),
+            false => (", sliding", "Sliding"),
+        };
         Description { name: format!("{name}{phrase}"), symbol: format!("{word}{suffix}"), summary }
     }
 

@@ -127,16 +127,23 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
         let shares = problem.kernel.contains(phase.body, is_shared) || !resident.tables.is_empty();
         let keeps = shares || !(kept.temps.is_empty() && rows.is_empty() && folds.is_empty());
 
-        // Each way has a form with windows too, and those come first.
-        let windows = windows(problem, phase);
-        let can_slide = |each: &&Variant| !windows.is_empty() && !each.spans_runs;
-        let ways = options.iter().chain((!wants_rows).then_some(&resident)).filter(can_slide);
-        let sliding = Vec::from_iter(ways.map(|each| Variant {
-            windows: windows.clone(),
-            grouped: each.grouped.clone(),
-            ..ordered(each.kind, each.layout, Order::RowMajor)
-        }));
-        if !windows.is_empty() && !wants_rows && windows.iter().all(Window::is_dense) {
+        // Each way has forms with windows too, and those come first.
+        let [by_lines, by_rows] =
+            [Order::LastOutermost, Order::RowMajor].map(|order| windows(problem, phase, order));
+        let mut sliding = Vec::new();
+        for (windows, order) in [(&by_lines, Order::LastOutermost), (&by_rows, Order::RowMajor)] {
+            // A strip of one program shares no rows along a line.
+            let alone = !wants_rows && (order == Order::RowMajor || are_dense(windows));
+            let can_slide = |each: &&Variant| !windows.is_empty() && !each.spans_runs;
+            let ways = options.iter().chain(alone.then_some(&resident)).filter(can_slide);
+            sliding.extend(ways.map(|each| Variant {
+                order,
+                tables: tables(problem, phase, order, &all),
+                windows: windows.clone(),
+                ..each.clone()
+            }));
+        }
+        if !by_rows.is_empty() && !wants_rows && are_dense(&by_rows) {
             options.clear();
         }
         options.splice(..0, sliding);
@@ -145,6 +152,10 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
     options.push(streamed);
     notes.extend(idle_factors(&options, forced));
     Variants { options, scalars, host_checks, notes }
+}
+
+fn are_dense(windows: &[Window]) -> bool {
+    windows.iter().all(Window::is_dense)
 }
 
 /// Notes on the forced factors that some launches will not heed.

@@ -1,13 +1,16 @@
 //! Rows that the next programs read too, as in `x[r + 1] - x[r]`. A core keeps a *window* of them in UB, which slides
 //! along with its programs.
+//!
+//! In a stencil over `x[h, w, :]`, the window has a few *lines* of rows. It covers a strip of `w`, and slides along `h`.
 
+use super::Order;
 use super::rows::is_nearly_whole;
 use crate::{Analysed, Phase};
 use tilex_xir::elementwise::Elementwise;
 use tilex_xir::ir::{Op, Param, Subscript, Value};
 use tilex_xir::sym::{Atom, Sym};
 
-/// How many rows from its own a program may look, and how many may lie between those of neighbours.
+/// How far from its own a program may look on an axis, and how far apart neighbours may be.
 const FARTHEST: i64 = 32;
 const LONGEST_STEP: i64 = 8;
 
@@ -15,49 +18,83 @@ const LONGEST_STEP: i64 = 8;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Track {
     pub tensor: Param,
-    /// The positions on all axes but the last two.
+    /// The positions on the axes before the window's own.
     pub outer: Vec<Subscript>,
-    /// The rows by which it moves for each program.
-    pub step: i64,
     /// The first column, and how many there are.
     pub start: Sym,
     pub len: Sym,
 }
 
-#[derive(Clone, Debug)]
-pub struct Window {
-    pub track: Track,
-    /// The first row of the program whose last coordinate is 0.
+/// What the programs along one coordinate take of one axis.
+#[derive(Clone, Copy, Debug)]
+pub struct Reach {
+    /// The first position of the program at 0, and how far on that of each next one is.
     pub first: i64,
-    /// How many of a program's rows the next one has too.
-    pub halo: i64,
-    /// About how many rows a program would load without it.
-    pub taken: i64,
-    /// Whether rows past one end of the axis are those at the other. Otherwise nothing reads them.
+    pub step: i64,
+    /// How many positions a program spans.
+    pub span: i64,
+    /// Whether those past one end of the axis are those at the other. Otherwise nothing reads them.
     pub wraps: bool,
-    /// The loads that it serves, each with what it takes of the program's rows.
-    pub loads: Vec<(Value, [Subscript; 2])>,
 }
 
-impl Window {
-    /// Whether a program takes all its rows, so that it never loads more than the programs would.
-    pub fn is_dense(&self) -> bool {
-        self.halo + self.track.step <= self.taken
+impl Reach {
+    /// How many of a program's positions the next one has too.
+    pub fn halo(&self) -> i64 {
+        (self.span - self.step).max(0)
+    }
+
+    fn join(self, other: Self) -> Self {
+        let first = self.first.min(other.first);
+        let end = (self.first + self.span).max(other.first + other.span);
+        Self { first, span: end - first, wraps: self.wraps || other.wraps, ..self }
     }
 }
 
-/// A load of rows that move with the last coordinate.
+#[derive(Clone, Debug)]
+pub struct Window {
+    pub track: Track,
+    /// Of its lines if it has any, and then of its rows. It slides along the first.
+    pub reaches: Vec<Reach>,
+    /// About how many rows a program would load without it.
+    pub taken: i64,
+    /// The loads that it serves, each with what it takes of the program's lines, rows and columns.
+    pub loads: Vec<(Value, Vec<Subscript>)>,
+}
+
+impl Window {
+    pub fn lines(&self) -> Option<&Reach> {
+        self.reaches.iter().rev().nth(1)
+    }
+
+    pub fn rows(&self) -> &Reach {
+        &self.reaches[self.reaches.len() - 1]
+    }
+
+    /// Whether a program takes all its rows, so that it never loads more than the programs would.
+    pub fn is_dense(&self) -> bool {
+        self.reaches.iter().map(|reach| reach.span.max(reach.step)).product::<i64>() <= self.taken
+    }
+}
+
+/// A load of rows that move with the last coordinates.
 struct Tap {
     value: Value,
     track: Track,
     /// Whether a window of its own columns would do.
     is_contiguous: bool,
-    wraps: bool,
-    /// Rows are counted from `step` times that coordinate, and lie within `ends`.
-    at: [Subscript; 2],
-    ends: [i64; 2],
+    reaches: Vec<Reach>,
+    /// Counted from each coordinate times its step.
+    offsets: Vec<Subscript>,
+    columns: Subscript,
     /// About how many rows it takes for each program.
     weight: i64,
+}
+
+impl Tap {
+    fn moves_with(&self, other: &Self) -> bool {
+        (self.track.tensor, &self.track.outer) == (other.track.tensor, &other.track.outer)
+            && self.reaches.iter().zip(&other.reaches).all(|(a, b)| a.step == b.step)
+    }
 }
 
 /// The `i` of a position that is `i` modulo `len`, as a negative subscript is.
@@ -73,52 +110,69 @@ fn unwrapped(problem: &Analysed, position: &Sym, len: &Sym) -> Option<Sym> {
     }
 }
 
-fn tap(problem: &Analysed, phase: &Phase, value: Value) -> Option<Tap> {
+/// If `subscript` stays near a multiple of `counter` on an axis of `len`: its reach, its offset from that multiple, and
+/// about how many positions it takes.
+fn follow(
+    problem: &Analysed,
+    phase: &Phase,
+    (subscript, len): (&Subscript, &Sym),
+    counter: Value,
+) -> Option<(Reach, Subscript, i64)> {
+    let (kernel, facts) = (problem.kernel, &problem.facts);
+    let (start, count) = match subscript {
+        Subscript::Point(position) => (position, 1),
+        Subscript::Range { start, step, len } => (start, len.as_constant().filter(|_| step.is(1))?),
+    };
+    let wrapped = unwrapped(problem, start, len).filter(|_| count == 1);
+    let start = wrapped.clone().unwrap_or_else(|| facts.expand(start));
+    if !start.any_value(|it| it == counter) {
+        return None;
+    }
+    let step = start.split(&Atom::Value(counter)).0.as_constant()?.clamp(1, LONGEST_STEP);
+    let offset = start - &(Sym::from(counter) * step);
+    let near = || -FARTHEST..=FARTHEST;
+    let first = near().rev().find(|&end| facts.is_at_most(&end.into(), &offset))?;
+    let last = near().find(|&end| facts.is_at_most(&(&offset + (count - 1)), &end.into()))?;
+    let reach = Reach { first, step, span: last + 1 - first, wraps: wrapped.is_some() };
+    let is_in_a_loop = offset
+        .any_value(|it| kernel[it].inst.is_none() && !kernel[phase.body].params.contains(&it));
+    Some((reach, starting_at(subscript, |_| offset), if is_in_a_loop { reach.span } else { count }))
+}
+
+/// `rank` is the number of coordinates that it moves with.
+fn tap(problem: &Analysed, phase: &Phase, value: Value, rank: usize) -> Option<Tap> {
     let (kernel, facts) = (problem.kernel, &problem.facts);
     let Op::Load { tensor, at } = kernel.definition(value)? else { return None };
-    let [outer @ .., rows, columns @ Subscript::Range { start, step: along, len }] = &at[..] else {
-        return None;
-    };
-    let (ty, (&last, others)) = (&kernel[*tensor].ty, kernel[phase.body].params.split_last()?);
-    // A window fills before any check, so all but its rows must be in range.
+    let [rows @ .., columns @ Subscript::Range { start, step, len }] = &at[..] else { return None };
+    let (ty, counters) = (&kernel[*tensor].ty, &kernel[phase.body].params);
+    let (others, counters) = counters.split_at(counters.len().checked_sub(rank)?);
+    let mut axes = rows.iter().zip(&ty.shape);
+    // A window fills before any check, so all but its own axes must be in range.
     let position = |(subscript, len): (&Subscript, &Sym)| {
         let Subscript::Point(position) = subscript else { return None };
         let position = facts.expand(position);
         (facts.is_below(&position, len) && !position.any_value(|it| !others.contains(&it)))
             .then_some(position)
     };
-    let outer = outer.iter().zip(&ty.shape).map(position).collect::<Option<Vec<_>>>()?;
-    let (row, count) = match rows {
-        Subscript::Point(row) => (row, 1),
-        Subscript::Range { start, step, len } => (start, len.as_constant().filter(|_| step.is(1))?),
-    };
-    let wrapped = unwrapped(problem, row, &ty.shape[outer.len()]).filter(|_| count == 1);
-    let row = wrapped.clone().unwrap_or_else(|| facts.expand(row));
+    let outer = axes.by_ref().take(rows.len().checked_sub(rank)?);
+    let outer = outer.map(position).collect::<Option<Vec<_>>>()?;
     // Rows that do not change with every coordinate are shared in other ways.
     let is_used = |&counter: &Value| outer.iter().any(|each| each.any_value(|it| it == counter));
     let is_plain = kernel.is_constant(*tensor) && matches!(ty.dtype.size(), 2 | 4);
-    if !is_plain || !others.iter().all(is_used) || !row.any_value(|it| it == last) {
+    if !is_plain || !others.iter().all(is_used) {
         return None;
     }
-    let step = row.split(&Atom::Value(last)).0.as_constant()?.clamp(1, LONGEST_STEP);
-    let offset = row - &(Sym::from(last) * step);
-    let near = || -FARTHEST..=FARTHEST;
-    let ends = [
-        near().rev().find(|&end| facts.is_at_most(&end.into(), &offset))?,
-        near().find(|&end| facts.is_at_most(&(&offset + (count - 1)), &end.into()))?,
-    ];
-    let is_in_a_loop = offset
-        .any_value(|it| kernel[it].inst.is_none() && !kernel[phase.body].params.contains(&it));
-    let weight = if is_in_a_loop { ends[1] + 1 - ends[0] } else { count };
-    let is_contiguous = along.is(1)
+    let followed = axes.zip(counters).map(|(axis, &counter)| follow(problem, phase, axis, counter));
+    let (reaches, offsets, counts): (_, _, Vec<_>) = followed.collect::<Option<_>>()?;
+    let is_contiguous = step.is(1)
         && start.is_static()
         && len.is_static()
         && facts.is_nonnegative(start)
         && facts.is_at_most(&(start + len), ty.shape.last()?);
     let outer = outer.into_iter().map(Subscript::Point).collect();
-    let track = Track { tensor: *tensor, outer, step, start: start.clone(), len: len.clone() };
-    let at = [starting_at(rows, |_| offset), columns.clone()];
-    Some(Tap { value, track, is_contiguous, wraps: wrapped.is_some(), at, ends, weight })
+    let track = Track { tensor: *tensor, outer, start: start.clone(), len: len.clone() };
+    let (columns, weight) = (columns.clone(), counts.iter().product());
+    Some(Tap { value, track, is_contiguous, reaches, offsets, columns, weight })
 }
 
 fn starting_at(subscript: &Subscript, change: impl FnOnce(&Sym) -> Sym) -> Subscript {
@@ -128,10 +182,38 @@ fn starting_at(subscript: &Subscript, change: impl FnOnce(&Sym) -> Sym) -> Subsc
     moved
 }
 
-pub fn windows(problem: &Analysed, phase: &Phase) -> Vec<Window> {
+/// The window for `taps`, if it would spare loads.
+fn window(track: Track, taps: &[&Tap]) -> Option<Window> {
+    let reach = |axis: usize| taps.iter().map(|tap| tap.reaches[axis]).reduce(Reach::join);
+    let reaches = (0..taps[0].reaches.len()).map(reach).collect::<Option<Vec<_>>>()?;
+    let mut taken = taps.iter().map(|tap| tap.weight).sum::<i64>();
+    // A window loads every row on its way, so the loads must take more than that.
+    let passed = reaches.iter().map(|reach| reach.step).product();
+    if taken <= passed || reaches.iter().all(|reach| reach.halo() == 0) {
+        return None;
+    }
+    if let [lines, rows] = reaches[..]
+        && lines.halo() > 0
+    {
+        // Each line would have a window of its own.
+        taken = taken.min(lines.span * rows.step);
+    }
+    let load = |tap: &&Tap| {
+        let offsets = tap.offsets.iter().zip(&reaches);
+        let offsets = offsets.map(|(offset, reach)| starting_at(offset, |it| it - reach.first));
+        let columns = starting_at(&tap.columns, |column| column - &track.start);
+        (tap.value, offsets.chain([columns]).collect())
+    };
+    let loads = taps.iter().map(load).collect();
+    Some(Window { track, reaches, taken, loads })
+}
+
+/// Those for programs in this `order`. Where the last coordinate is outermost, they have lines.
+pub fn windows(problem: &Analysed, phase: &Phase, order: Order) -> Vec<Window> {
     let (kernel, mut taps) = (problem.kernel, Vec::new());
+    let rank = if order == Order::RowMajor { 1 } else { 2 };
     kernel.walk(phase.body, &mut |inst| {
-        taps.extend(kernel[inst].results.iter().filter_map(|&value| tap(problem, phase, value)));
+        taps.extend(kernel[inst].results.iter().filter_map(|&it| tap(problem, phase, it, rank)));
     });
     // Where one load takes nearly all of a row, whole rows serve all that move with it.
     let whole = |track: &Track| {
@@ -142,26 +224,15 @@ pub fn windows(problem: &Analysed, phase: &Phase) -> Vec<Window> {
         |tap: &&Tap| is_nearly_whole(&problem.facts, &tap.track.len, &whole(&tap.track).len);
     let mut tracks: Vec<(Track, Vec<&Tap>)> = Vec::new();
     for tap in &taps {
-        let is_widened =
-            taps.iter().filter(is_wide).any(|wide| whole(&wide.track) == whole(&tap.track));
+        let is_widened = taps.iter().filter(is_wide).any(|wide| wide.moves_with(tap));
         let track = if is_widened { whole(&tap.track) } else { tap.track.clone() };
-        match tracks.iter_mut().find(|(known, _)| *known == track) {
+        match tracks.iter_mut().find(|(known, all)| *known == track && all[0].moves_with(tap)) {
             Some((_, taps)) => taps.push(tap),
             None => tracks.extend((is_widened || tap.is_contiguous).then(|| (track, vec![tap]))),
         }
     }
-    let window = |(track, taps): (Track, Vec<&Tap>)| {
-        let first = taps.iter().map(|tap| tap.ends[0]).min()?;
-        let halo = taps.iter().map(|tap| tap.ends[1]).max()? + 1 - first - track.step;
-        let taken = taps.iter().map(|tap| tap.weight).sum();
-        // A window loads every row on its way, so the loads must take more than that.
-        let is_worthwhile = halo > 0 && taken > track.step;
-        let load = |tap: &&Tap| {
-            let rows = starting_at(&tap.at[0], |row| row - first);
-            (tap.value, [rows, starting_at(&tap.at[1], |column| column - &track.start)])
-        };
-        let (loads, wraps) = (taps.iter().map(load).collect(), taps.iter().any(|tap| tap.wraps));
-        is_worthwhile.then_some(Window { track, first, halo, taken, wraps, loads })
-    };
-    tracks.into_iter().filter_map(window).collect()
+    let windows = Vec::from_iter(tracks.into_iter().filter_map(|(it, taps)| window(it, &taps)));
+    // A new order must keep something from one line to the next.
+    let slides = windows.iter().any(|window| window.reaches[0].halo() > 0);
+    if slides && (rank == 1 || !phase.is_ordered()) { windows } else { Vec::new() }
 }
