@@ -145,6 +145,14 @@ pub enum Subscript {
 }
 
 impl Subscript {
+    /// Whether the dims alone decide it.
+    pub fn is_static(&self) -> bool {
+        match self {
+            Self::Point(position) => position.is_static(),
+            Self::Range { start, step, len } => [start, step, len].iter().all(|it| it.is_static()),
+        }
+    }
+
     /// In a dense tensor of this `shape`: the element at which `at` starts, and the step of its last range, or 1.
     pub fn flatten(at: &[Self], shape: &[Sym]) -> (Sym, Sym) {
         let (mut first, mut apart) = (Sym::default(), Sym::from(1));

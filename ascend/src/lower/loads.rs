@@ -9,7 +9,7 @@ use super::siblings;
 use super::state::{Lowering, TOO_MANY, saturating_product};
 use crate::describe::{Control, Elem, Expr, Pieces, int};
 use tilex_abi::DType;
-use tilex_planner::npu::{ASCEND_910B, Kind, Order, is_shared_row, keeps_table};
+use tilex_planner::npu::{ASCEND_910B, Kind, Order, is_shared_row, keeps_table, rows_taken};
 use tilex_xir::ir::{Param, Subscript, Value};
 
 /// A copy of a whole tensor in UB, which is there only if the dims let it be.
@@ -208,9 +208,10 @@ impl<'a> Lowering<'a> {
                 std::mem::replace(&mut shape[last], memory.shape[last].round_up(self.row_unit));
             let (rows, pitch) =
                 (saturating_product(&shape[..last]).least(TOO_MANY), shape[last].least(TOO_MANY));
-            let each = self.fields.each.clone();
+            let taken = self.shared.length(&rows_taken(self.shared.problem, self.phase, tensor));
+            let taken = saturating_product(&[self.fields.each.clone(), taken]);
             let condition =
-                keeps_table(&ASCEND_910B, tables.len(), [&rows, &(&pitch * elem.size()), &each]);
+                keeps_table(&ASCEND_910B, tables.len(), [&rows, &(&pitch * elem.size()), &taken]);
             let (rows, len) = (condition.select(rows, 0), condition.select(len, 0));
             let view = self.unit.buffer(elem, &(&rows * &pitch));
             let is_kept = self.unit.define(Elem::I64, condition.clone());

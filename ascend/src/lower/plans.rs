@@ -53,7 +53,7 @@ impl VariantPlan {
         let windows = variant.windows.iter().map(|window| {
             let unit = if window.lines().is_some() { "line" } else { "row" };
             let kept = match window.reaches[0].halo() {
-                0 => "a strip".into(),
+                0 => format!("the present {unit}s"),
                 1 => format!("the last {unit}"),
                 count => format!("the last {count} {unit}s"),
             };

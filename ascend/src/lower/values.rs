@@ -159,7 +159,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn integers(&mut self, op: Elementwise, operands: [Position; 2]) -> Position {
+    pub fn integers(&mut self, op: Elementwise, operands: [Position; 2]) -> Position {
         self.unit.map(op, DType::I64, &operands.map(Operand::from).each_ref()).position()
     }
 

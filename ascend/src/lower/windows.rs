@@ -11,6 +11,7 @@ use super::stage::{Source, Write};
 use super::state::{Lowering, TOO_MANY};
 use crate::describe::{Control, Expr, Pieces, View, int};
 use tilex_planner::npu::{ASCEND_910B, Piece, Reach, Window};
+use tilex_xir::elementwise::Elementwise::FloorDiv;
 use tilex_xir::ir::Value;
 
 /// A window's rows in UB.
@@ -28,6 +29,27 @@ pub struct Slider {
 pub struct Stretch {
     pub count: Expr,
     pub most: Expr,
+}
+
+/// How far the program at `coordinate` is from the one at 0.
+fn base(reach: &Reach, coordinate: &Expr) -> Expr {
+    coordinate / reach.divisor * reach.step
+}
+
+/// How many positions of the program at `coordinate` the one before it has had.
+fn kept(reach: &Reach, coordinate: &Expr) -> Expr {
+    match reach.divisor {
+        1 => int(reach.halo()),
+        divisor => (coordinate % divisor).equals(0).select(reach.halo(), reach.span),
+    }
+}
+
+/// How far on the program is that comes `count` after the one at `coordinate`.
+fn advance(reach: &Reach, coordinate: &Expr, count: &Expr) -> Expr {
+    base(
+        reach,
+        &if reach.divisor == 1 { count.clone() } else { coordinate % reach.divisor + count },
+    )
 }
 
 /// `position`, or where the axis of `len` wraps, what that stands for.
@@ -49,7 +71,7 @@ impl Lowering<'_> {
         self.sliders = Vec::from_iter(windows.iter().map(|it| self.slider(it, &first, stretch)));
         for (window, slider) in windows.iter().zip(self.sliders.clone()) {
             let outer = self.subscripts(&window.track.outer, &[]);
-            let kept = &has_halo * window.reaches[0].halo();
+            let kept = &has_halo * kept(&window.reaches[0], &along);
             match window.lines() {
                 Some(lines) => {
                     self.fill_lines((window, lines), &slider, stretch, outer, [&along, &kept])
@@ -59,13 +81,23 @@ impl Lowering<'_> {
         }
         programs(self);
         for (window, Slider { view, rows, pitch, .. }) in windows.iter().zip(self.sliders.clone()) {
-            let (by, len) = match window.lines() {
-                Some(lines) => (int(lines.step), rows * pitch),
-                None => (&stretch.count * window.rows().step, pitch),
+            let (count, len) = match window.lines() {
+                Some(_) => (int(1), rows * pitch),
+                None => (stretch.count.clone(), pitch),
             };
-            self.unit.each("r", 0, window.reaches[0].halo(), |unit, r| {
-                unit.k.copy(&view.from(r * &len), &view.from((r + by) * &len), &len);
-            });
+            let reach = &window.reaches[0];
+            let (by, mut kept) = (advance(reach, &along, &count), kept(reach, &(&along + count)));
+            if reach.divisor > 1 {
+                kept = by.greater(0).select(kept, 0);
+            }
+            if kept.literal() != Some(0) {
+                self.unit.steps("r", [&int(0), &kept, &int(1)], |unit, r| {
+                    unit.k.copy(&view.from(r * &len), &view.from((r + by) * &len), &len);
+                });
+                if reach.divisor > 1 {
+                    self.unit.k.may_be_empty();
+                }
+            }
         }
         self.unit.k.assign(&has_slid, 1);
     }
@@ -110,7 +142,7 @@ impl Lowering<'_> {
         let height = &self.tensor(window.track.tensor).shape[outer.len()];
         let [number, line] = ["number", "line"].map(|stem| self.unit.name(stem));
         self.steps(&number, [kept, &int(lines.span), &int(1)], |this, number| {
-            let own = wrapped(lines, &(along * lines.step + lines.first + number), &height.most(1));
+            let own = wrapped(lines, &(base(lines, along) + lines.first + number), &height.most(1));
             let line = this.unit.k.define(&line, own);
             let view = slider.view.from(number * &slider.rows * &slider.pitch);
             this.when(line.at_least(0).and(line.less(height)), |this| {
@@ -118,6 +150,7 @@ impl Lowering<'_> {
                 this.fill(window, &Slider { view, ..slider.clone() }, stretch, outer, &int(0));
             });
         });
+        self.unit.k.may_be_empty();
     }
 
     /// Loads the rows that the `stretch` takes of the line at `outer`, but for the `kept` first.
@@ -130,9 +163,9 @@ impl Lowering<'_> {
         kept: &Expr,
     ) {
         let (reach, tensor) = (window.rows(), self.tensor(window.track.tensor));
-        let (top, height) = (&slider.first * reach.step + reach.first, &tensor.shape[outer.len()]);
+        let (top, height) = (base(reach, &slider.first) + reach.first, &tensor.shape[outer.len()]);
         let mut begin = &top + kept;
-        let mut end = &top + &stretch.count * reach.step + (reach.span - reach.step);
+        let mut end = &top + advance(reach, &slider.first, &(&stretch.count - 1)) + reach.span;
         if reach.wraps {
             end = height.greater(0).select(end, &begin);
         } else {
@@ -209,11 +242,18 @@ impl Lowering<'_> {
                 Some((window, slider.clone(), at))
             })?;
         let (mut index, axis) = (self.subscripts(at, inner), at.len() - 2);
-        let program = match self.variant.grouped.is_empty() {
-            true => Position { per_row: int(self.is_batched().into()), ..0.into() },
-            false => (self.coordinate(1).first() - first).into(),
+        let (reach, coordinate) = (window.rows(), self.coordinate(1));
+        let moved = if !self.is_batched() && self.variant.grouped.is_empty() {
+            0.into()
+        } else if self.is_batched() && reach.divisor == 1 {
+            Position::rows_from(int(0))
+        } else if !self.is_batched() {
+            (coordinate.first() / reach.divisor - first / reach.divisor).into()
+        } else {
+            let own = self.integers(FloorDiv, [coordinate, reach.divisor.into()]);
+            own.plus(&(int(0) - first / reach.divisor).into())
         };
-        index[axis] = index[axis].plus(&program.times(&int(window.rows().step)));
+        index[axis] = index[axis].plus(&moved.times(&int(reach.step)));
         let shape = &[int(TOO_MANY), rows, pitch][1 - axis..];
         let memory = Memory::new(Home::Local(view), self.kernel.ty(value).dtype, shape);
         Some(self.read(&memory, &index, &[0]))

@@ -49,6 +49,7 @@ fn a_window_holds_the_rows_at_both_ends_of_a_run() {
         "y[b, s] = x[b, maximum(s - 2, 0)] - x[b, minimum(s + 1, S - 1)]",
         "y[b, s] = x[b, s - 1] - x[b, (s + 3) % S]",
         "y[b, s] = tall[b, 2 * s] - tall[b, 2 * s + 1] * tall[b, 2 * s + 4]",
+        "y[b, s] = tall[b, s // 3] - tall[b, s // 3 + 1] * x[b, s // 2]",
         "y[b, s] = wide[b, s, 5:] - wide[b, s - 1, :N] * wide[b, s, 4::-1][0]",
     ]) {
         let taken = variants(statements, dtype);

@@ -5,11 +5,12 @@ use fastrand::Rng;
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-const PARAMETERS: [&str; 6] = [
+const PARAMETERS: [&str; 7] = [
     "x: T[B, H, W, N]",
     "u: T[B, H, W, N + 2]",
     "padded: T[B, H + 3, W + 3, N]",
     "fine: T[B, 2 * H + 2, 2 * W + 2, N]",
+    "coarse: T[B, H + 1, W + 1, N]",
     "gain: T[N]",
     "y: Out[T[B, H, W, N]]",
 ];
@@ -28,7 +29,7 @@ fn near(random: &mut Rng, counter: &str, len: &str) -> String {
 
 /// A few neighbouring rows of one tensor.
 fn taps(random: &mut Rng) -> Vec<String> {
-    let (tensor, count) = (random.u8(..4), random.usize(2..5));
+    let (tensor, count) = (random.u8(..6), random.usize(2..5));
     let tap = |_| {
         let [h, w] = [("h", "H"), ("w", "W")].map(|(counter, len)| near(random, counter, len));
         let [i, j, k] = [4, 4, 3].map(|end| random.i64(0..end));
@@ -36,6 +37,8 @@ fn taps(random: &mut Rng) -> Vec<String> {
             0 => format!("x[b, {h}, {w}]"),
             1 => format!("u[b, {h}, {w}, {k} : {k} + N]"),
             2 => format!("padded[b, h + {i}, w + {j}]"),
+            3 => format!("coarse[b, h // 2 + {}, w // 3 + {}]", i % 2, j % 2),
+            4 => format!("coarse[b, (h + {}) // 3, w + {}]", i % 2, j % 2),
             _ => format!("fine[b, 2 * h + {i}, 2 * w + {j}]"),
         }
     };

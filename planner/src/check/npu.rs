@@ -66,7 +66,7 @@ fn variant(problem: &Analysed, phase: &Phase, variants: &Variants, variant: &Var
         })?;
     }
 
-    for &Grouped { tensor, is_loaded, is_stored } in &variant.grouped {
+    for &Grouped { tensor, is_loaded, is_stored, .. } in &variant.grouped {
         let own = own_subscripts(problem, phase);
         let has_values = is_loaded || kernel[tensor].kind == ParamKind::Tensor(Role::Out);
         let strays = |op: &Op| match op {

@@ -1,6 +1,7 @@
 //! Joins neighbouring axes that a kernel never tells apart. Tensors on an NPU are dense, so `x[B, C, 7, 7] * g[C]` can
 //! have rows of 49, and a loop over `t, head` that only takes `x[t, head]` can have one counter.
 
+use super::ASCEND_910B;
 use super::prepare::substituted;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilex_xir::analysis::{User, Uses};
@@ -58,13 +59,21 @@ impl Survey<'_> {
         reached
     }
 
-    /// Element-wise work is collapsed by a variant, so that a plan can still force it into rows.
+    /// Element-wise work is collapsed by a variant, so that a plan can still force it into rows. And what is broadcast,
+    /// as in `x + places[S, N]`, comes in once only if its rows fit UB.
     fn keep_rows(&mut self) {
         let (kernel, needed) = (self.kernel, self.reached(self.needed.clone()));
         if kernel.contains(kernel.body, |op| matches!(op, Op::Reduce(_))) {
             return;
         }
         for &inst in &kernel[kernel.body].insts {
+            if let Op::Broadcast { value, axes, shape } = &kernel[inst].op {
+                let len = Sym::product(&kernel.ty(*value).shape).as_constant();
+                let is_short = len.is_some_and(|len| len <= ASCEND_910B.widest_row());
+                let has_rows = axes.len() < shape.len() && axes.last() == Some(&(shape.len() - 1));
+                self.needed
+                    .extend(self.boundaries(*value).last().filter(|_| has_rows && !is_short));
+            }
             let Op::Store { value, .. } = kernel[inst].op else { continue };
             let own = self.boundaries(value);
             if !own.iter().any(|each| needed.contains(each)) {

@@ -3,8 +3,9 @@
 
 use super::Bands;
 use crate::{Analysed, Phase};
+use rustc_hash::FxHashSet;
 use tilex_abi::{DType, Role};
-use tilex_xir::ir::{Op, Param, ParamKind, Subscript};
+use tilex_xir::ir::{Block, Kernel, Op, Param, ParamKind, Subscript};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Grouped {
@@ -12,6 +13,8 @@ pub struct Grouped {
     /// Whether the group's rows come in before it runs, and whether they go out after.
     pub is_loaded: bool,
     pub is_stored: bool,
+    /// Whether a program would otherwise move some of it more than once.
+    pub is_revisited: bool,
 }
 
 /// What picks a program's own row. A phase with [`Bands`] has groups only where one band is all of a row.
@@ -19,6 +22,27 @@ pub fn own_subscripts(problem: &Analysed, phase: &Phase) -> Vec<Subscript> {
     let counters = &problem.kernel[phase.body].params;
     let counters = &counters[..counters.len() - usize::from(Bands::of(problem, phase).is_some())];
     counters.iter().map(|&counter| Subscript::Point(counter.into())).collect()
+}
+
+/// Whether `body` loads or stores the same part of a program's row twice, or in a loop. So many `coordinates` pick the row.
+fn is_revisited(kernel: &Kernel, body: Block, tensor: Param, coordinates: usize) -> bool {
+    let part = |op: &Op| match op {
+        Op::Load { tensor: it, at } | Op::Store { tensor: it, at, .. } if *it == tensor => {
+            let part = at.get(coordinates..)?;
+            part.iter()
+                .all(Subscript::is_static)
+                .then(|| (matches!(op, Op::Load { .. }), part.to_vec()))
+        }
+        _ => None,
+    };
+    let (mut seen, mut is_revisited) = (FxHashSet::default(), false);
+    kernel.walk(body, &mut |inst| {
+        is_revisited |= match &kernel[inst].op {
+            Op::For { body, .. } => kernel.contains(*body, |op| part(op).is_some()),
+            op => part(op).is_some_and(|part| !seen.insert(part)),
+        };
+    });
+    is_revisited
 }
 
 pub fn grouped(problem: &Analysed, phase: &Phase) -> Vec<Grouped> {
@@ -61,7 +85,13 @@ pub fn grouped(problem: &Analysed, phase: &Phase) -> Vec<Grouped> {
             // Otherwise some of it may hold no value yet.
             _ => (is_filled && !is_read).then_some(false)?,
         };
-        (suits && (is_read || is_stored)).then_some(Grouped { tensor, is_loaded, is_stored })
+        let is_revisited = is_revisited(kernel, phase.body, tensor, own.len());
+        (suits && (is_read || is_stored)).then_some(Grouped {
+            tensor,
+            is_loaded,
+            is_stored,
+            is_revisited,
+        })
     };
     kernel.params.keys().filter_map(of).collect()
 }

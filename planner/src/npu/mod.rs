@@ -28,7 +28,7 @@ pub use groups::{Grouped, own_subscripts};
 pub use machine::{ASCEND_910B, Machine};
 pub use prepare::prepare;
 pub use records::{Joining, Record};
-pub use reuse::{Order, is_shared_row};
+pub use reuse::{Order, is_shared_row, rows_taken};
 pub use tile::{
     Footprint, Formulas, Integer, Piece, Tile, cores, even_part, extents, group_size, keeps_table,
     may_suit, repays_joining, strip_size, tile,

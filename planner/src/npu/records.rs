@@ -71,11 +71,7 @@ fn covered<'a>(parts: impl Iterator<Item = &'a Part>) -> Sym {
 /// The record that `at` is a part of, if a step of this `shape` takes it as it lies.
 fn part(problem: &Analysed, tensor: Param, at: &[Subscript], shape: &[Sym]) -> Option<(Key, Part)> {
     let (facts, ty) = (&problem.facts, &problem.kernel[tensor].ty);
-    let is_static = |subscript: &Subscript| match subscript {
-        Subscript::Point(position) => position.is_static(),
-        Subscript::Range { start, step, len } => [start, step, len].iter().all(|it| it.is_static()),
-    };
-    let axis = at.iter().rposition(|subscript| !is_static(subscript))?;
+    let axis = at.iter().rposition(|subscript| !subscript.is_static())?;
     let (Subscript::Point(position), own) = (&at[axis], Subscript::shape(at)) else { return None };
     let is_scalar = own.is_empty();
     if !matches!(ty.dtype.size(), 2 | 4)

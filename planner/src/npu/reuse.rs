@@ -3,7 +3,8 @@
 use crate::{Analysed, Phase};
 use rustc_hash::FxHashSet;
 use tilex_abi::DType;
-use tilex_xir::ir::{Op, Param, Subscript, Value};
+use tilex_xir::ir::{Op, OperandMut, Param, Subscript, Value};
+use tilex_xir::sym::{Atom, PairOp, Sym};
 
 /// How the programs of a loop over `b, s` follow each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +20,11 @@ pub fn order(problem: &Analysed, phase: &Phase) -> Order {
         let mut count = 0;
         problem.kernel.walk(phase.body, &mut |inst| {
             let op = &problem.kernel[inst].op;
-            count += i64::from(is_shared_row(problem, phase, order, op) && !op.uses().is_empty());
+            // A row that does not change with the last coordinate is no reason to make that outermost.
+            let changes = |value| order == Order::RowMajor || phase.varying.value(value);
+            count += i64::from(
+                is_shared_row(problem, phase, order, op) && op.uses().into_iter().any(changes),
+            );
         });
         count
     };
@@ -32,12 +37,39 @@ pub fn order(problem: &Analysed, phase: &Phase) -> Order {
 
 /// Whether `op` loads a row that the next program, or batch, is likely to want too.
 pub fn is_shared_row(problem: &Analysed, phase: &Phase, order: Order, op: &Op) -> bool {
-    let Some(last) = problem.kernel[phase.body].params.last() else { return false };
-    let stays = |value: Value| match order {
-        Order::RowMajor => !phase.varying.value(value),
-        Order::LastOutermost => value == *last,
+    let counters = &problem.kernel[phase.body].params;
+    let stays = match (order, &counters[..]) {
+        (_, []) => false,
+        (Order::LastOutermost, &[.., next, _]) => {
+            let stays = |operand: OperandMut| {
+                let OperandMut::Sym(position) = operand else { return false };
+                // Heads that share their keys, as in `k[b, head // G, s]`, are neighbours.
+                let slow = |atom: &Atom| {
+                    matches!(atom, Atom::Pair(PairOp::Div, pair) if pair[0] == next.into())
+                        .then(Sym::default)
+                };
+                let rest = problem.facts.expand(position).substitute(&mut { slow });
+                !rest.any_value(|it| it == next || !counters.contains(&it))
+            };
+            op.clone().operands_mut().into_iter().all(stays)
+        }
+        _ => !op.uses().into_iter().any(|value| phase.varying.value(value)),
     };
-    constant_rows(problem, op).is_some() && op.uses().into_iter().all(stays)
+    constant_rows(problem, op).is_some() && stays
+}
+
+/// About how many rows of `table` a program takes.
+pub fn rows_taken(problem: &Analysed, phase: &Phase, table: Param) -> Sym {
+    let mut taken = Sym::default();
+    problem.kernel.walk(phase.body, &mut |inst| {
+        if let Op::Load { tensor, at } = &problem.kernel[inst].op
+            && *tensor == table
+        {
+            let rows = Sym::product(&Subscript::shape(&at[..at.len() - 1]));
+            taken = &taken + &if rows.is_static() { rows } else { 1.into() };
+        }
+    });
+    taken
 }
 
 /// If `op` loads dense rows of a tensor that nothing writes: that tensor, and how many axes the tile has.

@@ -1,9 +1,9 @@
-//! Takes parts of a row from the copy that is in UB anyway, so that the row comes in once.
+//! Takes parts of a row from the copy that is in UB anyway, so that the row comes in once and goes out once.
 
 use cranelift_entity::EntitySet;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilex_xir::analysis::Facts;
-use tilex_xir::ir::{Inst, Kernel, Op, Param, ParamKind, Subscript, Value};
+use tilex_xir::ir::{Block, Inst, Kernel, Op, Param, ParamKind, Subscript, Value};
 use tilex_xir::sym::Sym;
 use tilex_xir::transform::{Copier, Rewrite};
 
@@ -26,6 +26,7 @@ pub fn read_rows_once(phased: &Kernel) -> Kernel {
         for inst in kernel[block].insts.clone() {
             extract_from_whole(&mut kernel, inst, &mut whole);
         }
+        remove_overwritten(&mut kernel, block);
     }
     remove_unused(&mut kernel);
     kernel
@@ -80,7 +81,7 @@ impl Rewrite for Widener {
     }
 }
 
-/// Notes a row that `inst` loads or spills whole, or turns a load from such a row into an extract.
+/// Notes a row that `inst` loads or stores whole, or turns a load from such a row into an extract.
 fn extract_from_whole(kernel: &mut Kernel, inst: Inst, whole: &mut FxHashMap<Row, Value>) {
     let op = kernel[inst].op.clone();
     if !op.blocks().is_empty() || matches!(op, Op::Store { .. }) {
@@ -95,7 +96,7 @@ fn extract_from_whole(kernel: &mut Kernel, inst: Inst, whole: &mut FxHashMap<Row
     // A lone integer may be a position, and an extracted one would count as varying between programs.
     let is_plain = data.ty.dtype.is_float() || matches!(along, Subscript::Range { .. });
     match op {
-        Op::Store { value, .. } if is_whole && data.kind == ParamKind::Scratch => {
+        Op::Store { value, .. } if is_whole => {
             whole.insert(row, value);
         }
         Op::Load { .. } if is_plain && let Some(&tile) = whole.get(&row) => {
@@ -106,6 +107,24 @@ fn extract_from_whole(kernel: &mut Kernel, inst: Inst, whole: &mut FxHashMap<Row
         }
         _ => {}
     }
+}
+
+/// Drops each store to a row that `block` stores whole before anything loads it.
+fn remove_overwritten(kernel: &mut Kernel, block: Block) {
+    let (mut overwritten, mut insts) = (FxHashSet::<Row>::default(), kernel[block].insts.clone());
+    insts.reverse();
+    insts.retain(|&inst| {
+        let op = &kernel[inst].op;
+        overwritten.retain(|&(own, _)| {
+            let loads = |op: &Op| matches!(op, Op::Load { tensor, .. } if *tensor == own);
+            !loads(op) && !op.blocks().into_iter().any(|inner| kernel.contains(inner, loads))
+        });
+        let (Op::Store { .. }, Some((row, along))) = (op, row_of(op)) else { return true };
+        let is_needed = !overwritten.contains(&row);
+        overwritten.extend((*along == all_of(kernel, &row)).then_some(row));
+        is_needed
+    });
+    kernel.blocks[block].insts = insts.into_iter().rev().collect();
 }
 
 /// Spills that nothing loads go too.

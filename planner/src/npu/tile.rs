@@ -111,16 +111,16 @@ pub fn repays_joining<N: Integer>(machine: &Machine, len: &N, bytes: i64) -> N {
     wasted.at_least(len.least(1 << 30).times(bytes).plus(1))
 }
 
-/// Whether a core that has `each` programs keeps one of so many `tables`, with `rows` of so many `bytes`.
+/// Whether a core keeps one of so many `tables`, with `rows` of so many `bytes`, if its programs take `taken` of those.
 /// The tables may have half of UB, if the rest holds eight such rows, and each row must be likely to serve twice.
 pub fn keeps_table<N: Integer>(
     machine: &Machine,
     tables: usize,
-    [rows, bytes, each]: [&N; 3],
+    [rows, bytes, taken]: [&N; 3],
 ) -> N {
     let (all, room) = (rows.times(bytes), N::from(machine.ub_bytes / 2 / tables as i64));
     let is_small = room.at_least(&all).and(N::from(machine.ub_bytes / 16).at_least(bytes));
-    is_small.and(all.at_least(1)).and(each.at_least(rows.times(2)))
+    is_small.and(all.at_least(1)).and(taken.at_least(rows.times(2)))
 }
 
 fn row_bytes<N: Integer>(pieces: &[Piece<N>]) -> N {
@@ -243,8 +243,9 @@ fn is_repaid<N: Integer>(window: &Window, extents: &[N], [together, each]: [&N; 
         None => (vec![each.least(along)], together.times(MOST_MOVES).at_least(halo)),
     };
     let (mut taken, mut loaded) = (N::from(10 * window.taken), N::from(11));
-    for (run, Reach { step, span, .. }) in runs.iter().zip(&window.reaches) {
-        (taken, loaded) = (taken.times(run), loaded.times(run.times(*step).plus(span - step)));
+    for (run, Reach { divisor, step, span, .. }) in runs.iter().zip(&window.reaches) {
+        (taken, loaded) =
+            (taken.times(run), loaded.times(run.div_up(*divisor).times(*step).plus(span - step)));
     }
     taken.at_least(loaded).and(is_short)
 }
@@ -339,15 +340,24 @@ impl<N: Integer> Sizer<'_, N> {
     }
 
     fn conditions_of_groups(&self, variant: &Variant, size: &N) -> Vec<(N, &'static str)> {
-        let pieces = each_part(&self.footprint.merged);
-        let mut conditions = vec![
-            (pieces.fold(N::from(1), |all, (len, _)| all.and(len.at_least(1))), "a row is empty"),
-            (size.at_least(2), "a group would have one row"),
-        ];
+        let merged = &self.footprint.merged;
+        let pieces = each_part(merged);
+        let mut conditions = vec![(
+            pieces.fold(N::from(1), |all, (len, _)| all.and(len.at_least(1))),
+            "a row is empty",
+        )];
+        let is_revisited = variant.grouped.iter().any(|each| each.is_revisited);
+        conditions.push(match is_revisited {
+            true => (
+                N::from(self.machine.gather_count * 2).at_least(row_bytes(merged)),
+                "a row is too long for a group",
+            ),
+            false => (size.at_least(2), "a group would have one row"),
+        });
         if let Some(count) = &self.bands {
             conditions.push((N::from(1).at_least(count), "a row has several bands"));
         }
-        if self.forced.npu.layout.is_none() && !variant.has_strips() {
+        if self.forced.npu.layout.is_none() && !variant.has_strips() && !is_revisited {
             conditions.push((self.repays_packing(false), "a piece for each row wastes little"));
         }
         conditions

@@ -8,7 +8,7 @@ use super::rows::is_nearly_whole;
 use crate::{Analysed, Phase};
 use tilex_xir::elementwise::Elementwise;
 use tilex_xir::ir::{Op, Param, Subscript, Value};
-use tilex_xir::sym::{Atom, Sym};
+use tilex_xir::sym::{Atom, PairOp, Sym};
 
 /// How far from its own a program may look on an axis, and how far apart neighbours may be.
 const FARTHEST: i64 = 32;
@@ -28,8 +28,9 @@ pub struct Track {
 /// What the programs along one coordinate take of one axis.
 #[derive(Clone, Copy, Debug)]
 pub struct Reach {
-    /// The first position of the program at 0, and how far on that of each next one is.
+    /// The program at `c` starts at `first + c / divisor * step`.
     pub first: i64,
+    pub divisor: i64,
     pub step: i64,
     /// How many positions a program spans.
     pub span: i64,
@@ -38,9 +39,14 @@ pub struct Reach {
 }
 
 impl Reach {
-    /// How many of a program's positions the next one has too.
+    /// How many of a program's positions it still has after a step.
     pub fn halo(&self) -> i64 {
         (self.span - self.step).max(0)
+    }
+
+    /// Whether neighbouring programs have a position in common.
+    pub fn is_shared(&self) -> bool {
+        self.halo() > 0 || self.divisor > 1
     }
 
     fn join(self, other: Self) -> Self {
@@ -83,7 +89,7 @@ struct Tap {
     /// Whether a window of its own columns would do.
     is_contiguous: bool,
     reaches: Vec<Reach>,
-    /// Counted from each coordinate times its step.
+    /// Counted from where each reach would start, if its `first` were 0.
     offsets: Vec<Subscript>,
     columns: Subscript,
     /// About how many rows it takes for each program.
@@ -93,7 +99,11 @@ struct Tap {
 impl Tap {
     fn moves_with(&self, other: &Self) -> bool {
         (self.track.tensor, &self.track.outer) == (other.track.tensor, &other.track.outer)
-            && self.reaches.iter().zip(&other.reaches).all(|(a, b)| a.step == b.step)
+            && self
+                .reaches
+                .iter()
+                .zip(&other.reaches)
+                .all(|(a, b)| (a.step, a.divisor) == (b.step, b.divisor))
     }
 }
 
@@ -108,6 +118,20 @@ fn unwrapped(problem: &Analysed, position: &Sym, len: &Sym) -> Option<Sym> {
         }
         _ => None,
     }
+}
+
+/// The 2 of a `position` such as `counter // 2` or `min((counter + 1) // 2, len - 1)`, or else 1.
+fn divisor_of(position: &Sym, counter: Value) -> i64 {
+    let mut divisor = None;
+    position.substitute(&mut |atom| {
+        if let Atom::Pair(PairOp::Div, pair) = atom
+            && (&pair[0] - &Sym::from(counter)).as_constant().is_some()
+        {
+            divisor = pair[1].as_constant().filter(|it| (2..=FARTHEST).contains(it));
+        }
+        None
+    });
+    divisor.unwrap_or(1)
 }
 
 /// If `subscript` stays near a multiple of `counter` on an axis of `len`: its reach, its offset from that multiple, and
@@ -128,12 +152,14 @@ fn follow(
     if !start.any_value(|it| it == counter) {
         return None;
     }
-    let step = start.split(&Atom::Value(counter)).0.as_constant()?.clamp(1, LONGEST_STEP);
-    let offset = start - &(Sym::from(counter) * step);
+    let divisor = divisor_of(&start, counter);
+    let base = Sym::quotient(counter.into(), divisor.into());
+    let step = start.split(base.as_atom()?).0.as_constant()?.clamp(1, LONGEST_STEP);
+    let offset = start - &(base * step);
     let near = || -FARTHEST..=FARTHEST;
     let first = near().rev().find(|&end| facts.is_at_most(&end.into(), &offset))?;
     let last = near().find(|&end| facts.is_at_most(&(&offset + (count - 1)), &end.into()))?;
-    let reach = Reach { first, step, span: last + 1 - first, wraps: wrapped.is_some() };
+    let reach = Reach { first, divisor, step, span: last + 1 - first, wraps: wrapped.is_some() };
     let is_in_a_loop = offset
         .any_value(|it| kernel[it].inst.is_none() && !kernel[phase.body].params.contains(&it));
     Some((reach, starting_at(subscript, |_| offset), if is_in_a_loop { reach.span } else { count }))
@@ -189,7 +215,8 @@ fn window(track: Track, taps: &[&Tap]) -> Option<Window> {
     let mut taken = taps.iter().map(|tap| tap.weight).sum::<i64>();
     // A window loads every row on its way, so the loads must take more than that.
     let passed = reaches.iter().map(|reach| reach.step).product();
-    if taken <= passed || reaches.iter().all(|reach| reach.halo() == 0) {
+    let programs: i64 = reaches.iter().map(|reach| reach.divisor).product();
+    if taken * programs <= passed || !reaches.iter().any(Reach::is_shared) {
         return None;
     }
     if let [lines, rows] = reaches[..]
@@ -233,6 +260,6 @@ pub fn windows(problem: &Analysed, phase: &Phase, order: Order) -> Vec<Window> {
     }
     let windows = Vec::from_iter(tracks.into_iter().filter_map(|(it, taps)| window(it, &taps)));
     // A new order must keep something from one line to the next.
-    let slides = windows.iter().any(|window| window.reaches[0].halo() > 0);
+    let slides = windows.iter().any(|window| window.reaches[0].is_shared());
     if slides && (rank == 1 || !phase.is_ordered()) { windows } else { Vec::new() }
 }
