@@ -80,26 +80,29 @@ impl Lowering<'_> {
             }
         }
         programs(self);
-        for (window, Slider { view, rows, pitch, .. }) in windows.iter().zip(self.sliders.clone()) {
-            let (count, len) = match window.lines() {
-                Some(_) => (int(1), rows * pitch),
-                None => (stretch.count.clone(), pitch),
-            };
-            let reach = &window.reaches[0];
-            let (by, mut kept) = (advance(reach, &along, &count), kept(reach, &(&along + count)));
-            if reach.divisor > 1 {
-                kept = by.greater(0).select(kept, 0);
-            }
-            if kept.literal() != Some(0) {
-                self.unit.steps("r", [&int(0), &kept, &int(1)], |unit, r| {
-                    unit.k.copy(&view.from(r * &len), &view.from((r + by) * &len), &len);
-                });
-                if reach.divisor > 1 {
-                    self.unit.k.may_be_empty();
-                }
-            }
+        for (window, slider) in windows.iter().zip(self.sliders.clone()) {
+            self.slide(window, slider, &along, stretch);
         }
         self.unit.k.assign(&has_slid, 1);
+    }
+
+    /// Moves to the front what the programs after a `stretch` at `along` need too.
+    fn slide(&mut self, window: &Window, slider: Slider, along: &Expr, stretch: &Stretch) {
+        let (Slider { view, rows, pitch, .. }, reach) = (slider, &window.reaches[0]);
+        let (count, len) = match window.lines() {
+            Some(_) => (int(1), rows * pitch),
+            None => (stretch.count.clone(), pitch),
+        };
+        let (by, mut kept) = (advance(reach, along, &count), kept(reach, &(along + count)));
+        if reach.divisor > 1 {
+            kept = by.greater(0).select(kept, 0);
+        }
+        if reach.is_shared() {
+            self.unit.steps("r", [&int(0), &kept, &int(1)], |unit, r| {
+                unit.k.copy(&view.from(r * &len), &view.from((r + by) * &len), &len);
+            });
+            self.unit.k.may_be_empty();
+        }
     }
 
     /// The last if `back` is 1.
@@ -171,11 +174,11 @@ impl Lowering<'_> {
         } else {
             (begin, end) = (begin.most(0), end.least(height));
         }
-        let most = match self.variant.grouped.is_empty() {
-            true => stretch.most.clone(),
-            false => {
-                slider.rows.least(int(ASCEND_910B.gather_count) / slider.pitch.most(1)).most(1)
-            }
+        // Apart, the short rows of a strip's halo would take a piece of their own.
+        let is_one_copy = self.is_grouped() || self.is_packed() && window.lines().is_some();
+        let most = match is_one_copy {
+            true => slider.rows.least(int(ASCEND_910B.gather_count) / slider.pitch.most(1)).most(1),
+            false => stretch.most.clone(),
         };
         let [next, row, count] = ["next", "row", "rows"].map(|stem| self.unit.name(stem));
         let next = &self.unit.k.variable(&next, begin);
@@ -184,9 +187,9 @@ impl Lowering<'_> {
             let count = this.unit.k.define(&count, most.least((&end - next).least(height - &row)));
             let first = [outer, vec![row.into(), this.length(&window.track.start).into()]].concat();
             let to = (slider, next - &top);
-            match this.variant.grouped.is_empty() {
-                true => this.load_as_a_stage(window, first, to, &count),
-                false => this.load_as_a_group(window, &first, to, [&count, &most]),
+            match is_one_copy {
+                true => this.load_at_once(window, &first, to, &count),
+                false => this.load_as_a_stage(window, first, to, &count),
             }
             this.unit.k.assign(next, next + count);
         });
@@ -215,13 +218,13 @@ impl Lowering<'_> {
         self.unit.frame = frame;
     }
 
-    /// The same in one copy, of at `most` so many rows.
-    fn load_as_a_group(
+    /// The same in one copy.
+    fn load_at_once(
         &mut self,
         window: &Window,
         first: &[Position],
-        (Slider { view, pitch, .. }, row): (&Slider, Expr),
-        [count, most]: [&Expr; 2],
+        (Slider { view, rows, pitch, .. }, row): (&Slider, Expr),
+        count: &Expr,
     ) {
         let (tensor, len) = (self.tensor(window.track.tensor), self.length(&window.track.len));
         let (from, to) = (Region::new(&tensor, first).first(), view.from(row * pitch));
@@ -230,7 +233,7 @@ impl Lowering<'_> {
             return self.unit.k.load(&to, from, Pieces::rows(count, &len, stride).pitched(pitch));
         }
         self.copies.merged.push(Piece::whole(len.clone(), view.elem.size()));
-        let rows = Rows { count: count.clone(), len, room: most * pitch.least(TOO_MANY) };
+        let rows = Rows { count: count.clone(), len, room: rows * pitch.least(TOO_MANY) };
         self.copy_group(true, from, (&to, pitch), &rows);
     }
 
@@ -243,15 +246,14 @@ impl Lowering<'_> {
             })?;
         let (mut index, axis) = (self.subscripts(at, inner), at.len() - 2);
         let (reach, coordinate) = (window.rows(), self.coordinate(1));
-        let moved = if !self.is_batched() && self.variant.grouped.is_empty() {
-            0.into()
-        } else if self.is_batched() && reach.divisor == 1 {
-            Position::rows_from(int(0))
-        } else if !self.is_batched() {
-            (coordinate.first() / reach.divisor - first / reach.divisor).into()
-        } else {
-            let own = self.integers(FloorDiv, [coordinate, reach.divisor.into()]);
-            own.plus(&(int(0) - first / reach.divisor).into())
+        let moved = match (self.is_batched(), reach.divisor) {
+            (false, _) if !self.is_grouped() => 0.into(),
+            (false, divisor) => (coordinate.first() / divisor - first / divisor).into(),
+            (true, 1) => Position::rows_from(int(0)),
+            (true, divisor) => {
+                let own = self.integers(FloorDiv, [coordinate, divisor.into()]);
+                own.plus(&(int(0) - first / divisor).into())
+            }
         };
         index[axis] = index[axis].plus(&moved.times(&int(reach.step)));
         let shape = &[int(TOO_MANY), rows, pitch][1 - axis..];

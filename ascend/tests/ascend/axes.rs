@@ -26,7 +26,9 @@ fn phases(body: &str, shape: &str) -> Vec<(i64, String)> {
 #[test]
 fn axes_are_joined_unless_something_tells_them_apart() {
     for (body, programs) in [
-        ("y[...] = x * gain[:, None, None] + plane", 6),
+        ("y[...] = x * gain[:, None, None]", 6),
+        // Joined, a plane might not fit UB, and would come in for each program.
+        ("y[...] = x * gain[:, None, None] + plane", 30),
         ("z[...] = mean(x * x, axis=(2, 3))\ny[...] = x - max(x, axis=(2, 3), keepdims=True)", 6),
         ("y[...] = x - min(x, axis=(1, 2, 3), keepdims=True)", 2),
         ("y[...] = x * gain[:, None, None] + w", 30),
@@ -150,5 +152,19 @@ fn long_sums_of_equal_terms_do_not_drift() {
         let mut call = subject.call(&format!("R={rows} N=1"));
         call.bytes[0] = 0.1f32.to_le_bytes().repeat(rows);
         subject.agree(&call, 1).unwrap();
+    }
+}
+
+#[test]
+fn a_kept_batch_is_loaded_again_when_its_rows_change() {
+    let parameters =
+        ["x: f32[B, A, S, N]", "c: f32[B, S, N]", "line: f32[B * S, N]", "y: Out[f32[B, A, S, N]]"];
+    // The last starts at the same row for every `b`.
+    for row in ["c[b, s]", "x[b, a // B, s]", "c[b, s] - line[b * s]"] {
+        let body = format!("for b, a, s in parallel(B, A, S):\n    y[b, a, s] = {row} - a");
+        let subject = Subject::of_body(&parameters, &body, "");
+        let call = subject.call("B=3 A=7 S=50 N=256 odd=0");
+        subject.agree(&call, 2).unwrap();
+        assert!(subject.plan(&call, 2).to_string().contains("interchanged"), "{row}");
     }
 }

@@ -134,7 +134,7 @@ fn so_do_those_of_the_other_row_kernels() {
 #[test]
 fn so_do_those_of_a_users_kernels() {
     // The dim that grows with the cores, what it is for each, and the rest.
-    let cases: [(&str, &str, i64, &[&str]); 40] = [
+    let cases: [(&str, &str, i64, &[&str]); 46] = [
         ("head_norm", "S", 200, &["A=3 N=33", "A=1 N=72", "A=2 N=128"]),
         ("modulated_norm", "B", 20, &["S=13 N=65", "S=3 N=520", "S=20 N=1152"]),
         ("rope_by_token", "S", 100, &["A=3 N=9", "A=2 N=40", "A=8 N=64"]),
@@ -171,10 +171,16 @@ fn so_do_those_of_a_users_kernels() {
         ("channel_means", "C", 8, &["B=32 N=784"]),
         ("pad", "R", 200, &["N=65", "N=1000"]),
         ("steps", "R", 200, &["N=65", "N=1000"]),
-        ("cross", "B", 1, &["H=28 W=28 N=64", "H=56 W=56 N=33", "H=112 W=112 N=3"]),
+        ("cross", "B", 1, &["H=28 W=28 N=64", "H=56 W=56 N=33", "H=112 W=224 N=3"]),
         ("depthwise", "B", 1, &["H=28 W=28 N=65", "H=14 W=14 N=256"]),
         ("guarded_step", "B", 1, &["S=200 N=65", "S=100 N=768"]),
         ("flip", "R", 2000, &["N=65", "N=8", "N=3"]),
+        ("upsample", "B", 1, &["H=14 W=14 N=64", "H=28 W=112 N=3"]),
+        ("share_heads", "B", 1, &["A=2 G=4 S=100 N=128"]),
+        ("update", "R", 100, &["N=65", "N=1000"]),
+        ("add_mask", "B", 1, &["A=8 S=128 N=128", "A=4 S=197 N=197"]),
+        ("softmax_in_place", "R", 200, &["N=65", "N=768"]),
+        ("refine", "R", 100, &["N=65", "N=500", "N=4096"]),
     ];
     for (name, dim, each, rest) in cases.into_iter().step_by(if is_full() { 1 } else { 2 }) {
         for dtype in ["f32", "bf16"].into_iter().take(1 + usize::from(is_full())) {
@@ -240,4 +246,12 @@ fn cores_share_few_long_rows_and_long_columns() {
         assert!(counters.byte_balance() >= 0.9, "{shape}: {counters}");
         assert!(counters["scalarSteps"] * 100 < counters["asked"] / 4, "{shape}: {counters}");
     }
+}
+
+#[test]
+fn a_table_that_each_program_reads_whole_comes_in_once_for_each_core() {
+    let text = "def k(x: T[R, N], c: T[P, N], y: Out[T[R, N]]):\n    for r in parallel(R):\n        y[r] = max(x[r] - c, axis=0)\n";
+    let subject = subject(text, "T=f32");
+    let counters = subject.agree(&subject.call("R=20 P=50 N=64 odd=0"), 2).unwrap();
+    assert_eq!(counters.bytes_moved(), (20 + 20 + 2 * 50) * 256);
 }

@@ -1,4 +1,4 @@
-//! Rows that neighbouring programs share, records that are taken in parts, and the width of bands.
+//! Rows that programs share or come back to, records that are taken in parts, and the width of bands.
 
 use crate::axes::everyday;
 use crate::support::{Subject, is_full, program};
@@ -110,6 +110,18 @@ fn short_rows_move_as_one_piece_in_either_direction() {
         "y[b, S - 1 - s, ::-1] = x[b, s]\nhalves[b, S - 1 - s] *= 2",
     ]) {
         assert_eq!(variants(statements, dtype)[0], "batched and packed", "{statements}");
+    }
+}
+
+#[test]
+fn a_row_that_is_stored_and_loaded_again_has_its_latest_values() {
+    for (statements, dtype) in with_dtypes([
+        "state[b, s] += wide[b, s]\ny[b, s] = state[b, s, 5:] - max(state[b, s])\nstate[b, s] *= 2",
+        "y[b, s] = x[b, s]\ny[b, s, 0] = 7\nstate[b, s, 5:] = y[b, s]\ny[b, s] = max(y[b, s])",
+        "y[b, s] = x[b, s]\nfor k in range(2):\n    state[b, s] -= max(state[b, s]) + y[b, s, 0]\ny[b, s] = 3",
+        "state[b, s] = wide[b, s]\nif s > 1:\n    state[b, s] *= 2\ny[b, s] = state[b, s, :N]",
+    ]) {
+        variants(statements, dtype);
     }
 }
 

@@ -1,8 +1,8 @@
 //! How wide the bands are in which programs take the columns of a reduction. The launcher chooses, as a dim.
 
 use super::prepare::LaunchDims;
-use super::tile::{Formulas, Integer, UNITS_FOR_BALANCE, cores, extents, repays_joining};
-use super::{Kind, Machine, Variant, Variants};
+use super::tile::{UNITS_FOR_BALANCE, cores, extents};
+use super::{Formulas, Integer, Kind, Machine, Variant, Variants, repays_joining};
 use crate::{Analysed, Forced, Phase};
 use tilex_xir::ir::{Op, Subscript};
 use tilex_xir::sym::{Atom, PairOp, Sym};

@@ -1,7 +1,8 @@
 //! The tensors of which each program touches only its own row. Programs that cannot be batched still run one at a
 //! time, but a *group* of them can share each copy of such a tensor.
 
-use super::Bands;
+use super::tile::BATCHES_FOR_SHARING;
+use super::{Bands, Integer, Machine, even_part};
 use crate::{Analysed, Phase};
 use rustc_hash::FxHashSet;
 use tilex_abi::{DType, Role};
@@ -94,4 +95,23 @@ pub fn grouped(problem: &Analysed, phase: &Phase) -> Vec<Grouped> {
         })
     };
     kernel.params.keys().filter_map(of).collect()
+}
+
+/// The programs of a group: enough for efficient copies, if each has so many `bytes` in UB.
+pub fn group_size<N: Integer>(machine: &Machine, bytes: &N) -> N {
+    N::from(machine.efficient_copy_bytes).over(bytes.most(1)).least(machine.most_rows()).most(1)
+}
+
+/// The programs of a group that is a strip of a `line`. A wide strip has little halo, so it may take most of UB. There
+/// a program has so many bytes in groups and in windows, and a core has `each` programs.
+pub fn strip_size<N: Integer>(
+    machine: &Machine,
+    [grouped, windows]: [&N; 2],
+    [each, line]: [&N; 2],
+) -> N {
+    // A group's rows have two buffers, and a third in which they are joined.
+    let fitting = N::from(machine.ub_bytes / 4 * 3).over(grouped.times(3).plus(windows).most(1));
+    let gathered = N::from(machine.gather_count * 2).over(grouped.most(1));
+    let most = fitting.least(gathered).least(machine.most_rows());
+    even_part(line, most.least(each.over(BATCHES_FOR_SHARING).most(2)), 1)
 }

@@ -7,15 +7,18 @@
 mod bands;
 mod coalesce;
 mod folds;
+mod formulas;
 mod groups;
 mod invariants;
 mod machine;
 mod margins;
+mod pieces;
 mod prepare;
 mod records;
 mod reuse;
 mod rows;
 mod sharing;
+mod taps;
 mod tile;
 mod variant;
 mod variants;
@@ -24,18 +27,18 @@ mod windows;
 pub use crate::check::npu::check;
 pub use bands::{Bands, band_width};
 pub use folds::Fold;
-pub use groups::{Grouped, own_subscripts};
+pub use formulas::{Formulas, Integer, even_part};
+pub use groups::{Grouped, group_size, own_subscripts, strip_size};
 pub use machine::{ASCEND_910B, Machine};
+pub use pieces::{Piece, repays_joining};
 pub use prepare::prepare;
 pub use records::{Joining, Record};
-pub use reuse::{Order, is_shared_row, rows_taken};
-pub use tile::{
-    Footprint, Formulas, Integer, Piece, Tile, cores, even_part, extents, group_size, keeps_table,
-    may_suit, repays_joining, strip_size, tile,
-};
+pub use reuse::{Order, is_shared_row, keeps_table, rows_taken};
+pub use taps::{Reach, Track};
+pub use tile::{Footprint, Tile, cores, extents, may_suit, tile};
 pub use variant::{Description, Kind, Layout, Variant};
 pub use variants::{Variants, variants};
-pub use windows::{Reach, Track, Window};
+pub use windows::Window;
 
 /// Chunks of rows are whole multiples of this, so that each starts on a multiple of 256 B.
 pub const CHUNK_UNIT: i64 = 128;

@@ -1,5 +1,6 @@
 //! Rows that several programs read: the order that brings those programs together, and the tables that stay in UB.
 
+use super::{Integer, Machine};
 use crate::{Analysed, Phase};
 use rustc_hash::FxHashSet;
 use tilex_abi::DType;
@@ -37,25 +38,26 @@ pub fn order(problem: &Analysed, phase: &Phase) -> Order {
 
 /// Whether `op` loads a row that the next program, or batch, is likely to want too.
 pub fn is_shared_row(problem: &Analysed, phase: &Phase, order: Order, op: &Op) -> bool {
-    let counters = &problem.kernel[phase.body].params;
-    let stays = match (order, &counters[..]) {
+    let stays = match (order, &problem.kernel[phase.body].params[..]) {
         (_, []) => false,
-        (Order::LastOutermost, &[.., next, _]) => {
-            let stays = |operand: OperandMut| {
-                let OperandMut::Sym(position) = operand else { return false };
-                // Heads that share their keys, as in `k[b, head // G, s]`, are neighbours.
-                let slow = |atom: &Atom| {
-                    matches!(atom, Atom::Pair(PairOp::Div, pair) if pair[0] == next.into())
-                        .then(Sym::default)
-                };
-                let rest = problem.facts.expand(position).substitute(&mut { slow });
-                !rest.any_value(|it| it == next || !counters.contains(&it))
-            };
-            op.clone().operands_mut().into_iter().all(stays)
-        }
-        _ => !op.uses().into_iter().any(|value| phase.varying.value(value)),
+        (Order::RowMajor, _) => !op.uses().into_iter().any(|value| phase.varying.value(value)),
+        (Order::LastOutermost, counters) => op.clone().operands_mut().into_iter().all(|operand| {
+            matches!(operand, OperandMut::Sym(it) if lasts_for_lines(&problem.facts.expand(it), counters))
+        }),
     };
     constant_rows(problem, op).is_some() && stays
+}
+
+/// Whether `position` stays the same over several values of the counter before the last, as in `cos[b, s]` or
+/// `keys[b, head // G, s]` for a loop over `b, head, s`.
+fn lasts_for_lines(position: &Sym, counters: &[Value]) -> bool {
+    let &[.., line, last] = counters else { return false };
+    let is_slow =
+        |atom: &Atom| matches!(atom, Atom::Pair(PairOp::Div, pair) if pair[0] == line.into());
+    let rest = position.substitute(&mut |atom| is_slow(atom).then(|| 1.into()));
+    // A kept batch is known by its first row, so the step to the others must not change.
+    position.split(&Atom::Value(last)).0.is_static()
+        && !rest.any_value(|it| it == line || !counters.contains(&it))
 }
 
 /// About how many rows of `table` a program takes.
@@ -102,4 +104,16 @@ pub fn tables(
             && kernel.contains(phase.body, |op| comes_back(tensor, op))
     };
     kernel.params.keys().filter(is_table).collect()
+}
+
+/// Whether a core keeps one of so many `tables`, with `rows` of so many `bytes`, if its programs take `taken` of those.
+/// The tables may have half of UB, if the rest holds eight such rows, and each row must be likely to serve twice.
+pub fn keeps_table<N: Integer>(
+    machine: &Machine,
+    tables: usize,
+    [rows, bytes, taken]: [&N; 3],
+) -> N {
+    let (all, room) = (rows.times(bytes), N::from(machine.ub_bytes / 2 / tables as i64));
+    let is_small = room.at_least(&all).and(N::from(machine.ub_bytes / 16).at_least(bytes));
+    is_small.and(all.at_least(1)).and(taken.at_least(rows.times(2)))
 }

@@ -1,51 +1,23 @@
 //! The formulas by which a launch picks a variant and sizes it.
 
-use super::{Bands, CHUNK_UNIT, Kind, Layout, Machine, Order, Reach, Variant, Window};
+use super::pieces::{BYTES_FOR_EACH_WASTED, Piece, each_part, row_bytes, waste};
+use super::windows::is_repaid;
+use super::{
+    Bands, CHUNK_UNIT, Formulas, Integer, Kind, Layout, Machine, Order, Variant, even_part,
+};
 use crate::{Analysed, Distribution, Forced, Phase, Policy};
 use tilex_xir::sym::Sym;
 
 /// With so many units of work for each core, the busiest has at most a tenth more than the mean.
 pub(super) const UNITS_FOR_BALANCE: i64 = 10;
 /// Where batches share rows, a core takes whole batches and loads those rows for its first. So it needs more of them.
-const BATCHES_FOR_SHARING: i64 = 16;
+pub(super) const BATCHES_FOR_SHARING: i64 = 16;
 /// The most trips that add to one partial result. Rounding errors can mount with each, to 1e-5 after about 1000.
 const LONGEST_CHAIN: i64 = 512;
 /// The time that cores lose waiting for a smaller program would not pay for more launches.
 const WORTH_A_LAUNCH: i64 = 1 << 14;
 /// Shorter chunks than this spend their time on starting instructions, so the row is streamed.
 const SHORTEST_CHUNK: i64 = 512;
-
-/// The most rows of a window that move within UB for each program. More take as long as loading a row again.
-const MOST_MOVES: i64 = 8;
-
-/// Rows are packed where a piece for each would add more than one part in so many to their bytes.
-const BYTES_FOR_EACH_WASTED: i64 = 11;
-
-/// An integer that a launch works out from its dims. A test gives 1 or 0.
-pub trait Integer: Clone + From<i64> + for<'a> From<&'a Self> {
-    fn plus(&self, other: impl Into<Self>) -> Self;
-    fn minus(&self, other: impl Into<Self>) -> Self;
-    /// Saturates.
-    fn times(&self, other: impl Into<Self>) -> Self;
-    fn over(&self, other: impl Into<Self>) -> Self;
-    fn div_up(&self, other: impl Into<Self>) -> Self;
-    fn least(&self, other: impl Into<Self>) -> Self;
-    fn most(&self, other: impl Into<Self>) -> Self;
-    fn at_least(&self, other: impl Into<Self>) -> Self;
-    fn and(&self, other: impl Into<Self>) -> Self;
-    fn select(&self, then: impl Into<Self>, otherwise: impl Into<Self>) -> Self;
-}
-
-/// Where the formulas are written down.
-pub trait Formulas {
-    type Int: Integer;
-
-    fn cores(&self) -> Self::Int;
-    /// Of the dims alone.
-    fn length(&self, length: &Sym) -> Self::Int;
-    /// Gives a value a name, by which the device's code and the report know it.
-    fn define(&mut self, name: &str, value: Self::Int) -> Self::Int;
-}
 
 /// What lowering a variant has shown. Its size is the rows of a batch, or the elements of a chunk.
 pub struct Footprint<N> {
@@ -59,72 +31,6 @@ pub struct Footprint<N> {
     pub merged: Vec<Piece<N>>,
     /// The programs of a group, if the variant has groups.
     pub group: Option<N>,
-}
-
-/// What one row gives to a copy. Each of its `parts` would otherwise be a piece, of elements with so many `bytes`.
-pub struct Piece<N> {
-    pub parts: Vec<N>,
-    pub bytes: i64,
-    /// Whether there is one part, which is the whole row, and rows follow each other forwards.
-    pub is_plain: bool,
-}
-
-impl<N> Piece<N> {
-    pub fn whole(len: N, bytes: i64) -> Self {
-        Self { parts: vec![len], bytes, is_plain: true }
-    }
-}
-
-/// The length of each part, with its piece.
-fn each_part<N>(pieces: &[Piece<N>]) -> impl Iterator<Item = (&N, &Piece<N>)> {
-    pieces.iter().flat_map(|piece| piece.parts.iter().map(move |len| (len, piece)))
-}
-
-/// The programs of a group: enough for efficient copies, if each has so many `bytes` in UB.
-pub fn group_size<N: Integer>(machine: &Machine, bytes: &N) -> N {
-    N::from(machine.efficient_copy_bytes).over(bytes.most(1)).least(machine.most_rows()).most(1)
-}
-
-/// The programs of a group that is a strip of a `line`. A wide strip has little halo, so it may take most of UB. There
-/// a program has so many bytes in groups and in windows, and a core has `each` programs.
-pub fn strip_size<N: Integer>(
-    machine: &Machine,
-    [grouped, windows]: [&N; 2],
-    [each, line]: [&N; 2],
-) -> N {
-    // A group's rows have two buffers, and a third in which they are joined.
-    let fitting = N::from(machine.ub_bytes / 4 * 3).over(grouped.times(3).plus(windows).most(1));
-    let gathered = N::from(machine.gather_count * 2).over(grouped.most(1));
-    let most = fitting.least(gathered).least(machine.most_rows());
-    even_part(line, most.least(each.over(BATCHES_FOR_SHARING).most(2)), 1)
-}
-
-/// What a piece of `len` elements of so many `bytes` moves for nothing.
-fn waste<N: Integer>(machine: &Machine, len: &N, bytes: i64) -> N {
-    let own = len.least(1 << 30).times(bytes);
-    own.div_up(machine.transfer_bytes).times(machine.transfer_bytes).minus(own)
-}
-
-/// Whether neighbouring rows of `len` should come as one piece, and get their padding in UB.
-pub fn repays_joining<N: Integer>(machine: &Machine, len: &N, bytes: i64) -> N {
-    let wasted = waste(machine, len, bytes).times(BYTES_FOR_EACH_WASTED);
-    wasted.at_least(len.least(1 << 30).times(bytes).plus(1))
-}
-
-/// Whether a core keeps one of so many `tables`, with `rows` of so many `bytes`, if its programs take `taken` of those.
-/// The tables may have half of UB, if the rest holds eight such rows, and each row must be likely to serve twice.
-pub fn keeps_table<N: Integer>(
-    machine: &Machine,
-    tables: usize,
-    [rows, bytes, taken]: [&N; 3],
-) -> N {
-    let (all, room) = (rows.times(bytes), N::from(machine.ub_bytes / 2 / tables as i64));
-    let is_small = room.at_least(&all).and(N::from(machine.ub_bytes / 16).at_least(bytes));
-    is_small.and(all.at_least(1)).and(taken.at_least(rows.times(2)))
-}
-
-fn row_bytes<N: Integer>(pieces: &[Piece<N>]) -> N {
-    each_part(pieces).fold(0.into(), |all, (len, it)| all.plus(len.least(1 << 30).times(it.bytes)))
 }
 
 #[derive(Debug)]
@@ -229,25 +135,6 @@ pub fn tile<F: Formulas>(
         formulas.define("segments", tile.parts.at_least(2).select(1, segments));
     }
     tile
-}
-
-/// Whether `window` spares a tenth of the loads, where a core has `each` programs and moves so many `together`.
-fn is_repaid<N: Integer>(window: &Window, extents: &[N], [together, each]: [&N; 2]) -> N {
-    // The halo comes in anew for each core and each run, and moves down after each batch.
-    let (along, halo) = (&extents[extents.len() - window.reaches.len()], window.reaches[0].halo());
-    let (runs, is_short) = match window.lines() {
-        Some(_) => (
-            vec![each.over(together).least(along), together.clone()],
-            N::from(MOST_MOVES).at_least(halo),
-        ),
-        None => (vec![each.least(along)], together.times(MOST_MOVES).at_least(halo)),
-    };
-    let (mut taken, mut loaded) = (N::from(10 * window.taken), N::from(11));
-    for (run, Reach { divisor, step, span, .. }) in runs.iter().zip(&window.reaches) {
-        (taken, loaded) =
-            (taken.times(run), loaded.times(run.div_up(*divisor).times(*step).plus(span - step)));
-    }
-    taken.at_least(loaded).and(is_short)
 }
 
 impl<N: Integer> Sizer<'_, N> {
@@ -457,9 +344,4 @@ impl<N: Integer> Sizer<'_, N> {
         }
         Tile { conditions, size, buffers, parts, blocks }
     }
-}
-
-/// A multiple of `unit` near `total / n`, for the least `n` that keeps it within `most`.
-pub fn even_part<N: Integer>(total: &N, most: impl Into<N>, unit: i64) -> N {
-    total.div_up(total.div_up(most.into().most(1))).div_up(unit).times(unit)
 }
