@@ -74,6 +74,8 @@ pub struct Factors {
     pub layout: &'static str,
     #[serde(skip)]
     pub(crate) spans_runs: bool,
+    #[serde(skip)]
+    pub(crate) is_grouped: bool,
     /// The columns of each program, where it has a band of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub band: Option<i64>,
@@ -234,6 +236,7 @@ fn report(phase: &PhasePlan, tiled: Option<&tiling::Tiled>) -> PhaseReport {
             chunk: (!is_batched).then_some(size),
             layout: if taken.layout == npu::Layout::Packed { "packed" } else { "padded" },
             spans_runs: taken.spans_runs,
+            is_grouped: (taken.kind, taken.layout) == (npu::Kind::Resident, npu::Layout::Packed),
             band: phase.band.as_ref().map(|width| tiled.value(width)),
             buffers: tiled.value(&taken.tile.buffers),
             temporaries: taken.temporaries.clone(),

@@ -108,6 +108,7 @@ fn write_factors(f: &mut Formatter<'_>, taken: &Factors) -> fmt::Result {
     }
     let why = match layout {
         _ if taken.spans_runs => "one run alone would make short copies",
+        "packed" if taken.is_grouped => "a group's rows move once, and in one piece",
         "packed" => "a piece for each row would be rounded up to 128 B, and waste over 9%",
         _ => "each row starts on a block, as instructions need",
     };

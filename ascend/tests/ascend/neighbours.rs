@@ -148,3 +148,14 @@ fn a_band_is_a_whole_row_or_an_even_share_if_ub_holds_that() {
         assert_eq!((taken.band, &*taken.variant), (Some(band), "resident"), "{shape}");
     }
 }
+
+#[test]
+fn a_row_that_a_loop_comes_back_to_is_grouped_while_one_copy_holds_it() {
+    let subject = everyday("refine", "T=f32");
+    for (len, is_grouped) in [(4099, true), (8191, true), (8193, false)] {
+        let call = subject.call(&format!("R=3 N={len} odd=0"));
+        subject.agree(&call, 2).unwrap();
+        let taken = subject.plan(&call, 2).phases.remove(0).taken.unwrap();
+        assert_eq!(taken.variant == "grouped", is_grouped, "{len}");
+    }
+}

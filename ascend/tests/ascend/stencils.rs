@@ -100,5 +100,8 @@ fn a_strip_loads_each_line_once_with_its_halo() {
         let taken = subject.plan(&call, 2).phases.remove(0).taken.unwrap().variant;
         // Both cores load the two lines where they meet.
         assert_eq!((taken, moved / 128), (format!("{variant}, sliding in strips"), 44 * 22));
+        for empty in ["H=0 W=20 N=32", "H=40 W=0 N=32", "H=40 W=20 N=0"] {
+            subject.agree(&subject.call(empty), 2).unwrap();
+        }
     }
 }
