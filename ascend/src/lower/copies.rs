@@ -62,7 +62,7 @@ impl Copies {
         let is_own = |step: &i64| is_constant || siblings.len() as i64 == step.abs();
         let lanes = if let Some((flat, steps)) = region.mirrored(&unit.frame) {
             let staged = unit.register(elem, spread).view;
-            self.flat(unit, true, (&flat, true), &staged);
+            self.flat(unit, true, &flat, &staged);
             unit.mirrored(&staged, steps)
         } else if region.at.step(spread) == Some(1) {
             self.load_dense(unit, region, |unit| unit.register(elem, spread))
@@ -94,7 +94,7 @@ impl Copies {
     ) -> Lanes {
         if unit.frame.is_packed() && region.is_flat(&unit.frame.lanes) {
             let to = to(unit);
-            self.flat(unit, true, (region, false), &to.view);
+            self.flat(unit, true, region, &to.view);
             return to;
         }
         unit.made_padded(region.at.spread(), |unit| {
@@ -123,10 +123,10 @@ impl Copies {
             let (region, spread) = (&first.region, first.lanes.spread);
             let mut taken = 1;
             if unit.frame.is_packed() && region.is_flat(&unit.frame.lanes) {
-                self.flat(unit, false, (region, false), &first.lanes.view);
+                self.flat(unit, false, region, &first.lanes.view);
             } else if let Some((flat, steps)) = region.mirrored(&unit.frame) {
                 let turned = unit.mirrored(&first.lanes.view, steps);
-                self.flat(unit, false, (&flat, true), &turned.view);
+                self.flat(unit, false, &flat, &turned.view);
             } else if let Some((lowest, parts)) = span_of(stores) {
                 unit.with_padding(&parts, |unit, parts| {
                     let (woven, step) = (unit.woven(parts), parts.len() as i64);
@@ -157,17 +157,11 @@ impl Copies {
     }
 
     /// Moves a packed batch as one piece.
-    fn flat(
-        &mut self,
-        unit: &mut Unit,
-        is_load: bool,
-        (rows, is_mirrored): (&Region, bool),
-        local: &View,
-    ) {
+    fn flat(&mut self, unit: &mut Unit, is_load: bool, rows: &Region, local: &View) {
         let (parts, bytes) = (vec![unit.frame.lanes.clone()], rows.elem.size());
-        self.merged.push(Piece { parts, bytes, is_plain: !is_mirrored });
+        self.merged.push(Piece { parts, bytes, is_plain: !rows.is_mirrored });
         // A `Gather` takes as many elements as a piece has floats.
-        let copied = if is_mirrored { Elem::F32.size() } else { bytes };
+        let copied = if rows.is_mirrored { Elem::F32.size() } else { bytes };
         unit.copied_bytes = unit.copied_bytes.max(copied);
         unit.k.transfer(is_load, local, rows.first(), Pieces::one(unit.frame.count(Spread::Block)));
     }

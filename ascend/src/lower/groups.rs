@@ -5,6 +5,7 @@ use super::moves::Rows;
 use super::operand::Operand;
 use super::reduce::elem_of;
 use super::state::{Lowering, TOO_MANY, saturating_product, tensor_of};
+use super::unit::LANES;
 use super::windows::Stretch;
 use crate::describe::{Control, Expr, Global, Pieces, View, int};
 use tilex_planner::npu::{ASCEND_910B, Grouped, Piece, group_size, own_subscripts, strip_size};
@@ -96,6 +97,9 @@ impl Lowering<'_> {
     ) {
         let is_dense = if rows.len == *local.1 { int(1) } else { rows.len.equals(local.1) };
         let all = Pieces::one(&rows.count * &rows.len);
+        // The buffers are next to nothing where the dims do not call for them.
+        let room = &rows.room * is_dense.equals(0) + LANES;
+        let rows = &Rows { count: rows.count.clone(), len: rows.len.clone(), room };
         self.unit.either(
             is_dense,
             |unit| unit.k.transfer(is_load, local.0, global.clone(), all),

@@ -16,8 +16,17 @@ pub struct Region {
     pub elem: Elem,
     pub is_constant: bool,
     pub at: Position,
-    /// Where rows lie on an axis of their own, and so cannot overlap: whether they go backwards, and how far apart they are.
-    spacing: Option<(bool, Expr)>,
+    /// Whether it stands for one that goes [backwards](Self::mirrored).
+    pub is_mirrored: bool,
+    /// If rows lie along an axis of their own, and so cannot overlap.
+    spacing: Option<Spacing>,
+}
+
+#[derive(Clone)]
+struct Spacing {
+    is_backwards: bool,
+    /// Elements from each row to its neighbour.
+    apart: Expr,
 }
 
 impl Region {
@@ -32,14 +41,14 @@ impl Region {
                 && !index[..=axis].iter().any(|each| each.spread().by_lane())
                 && !index[axis + 1..].iter().any(by_row);
             let apart = int(step.checked_abs()?) * Expr::product(&memory.shape[axis + 1..]);
-            is_own.then_some((step < 0, apart))
+            is_own.then_some(Spacing { is_backwards: step < 0, apart })
         });
-        Self { tensor, elem, is_constant, at, spacing }
+        Self { tensor, elem, is_constant, at, is_mirrored: false, spacing }
     }
 
     /// Whether each row starts after the one before has ended.
     fn are_rows_apart(&self) -> bool {
-        matches!(self.spacing, Some((false, _)))
+        self.spacing.as_ref().is_some_and(|spacing| !spacing.is_backwards)
     }
 
     /// Whether it differs from `other` only by a shift, and by how many elements.
@@ -57,13 +66,21 @@ impl Region {
     /// If the rows of a packed `frame` leave no gaps, but they or their lanes go backwards: the flat region of the same
     /// elements, and the directions of the two.
     pub fn mirrored(&self, frame: &Frame) -> Option<(Self, [i64; 2])> {
-        let (is_backwards, apart) = self.spacing.clone()?;
+        let Spacing { is_backwards, apart } = self.spacing.clone()?;
         let steps = [if is_backwards { -1 } else { 1 }, self.at.step(Spread::Block)?];
         let suits = frame.is_packed() && self.elem.is_movable() && apart == frame.lanes;
         (suits && steps[1].unsigned_abs() == 1 && steps != [1, 1]).then(|| {
             let first = self.at.first() - frame.mirrored_start(steps);
             let at = Position { per_row: apart.clone(), ..Position::lanes_from(first) };
-            (Self { at, spacing: Some((false, apart)), ..*self }, steps)
+            (
+                Self {
+                    at,
+                    is_mirrored: true,
+                    spacing: Some(Spacing { is_backwards: false, apart }),
+                    ..*self
+                },
+                steps,
+            )
         })
     }
 

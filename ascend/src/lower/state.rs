@@ -13,7 +13,7 @@ use crate::interface::Interface;
 use crate::limits::length;
 use rustc_hash::FxHashMap;
 use tilex_abi::DType;
-use tilex_planner::npu::{Kind, Layout, Variant};
+use tilex_planner::npu::{Kind, Layout, Variant, own_subscripts};
 use tilex_planner::schedule::{Access, Temp};
 use tilex_planner::{Analysed, Phase};
 use tilex_xir::ir::{Inst, Kernel, Param, ParamKind, Value};
@@ -176,7 +176,9 @@ impl Lowering<'_> {
             let Some(elem) = elems.max_by_key(|elem| elem.size()) else { continue };
             self.narrows |= data.dtype == DType::I64 && elem == Elem::I32;
             let shape: Vec<_> = data.capacity.iter().map(|len| self.shared.length(len)).collect();
+            let update = self.variant.updates.iter().find(|it| schedule.buffers[&it.value] == temp);
             let memory = match self.variant.kind {
+                _ if let Some(update) = update => self.own_row(update.tensor),
                 Kind::Streamed => {
                     let memory = self.in_workspace(data.dtype, elem, shape);
                     self.unit.k.watch(self.slabs[self.slabs.len() - 1].tensor);
@@ -186,6 +188,13 @@ impl Lowering<'_> {
             };
             self.temps.insert(temp, memory);
         }
+    }
+
+    /// What the present program's coordinates pick of `tensor`.
+    fn own_row(&mut self, tensor: Param) -> Memory {
+        let own = self.subscripts(&own_subscripts(self.shared.problem, self.phase), &[]);
+        let whole = self.tensor(tensor);
+        Memory { origin: whole.address(&own), shape: whole.shape[own.len()..].to_vec(), ..whole }
     }
 
     pub fn in_ub(

@@ -124,6 +124,8 @@ impl<'a> Lowering<'a> {
             let whole = Write::whole;
             let held = |value| self.held(value).expect("the schedule gives it a temporary");
             match sink {
+                // The snapshot goes to the same place.
+                Sink::Store(inst) if self.variant.updates.iter().any(|it| it.store == inst) => {}
                 Sink::Snapshot(value) => {
                     work.writes.push(whole(Source::Snapshot(value), held(value)))
                 }

@@ -37,7 +37,7 @@ fn base(reach: &Reach, coordinate: &Expr) -> Expr {
 }
 
 /// How many positions of the program at `coordinate` the one before it has had.
-fn kept(reach: &Reach, coordinate: &Expr) -> Expr {
+fn overlap(reach: &Reach, coordinate: &Expr) -> Expr {
     match reach.divisor {
         1 => int(reach.halo()),
         divisor => (coordinate % divisor).equals(0).select(reach.halo(), reach.span),
@@ -71,7 +71,7 @@ impl Lowering<'_> {
         self.sliders = Vec::from_iter(windows.iter().map(|it| self.slider(it, &first, stretch)));
         for (window, slider) in windows.iter().zip(self.sliders.clone()) {
             let outer = self.subscripts(&window.track.outer, &[]);
-            let kept = &has_halo * kept(&window.reaches[0], &along);
+            let kept = &has_halo * overlap(&window.reaches[0], &along);
             match window.lines() {
                 Some(lines) => {
                     self.fill_lines((window, lines), &slider, stretch, outer, [&along, &kept])
@@ -93,7 +93,7 @@ impl Lowering<'_> {
             Some(_) => (int(1), rows * pitch),
             None => (stretch.count.clone(), pitch),
         };
-        let (by, mut kept) = (advance(reach, along, &count), kept(reach, &(along + count)));
+        let (by, mut kept) = (advance(reach, along, &count), overlap(reach, &(along + count)));
         if reach.divisor > 1 {
             kept = by.greater(0).select(kept, 0);
         }
@@ -256,8 +256,9 @@ impl Lowering<'_> {
             }
         };
         index[axis] = index[axis].plus(&moved.times(&int(reach.step)));
-        let shape = &[int(TOO_MANY), rows, pitch][1 - axis..];
-        let memory = Memory::new(Home::Local(view), self.kernel.ty(value).dtype, shape);
+        let shape =
+            Vec::from_iter(window.lines().map(|it| int(it.span)).into_iter().chain([rows, pitch]));
+        let memory = Memory::new(Home::Local(view), self.kernel.ty(value).dtype, &shape);
         Some(self.read(&memory, &index, &[0]))
     }
 }

@@ -255,3 +255,14 @@ fn a_table_that_each_program_reads_whole_comes_in_once_for_each_core() {
     let counters = subject.agree(&subject.call("R=20 P=50 N=64 odd=0"), 2).unwrap();
     assert_eq!(counters.bytes_moved(), (20 + 20 + 2 * 50) * 256);
 }
+
+#[test]
+fn a_long_row_that_is_updated_needs_no_temporary() {
+    let text = "def k(x: InOut[T[R, N]], u: T[R, N], y: Out[T[R, N]]):\n    x[...] += u\n    y[...] = x - max(x, axis=1, keepdims=True)\n";
+    for parts in [1, 2] {
+        let subject = subject(text, &format!("T=f32 plan=parts={parts}"));
+        let moved = subject.agree(&subject.call("R=2 N=64000 odd=0"), 2).unwrap().bytes_moved();
+        // The second loop reads `x` again.
+        assert_eq!(moved / (2 * 64000 * 4), 5);
+    }
+}

@@ -4,12 +4,13 @@ use crate::axes::everyday;
 use crate::support::{Subject, is_full, program};
 use tilex_ascend::Refusal;
 
-const PARAMETERS: [&str; 9] = [
+const PARAMETERS: [&str; 10] = [
     "x: T[B, S, N]",
     "tall: T[B, 2 * S + 3, N]",
     "wide: T[B, S, N + 5]",
     "cells: T[B, S, 3]",
     "state: InOut[T[B, S, N + 5]]",
+    "spare: InOut[T[B, S, N + 5]]",
     "halves: InOut[T[B, S, 2 * N]]",
     "y: Out[T[B, S, N]]",
     "two: Out[T[B, S, 2, N]]",
@@ -119,6 +120,7 @@ fn a_row_that_is_stored_and_loaded_again_has_its_latest_values() {
         "state[b, s] += wide[b, s]\ny[b, s] = state[b, s, 5:] - max(state[b, s])\nstate[b, s] *= 2",
         "y[b, s] = x[b, s]\ny[b, s, 0] = 7\nstate[b, s, 5:] = y[b, s]\ny[b, s] = max(y[b, s])",
         "y[b, s] = x[b, s]\nfor k in range(2):\n    state[b, s] -= max(state[b, s]) + y[b, s, 0]\ny[b, s] = 3",
+        "v = T(state[b, s] - spare[b, s])\nstate[b, s], spare[b, s] = v, v\ny[b, s] = v[5:] - max(v)",
         "state[b, s] = wide[b, s]\nif s > 1:\n    state[b, s] *= 2\ny[b, s] = state[b, s, :N]",
     ]) {
         variants(statements, dtype);
@@ -151,8 +153,15 @@ fn a_band_is_a_whole_row_or_an_even_share_if_ub_holds_that() {
 
 #[test]
 fn a_row_that_a_loop_comes_back_to_is_grouped_while_one_copy_holds_it() {
-    let subject = everyday("refine", "T=f32");
-    for (len, is_grouped) in [(4099, true), (8191, true), (8193, false)] {
+    for (dtype, len, is_grouped) in [
+        ("f32", 4099, true),
+        ("f32", 8192, true),
+        ("f32", 16376, true),
+        ("f32", 16384, false),
+        ("f16", 16368, true),
+        ("f16", 16383, false),
+    ] {
+        let subject = everyday("refine", &format!("T={dtype}"));
         let call = subject.call(&format!("R=3 N={len} odd=0"));
         subject.agree(&call, 2).unwrap();
         let taken = subject.plan(&call, 2).phases.remove(0).taken.unwrap();

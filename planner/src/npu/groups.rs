@@ -111,6 +111,7 @@ pub fn strip_size<N: Integer>(
 ) -> N {
     // A group's rows have two buffers, and a third in which they are joined.
     let fitting = N::from(machine.ub_bytes / 4 * 3).over(grouped.times(3).plus(windows).most(1));
+    // One `Gather` pads them, and each element has 2 bytes or more.
     let gathered = N::from(machine.gather_count * 2).over(grouped.most(1));
     let most = fitting.least(gathered).least(machine.most_rows());
     even_part(&line.most(1), most.least(each.over(BATCHES_FOR_SHARING).most(2)), 1)

@@ -128,7 +128,8 @@ pub fn tile<F: Formulas>(
         (footprint.group.as_ref().unwrap_or(&at_once), sizer.programs.div_up(&tile.blocks));
     for window in variant.windows.iter().filter(|window| !window.is_dense()) {
         let is_repaid = is_repaid(window, &extents, [&together.most(1), &each]);
-        tile.conditions.push((is_repaid, "a window would spare too little"));
+        tile.conditions
+            .push((is_repaid, "a window would spare too little, or have too much to move"));
     }
     if !variant.folds.is_empty() {
         let segments = each.div_up(at_once.times(LONGEST_CHAIN));
@@ -227,20 +228,21 @@ impl<N: Integer> Sizer<'_, N> {
     }
 
     fn conditions_of_groups(&self, variant: &Variant, size: &N) -> Vec<(N, &'static str)> {
-        let merged = &self.footprint.merged;
-        let pieces = each_part(merged);
-        let mut conditions = vec![(
-            pieces.fold(N::from(1), |all, (len, _)| all.and(len.at_least(1))),
-            "a row is empty",
-        )];
+        let Machine { gather_count, piece_bytes, .. } = *self.machine;
+        let all = |test: &dyn Fn(&N, i64) -> N| {
+            let parts = each_part(&self.footprint.merged);
+            parts.fold(N::from(1), |all, (len, piece)| all.and(test(len, piece.bytes)))
+        };
+        let is_one_piece =
+            |len: &N, bytes| N::from(gather_count.min(piece_bytes / bytes)).at_least(len);
         let is_revisited = variant.grouped.iter().any(|each| each.is_revisited);
-        conditions.push(match is_revisited {
-            true => (
-                N::from(self.machine.gather_count * 2).at_least(row_bytes(merged)),
-                "a row is too long for a group",
-            ),
-            false => (size.at_least(2), "a group would have one row"),
-        });
+        let mut conditions = vec![
+            (all(&|len, _| len.at_least(1)), "a row is empty"),
+            match is_revisited {
+                true => (all(&is_one_piece), "a row is too long for one piece"),
+                false => (size.at_least(2), "a group would have one row"),
+            },
+        ];
         if let Some(count) = &self.bands {
             conditions.push((N::from(1).at_least(count), "a row has several bands"));
         }

@@ -1,6 +1,6 @@
 //! One way to run a phase.
 
-use super::{Fold, Grouped, Order, Record, Window};
+use super::{Fold, Grouped, Order, Record, Update, Window};
 use crate::Analysed;
 use crate::schedule::Schedule;
 use tilex_xir::ir::{Param, Value};
@@ -46,6 +46,8 @@ pub struct Variant {
     pub folds: Vec<Fold>,
     /// In a resident variant that is packed: the tensors that move a group of rows at a time.
     pub grouped: Vec<Grouped>,
+    /// In a streamed variant: the rows that stand in for temporaries.
+    pub updates: Vec<Update>,
     /// Whether several cores may share a streamed program. Each stage is then a launch of its own.
     pub can_split: bool,
 }
@@ -88,7 +90,7 @@ impl Variant {
                 "a batch of programs lies in UB, and each instruction takes all their rows",
             ),
             (Kind::Resident, Layout::Packed) => {
-                ("grouped", "one program at a time, but a group of them shares each copy")
+                ("grouped", "one program at a time, on rows that come and go once for a group")
             }
             (Kind::Resident, Layout::Padded) => {
                 ("resident", "one program at a time, whose rows are read once and stay in UB")

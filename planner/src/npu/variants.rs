@@ -6,8 +6,9 @@ use super::invariants::{Invariants, invariants};
 use super::records::records;
 use super::reuse::{Order, is_shared_row, order, tables};
 use super::sharing::share_temporaries;
+use super::updates::updates;
 use super::windows::{Window, windows};
-use super::{Kind, Layout, Variant};
+use super::{Kind, Layout, Update, Variant};
 use crate::legality::{can_collapse, why_one_program, why_ordered};
 use crate::materialise::{choose, materialise_from};
 use crate::schedule::{Place, Schedule, Sink, Step};
@@ -33,17 +34,23 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
     let folds = Vec::from_iter(folds.iter().copied().filter(is_own));
     let Invariants { scalars, rows, all } = invariants(problem, phase);
     let host_checks = host_checks(problem, phase);
-    let schedule = |policy, skipped: &FxHashSet<Value>| {
+    let schedule = |policy, added: &[Update], skipped: &FxHashSet<Value>| {
         let attempt = |policy, skipped: &FxHashSet<Value>| {
-            let snapshots = choose(problem, phase, policy).difference(skipped).copied().collect();
+            let mut snapshots = &choose(problem, phase, policy) - skipped;
+            snapshots.extend(added.iter().map(|update| update.value));
             materialise_from(problem, phase, policy, snapshots)
         };
         let found =
             attempt(policy, skipped).or_else(|| attempt(Policy::Reused, &Default::default()));
         found.expect("nothing is recomputed if all that is reused is kept").schedule
     };
-    let (mut kept, inlined) =
-        (schedule(Policy::Reused, &all), schedule(Policy::Inline, &FxHashSet::default()));
+    let (mut updates, none) = (updates(problem, phase), &FxHashSet::default());
+    let (mut kept, mut inlined) =
+        (schedule(Policy::Reused, &[], &all), schedule(Policy::Inline, &[], none));
+    if !updates.is_empty() && !inlined.temps.is_empty() {
+        inlined = schedule(Policy::Inline, &updates, none);
+    }
+    updates.retain(|update| update.spares_a_temporary(&inlined));
     share_temporaries(&mut kept);
 
     let mut notes = Vec::from_iter(why_ordered(problem, phase));
@@ -67,6 +74,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
         records: Vec::new(),
         folds: folds.clone(),
         grouped: Vec::new(),
+        updates,
         can_split: why_whole.is_none(),
     };
     notes.extend(why_whole.map(|why| format!("cores cannot share a program, since {why}")));
@@ -94,6 +102,7 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
             },
             folds: folds.clone(),
             grouped: Vec::new(),
+            updates: Vec::new(),
             can_split: streamed.can_split,
         };
         let variant = |kind, layout| ordered(kind, layout, order(problem, phase));

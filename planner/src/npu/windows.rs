@@ -17,7 +17,7 @@ pub struct Window {
     pub track: Track,
     /// Of its lines if it has any, and then of its rows. It slides along the first.
     pub reaches: Vec<Reach>,
-    /// About how many rows a program would load without it.
+    /// About how many rows a program would load without it: one by one, or into a window for each line.
     pub taken: i64,
     /// The loads that it serves, each with what it takes of the program's lines, rows and columns.
     pub loads: Vec<(Value, Vec<Subscript>)>,
@@ -25,7 +25,7 @@ pub struct Window {
 
 impl Window {
     pub fn lines(&self) -> Option<&Reach> {
-        self.reaches.iter().rev().nth(1)
+        if let [lines, _] = &self.reaches[..] { Some(lines) } else { None }
     }
 
     pub fn rows(&self) -> &Reach {
