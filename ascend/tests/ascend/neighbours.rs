@@ -128,6 +128,13 @@ fn a_row_that_is_stored_and_loaded_again_has_its_latest_values() {
 }
 
 #[test]
+fn a_spill_goes_with_the_overwritten_store_that_needed_it() {
+    let parameters = ["x: f32[R, N]", "state: InOut[f32[R, N]]"];
+    let subject = Subject::of_body(&parameters, "state[...] = state[::-1]\nstate[...] = x", "");
+    subject.agree(&subject.call("R=5 N=9 odd=0"), 2).unwrap();
+}
+
+#[test]
 fn too_many_bands_are_refused() {
     let text = "def k(a: f32[A], b: f32[B], x: f32[R, N], y: Out[f32]):\n    y[...] = max(sum(a[:, None, None, None] * b[:, None, None] * x, axis=2))\n";
     let dims = [1 << 40, 1 << 40, 2, 1 << 39].map(Some);

@@ -28,7 +28,8 @@ pub fn read_rows_once(phased: &Kernel) -> Kernel {
         }
         remove_overwritten(&mut kernel, block);
     }
-    remove_unused(&mut kernel);
+    // A load that goes may have been the last of its spill.
+    while remove_unused(&mut kernel) {}
     kernel
 }
 
@@ -127,8 +128,8 @@ fn remove_overwritten(kernel: &mut Kernel, block: Block) {
     kernel.blocks[block].insts = insts.into_iter().rev().collect();
 }
 
-/// Spills that nothing loads go too.
-fn remove_unused(kernel: &mut Kernel) {
+/// Spills that nothing loads go too. Gives whether anything went.
+fn remove_unused(kernel: &mut Kernel) -> bool {
     let mut insts = Vec::new();
     kernel.walk(kernel.body, &mut |inst| insts.push(inst));
     let loaded = |&inst: &Inst| {
@@ -137,7 +138,7 @@ fn remove_unused(kernel: &mut Kernel) {
     let loaded: FxHashSet<Param> = insts.iter().filter_map(loaded).collect();
     let yields = kernel.blocks.values().flat_map(|block| block.yields.iter().copied());
     let (mut used, mut is_live): (FxHashSet<Value>, _) = (yields.collect(), EntitySet::new());
-    for inst in insts.into_iter().rev() {
+    for &inst in insts.iter().rev() {
         let data = &kernel[inst];
         let has_effect = match data.op {
             Op::Store { tensor, .. } => {
@@ -153,4 +154,5 @@ fn remove_unused(kernel: &mut Kernel) {
     for block in kernel.blocks.values_mut() {
         block.insts.retain(|&inst| is_live.contains(inst));
     }
+    insts.iter().any(|&inst| !is_live.contains(inst))
 }
