@@ -76,6 +76,8 @@ pub struct Factors {
     pub(crate) spans_runs: bool,
     #[serde(skip)]
     pub(crate) is_grouped: bool,
+    #[serde(skip)]
+    pub(crate) forced: npu::Forced,
     /// The columns of each program, where it has a band of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub band: Option<i64>,
@@ -236,6 +238,7 @@ fn report(phase: &PhasePlan, tiled: Option<&tiling::Tiled>) -> PhaseReport {
             chunk: (!is_batched).then_some(size),
             layout: if taken.layout == npu::Layout::Packed { "packed" } else { "padded" },
             spans_runs: taken.spans_runs,
+            forced: phase.forced,
             is_grouped: (taken.kind, taken.layout) == (npu::Kind::Resident, npu::Layout::Packed),
             band: phase.band.as_ref().map(|width| tiled.value(width)),
             buffers: tiled.value(&taken.tile.buffers),

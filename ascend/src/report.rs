@@ -70,8 +70,13 @@ fn write_phase(f: &mut Formatter<'_>, phase: &PhaseReport) -> fmt::Result {
     phase.notes.iter().try_for_each(|note| writeln!(f, "  note: {note}"))
 }
 
+/// The planner's reason for a factor holds only if the planner chose it.
+fn unless_forced(forced: Option<i64>, why: &str) -> &str {
+    forced.map_or(why, |_| "forced")
+}
+
 fn write_factors(f: &mut Formatter<'_>, taken: &Factors) -> fmt::Result {
-    let &Factors { programs, cores, parts, launches, buffers, layout, .. } = taken;
+    let &Factors { programs, cores, parts, launches, buffers, layout, forced, .. } = taken;
     let mut line = |factor: String, why: &str| writeln!(f, "    {factor:22}  {why}");
     line(format!("cores={cores}"), &format!("each has a run of the {programs} programs"))?;
     if let Some(band) = taken.band {
@@ -89,7 +94,10 @@ fn write_factors(f: &mut Formatter<'_>, taken: &Factors) -> fmt::Result {
             if launches > 1 { format!(", in {launches} launches") } else { String::new() };
         line(
             format!("parts={parts}"),
-            &format!("whole programs would leave cores idle{launches}"),
+            &format!(
+                "{}{launches}",
+                unless_forced(forced.parts, "whole programs would leave cores idle")
+            ),
         )?;
     }
     let why = match taken.batch {
@@ -100,13 +108,18 @@ fn write_factors(f: &mut Formatter<'_>, taken: &Factors) -> fmt::Result {
     if let Some(batch) = taken.batch {
         line(
             format!("batch={batch}"),
-            "a core's rows, in even batches that fit UB and 255 repeats",
+            unless_forced(
+                forced.batch,
+                "a core's rows, in even batches that fit UB and 255 repeats",
+            ),
         )?;
     }
     if let Some(chunk) = taken.chunk {
-        line(format!("chunk={chunk}"), "a core's elements, in even chunks that fit UB and a copy")?;
+        let why = "a core's elements, in even chunks that fit UB and a copy";
+        line(format!("chunk={chunk}"), unless_forced(forced.chunk, why))?;
     }
     let why = match layout {
+        "packed" if forced.layout.is_some() => "forced",
         _ if taken.spans_runs => "one run alone would make short copies",
         "packed" if taken.is_grouped => "a group's rows move once, and in one piece",
         "packed" => "a piece for each row would be rounded up to 128 B, and waste over 9%",
@@ -117,7 +130,7 @@ fn write_factors(f: &mut Formatter<'_>, taken: &Factors) -> fmt::Result {
         1 => "there is no next trip to overlap, or no room for it",
         _ => "the next trip's copies overlap this one's arithmetic",
     };
-    line(format!("buffers={buffers}"), why)?;
+    line(format!("buffers={buffers}"), unless_forced(forced.buffers, why))?;
     for (title, values) in
         [("kept by each program", &taken.temporaries), ("kept by each core", &taken.hoisted)]
     {

@@ -117,7 +117,8 @@ impl<'a> Planner<'a> {
         let band = npu::Bands::of(problem, phase)
             .map(|bands| shared.length(&bands.width).least(shared.length(&bands.len)));
         let (site, notes, is_left) = (t.site, variants.notes.clone(), programs.greater(0));
-        let plan = PhasePlan { site, programs, band, notes, options: Vec::new() };
+        let plan =
+            PhasePlan { site, programs, band, forced: self.forced.npu, notes, options: Vec::new() };
         let mut offers = Offers { number, plan, is_left, can_fail: false };
         for variant in &variants.options {
             if npu::may_suit(variant, &ASCEND_910B, self.forced)

@@ -13,6 +13,7 @@ pub struct PhasePlan {
     pub programs: Expr,
     /// The most columns of a program, where it has a band of them.
     pub band: Option<Expr>,
+    pub forced: npu::Forced,
     pub notes: Vec<String>,
     pub options: Vec<VariantPlan>,
 }

@@ -30,6 +30,20 @@ fn each_factor_can_be_forced() {
 }
 
 #[test]
+fn a_forced_factor_is_not_given_the_planners_reason() {
+    for (plan, expected) in [
+        ("", &[][..]),
+        ("batch=3,layout=packed", &["batch=3", "layout=packed"]),
+        ("parts=3,chunk=128,buffers=1", &["parts=3", "chunk=128", "buffers=1"]),
+    ] {
+        let (program, _) = program(source_of("rmsnorm"), &format!("plan={plan}")).unwrap();
+        let report = program.plan(&[Some(19), Some(301)], 4).unwrap().to_string();
+        let forced = report.lines().filter_map(|line| Some(line.split_once("  forced")?.0.trim()));
+        assert_eq!(Vec::from_iter(forced), expected, "{report}");
+    }
+}
+
+#[test]
 fn a_note_names_a_factor_that_does_not_apply() {
     for (plan, note) in [
         ("", None),
