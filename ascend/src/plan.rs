@@ -239,7 +239,7 @@ fn report(phase: &PhasePlan, tiled: Option<&tiling::Tiled>) -> PhaseReport {
             layout: if taken.layout == npu::Layout::Packed { "packed" } else { "padded" },
             spans_runs: taken.spans_runs,
             forced: phase.forced,
-            is_grouped: (taken.kind, taken.layout) == (npu::Kind::Resident, npu::Layout::Packed),
+            is_grouped: taken.is_grouped,
             band: phase.band.as_ref().map(|width| tiled.value(width)),
             buffers: tiled.value(&taken.tile.buffers),
             temporaries: taken.temporaries.clone(),

@@ -636,6 +636,11 @@ impl Kernel {
         found
     }
 
+    /// Whether something in `block`, at any depth, loads from `tensor`.
+    pub fn loads_from(&self, block: Block, tensor: Param) -> bool {
+        self.contains(block, |op| matches!(op, Op::Load { tensor: it, .. } if *it == tensor))
+    }
+
     /// Whether something in `block`, at any depth, stores to `tensor`.
     pub fn stores_to(&self, block: Block, tensor: Param) -> bool {
         self.contains(block, |op| matches!(op, Op::Store { tensor: it, .. } if *it == tensor))

@@ -65,8 +65,7 @@ impl<'a> Planner<'a> {
         let plan = |(at, (phase, variants))| self.phase(t, at, phase, variants).transpose();
         let plans = problem.phases.iter().zip(&variants).enumerate().filter_map(plan).collect();
         for (param, data) in &kernel.params {
-            let loads = |op: &Op| matches!(op, Op::Load { tensor, .. } if *tensor == param);
-            if data.kind == ParamKind::Scratch && kernel.contains(kernel.body, loads) {
+            if data.kind == ParamKind::Scratch && kernel.loads_from(kernel.body, param) {
                 let mut shape =
                     Vec::from_iter(data.ty.shape.iter().map(|len| self.shared.length(len)));
                 if self.folds.iter().any(|fold| fold.tensor == param) {

@@ -98,7 +98,7 @@ impl<'a> Lowering<'a> {
         this.with_folds(|this| {
             if this.is_batched() {
                 this.batches(&extents);
-            } else if this.is_grouped() {
+            } else if variant.is_grouped() {
                 this.group = Some(this.groups(&extents));
             } else {
                 this.one_by_one(&extents);

@@ -138,10 +138,6 @@ impl Lowering<'_> {
         self.is_batched() && self.variant.layout == Layout::Packed
     }
 
-    pub fn is_grouped(&self) -> bool {
-        !self.variant.grouped.is_empty()
-    }
-
     pub fn is_stored(&self, param: Param) -> bool {
         self.kernel.stores_to(self.phase.body, param)
     }

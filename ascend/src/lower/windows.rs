@@ -175,7 +175,7 @@ impl Lowering<'_> {
             (begin, end) = (begin.most(0), end.least(height));
         }
         // Apart, the short rows of a strip's halo would take a piece of their own.
-        let is_one_copy = self.is_grouped() || self.is_packed() && window.lines().is_some();
+        let is_one_copy = self.variant.is_grouped() || self.is_packed() && window.lines().is_some();
         let most = match is_one_copy {
             true => slider.rows.least(int(ASCEND_910B.gather_count) / slider.pitch.most(1)).most(1),
             false => stretch.most.clone(),
@@ -247,7 +247,7 @@ impl Lowering<'_> {
         let (mut index, axis) = (self.subscripts(at, inner), at.len() - 2);
         let (reach, coordinate) = (window.rows(), self.coordinate(1));
         let moved = match (self.is_batched(), reach.divisor) {
-            (false, _) if !self.is_grouped() => 0.into(),
+            (false, _) if !self.variant.is_grouped() => 0.into(),
             (false, divisor) => (coordinate.first() / divisor - first / divisor).into(),
             (true, 1) => Position::rows_from(int(0)),
             (true, divisor) => {

@@ -1,9 +1,7 @@
 //! Checks the variants of a phase for an NPU. The launcher checks their sizes, against the code.
 
 use super::{CheckError, Checked, check_schedule, require};
-use crate::npu::{
-    Grouped, Kind, Order, Reach, Record, Update, Variant, Variants, Window, own_subscripts,
-};
+use crate::npu::{Grouped, Kind, Order, Reach, Record, Variant, Variants, Window, own_subscripts};
 use crate::schedule::{Place, Sink, Step};
 use crate::{Analysed, Phase};
 use tilex_abi::Role;
@@ -84,15 +82,16 @@ fn variant(problem: &Analysed, phase: &Phase, variants: &Variants, variant: &Var
         })?;
     }
 
-    for &Update { store, tensor, .. } in &variant.updates {
-        let mut is_alone = true;
-        kernel.walk(phase.body, &mut |inst| {
-            is_alone &= inst == store
-                || !matches!(kernel[inst].op, Op::Store { tensor: it, .. } if it == tensor);
-        });
-        require(is_alone && variant.kind == Kind::Streamed, || {
-            format!("a row of `{}` stands in for a temporary, but may change", kernel[tensor].name)
-        })?;
+    for update in &variant.updates {
+        require(
+            update.is_the_only_store(problem, phase) && variant.kind == Kind::Streamed,
+            || {
+                format!(
+                    "a row of `{}` stands in for a temporary, but may change",
+                    kernel[update.tensor].name
+                )
+            },
+        )?;
     }
 
     // Every launch of a split program runs its scalar steps again, and none may stop early.

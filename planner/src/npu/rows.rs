@@ -117,8 +117,8 @@ fn remove_overwritten(kernel: &mut Kernel, block: Block) {
     insts.retain(|&inst| {
         let op = &kernel[inst].op;
         overwritten.retain(|&(own, _)| {
-            let loads = |op: &Op| matches!(op, Op::Load { tensor, .. } if *tensor == own);
-            !loads(op) && !op.blocks().into_iter().any(|inner| kernel.contains(inner, loads))
+            !matches!(op, Op::Load { tensor, .. } if *tensor == own)
+                && !op.blocks().into_iter().any(|inner| kernel.loads_from(inner, own))
         });
         let (Op::Store { .. }, Some((row, along))) = (op, row_of(op)) else { return true };
         let is_needed = !overwritten.contains(&row);

@@ -16,6 +16,16 @@ pub struct Update {
 }
 
 impl Update {
+    pub fn is_the_only_store(&self, problem: &Analysed, phase: &Phase) -> bool {
+        let (kernel, mut stores) = (problem.kernel, Vec::new());
+        kernel.walk(phase.body, &mut |inst| {
+            if matches!(kernel[inst].op, Op::Store { tensor, .. } if tensor == self.tensor) {
+                stores.push(inst);
+            }
+        });
+        stores == [self.store]
+    }
+
     /// Whether `schedule` would fill a temporary, which holds nothing else, as it stores the row.
     pub fn spares_a_temporary(&self, schedule: &Schedule) -> bool {
         let sinks = [Sink::Snapshot(self.value), Sink::Store(self.store)];
@@ -29,16 +39,16 @@ pub fn updates(problem: &Analysed, phase: &Phase) -> Vec<Update> {
     let (kernel, own) = (problem.kernel, own_subscripts(problem, phase));
     let update = |&store: &Inst| {
         let &Op::Store { tensor, ref at, value } = &kernel[store].op else { return None };
-        let (ty, mut stores, mut is_loaded) = (&kernel[tensor].ty, 0, false);
-        kernel.walk(phase.body, &mut |inst| match kernel[inst].op {
-            Op::Store { tensor: it, .. } => stores += i32::from(it == tensor),
-            Op::Load { tensor: it, .. } => is_loaded |= it == tensor,
-            _ => {}
-        });
+        let ty = &kernel[tensor].ty;
         let is_whole = at.strip_prefix(&own[..])? == Subscript::whole(&ty.shape[own.len()..]);
         // A temporary may hold integers in fewer bits than the tensor.
         let is_row = ty.dtype.is_float() && !kernel.ty(value).is_scalar();
-        (stores == 1 && is_loaded && is_whole && is_row).then_some(Update { store, tensor, value })
+        let update = Update { store, tensor, value };
+        (is_whole
+            && is_row
+            && kernel.loads_from(phase.body, tensor)
+            && update.is_the_only_store(problem, phase))
+        .then_some(update)
     };
     let mut updates = Vec::from_iter(kernel[phase.body].insts.iter().filter_map(update));
     // A value that goes to two tensors has only one temporary.

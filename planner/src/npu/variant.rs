@@ -65,6 +65,10 @@ impl Variant {
         (self.kind, self.layout) == (Kind::Streamed, Layout::Packed)
     }
 
+    pub fn is_grouped(&self) -> bool {
+        !self.grouped.is_empty()
+    }
+
     /// Whether its windows have lines.
     pub fn has_strips(&self) -> bool {
         self.windows.iter().any(|window| window.lines().is_some())

@@ -105,7 +105,8 @@ pub fn variants(problem: &Analysed, phase: &Phase, folds: &[Fold], forced: &Forc
             updates: Vec::new(),
             can_split: streamed.can_split,
         };
-        let variant = |kind, layout| ordered(kind, layout, order(problem, phase));
+        let best_order = order(problem, phase);
+        let variant = |kind, layout| ordered(kind, layout, best_order);
         // These take the programs as their rows lie in GM.
         let flat = |kind| ordered(kind, Layout::Packed, Order::RowMajor);
         match why_unbatched(problem, phase, &kept) {
